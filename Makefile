@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+# mypy and import-linter see the package only in a strict editable install. That is a tree of
+# links, one per file, so it is laid again whenever a source folder gains or loses a file.
+EDITABLE := --config-settings editable_mode=strict --editable
+FOLDERS := $(shell find core transforms pipelines -type d -not -name __pycache__)
+
+.PHONY: demo test lint install dev lock
+
+demo: install
+	$(BIN)/shardmill demo demo-output
+
+test: dev
+	$(BIN)/pytest $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.base $(VENV)/.links
+
+dev: $(VENV)/.dev $(VENV)/.links
+
+# Needs uv. Keeps the pinned versions; `make lock ARGS=--upgrade` renews them.
+lock:
+	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --extra dev \
+		--output-file requirements.lock $(ARGS) pyproject.toml
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) $(EDITABLE) .
+	touch $@ $(VENV)/.links
+
+$(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) $(EDITABLE) ".[dev]"
+	touch $@ $(VENV)/.base $(VENV)/.links
+
+$(VENV)/.links: setup.py $(FOLDERS) | $(BIN)/python
+	$(PIP) --no-deps $(EDITABLE) .
+	touch $@

@@ -1,0 +1,1 @@
+"""Windows, runs, selectors and the permutation: NumPy alone."""

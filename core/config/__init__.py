@@ -1,0 +1,1 @@
+"""The config: its model, its values, and how it is read."""

@@ -1,0 +1,1 @@
+"""From a config and a source to examples, blocks and shards."""

@@ -1,0 +1,1 @@
+"""From tiles of examples to committed shards."""

@@ -1,0 +1,1 @@
+"""Opening a source, and reading blocks from it."""

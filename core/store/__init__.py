@@ -1,0 +1,1 @@
+"""The stored format: records, shards, static data and manifests."""

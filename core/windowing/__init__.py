@@ -1,0 +1,1 @@
+"""The TensorFlow kernel and the samplers that call it."""

@@ -1,0 +1,1 @@
+"""The build's graph, its runner options and the command line."""
