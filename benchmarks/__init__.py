@@ -1,0 +1,1 @@
+"""Times shardmill against baselines. From the project's root: `python -m benchmarks --help`."""

@@ -1,0 +1,29 @@
+"""shardmill, with its default settings."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import shardmill
+from benchmarks.workloads import Workload
+
+# A build would import these on first use, inside the timed call.
+for _module in (
+    "tensorflow",
+    "apache_beam",
+    "xarray_beam",
+    "shardmill.pipelines.graph",
+    "shardmill.windowing.kernel",
+):
+    importlib.import_module(_module)
+
+
+def write(workload: Workload, source: Path, output: Path, **config: Any) -> None:
+    shardmill.build(
+        {
+            "source": {"path": str(source)},
+            "window": {"size": workload.window},
+            "output": {"path": str(output), "shards": workload.shards},
+            **config,
+        }
+    )

@@ -1,0 +1,100 @@
+"""Runs one function in a fresh process, and measures its imports, its time and its memory.
+
+Linux only. This module imports nothing heavy, so that the child's imports are all its own.
+"""
+
+import dataclasses
+import importlib
+import mmap
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    import_seconds: float
+    seconds: float
+    peak_bytes: int
+
+
+def measure(
+    target: str, arguments: Mapping[str, Any], warm_bytes: int = 0
+) -> tuple[Measurement, Any]:
+    """Calls `target`, given as `module:function`, and returns its cost and its result.
+
+    Args:
+        target: Importing its module is timed apart from the call.
+        arguments: The call's keywords. They and the result must pickle.
+        warm_bytes: How much memory to warm between the imports and the call. See `_warm`.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "arguments").write_bytes(pickle.dumps(arguments))
+        with (
+            (folder / "log").open("wb") as log,
+            subprocess.Popen(
+                [sys.executable, "-m", __name__, target, name],
+                cwd=_ROOT,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+            ) as child,
+        ):
+            while child.poll() is None and not (folder / "imported").exists():
+                time.sleep(0.05)
+            if child.returncode is None:
+                _warm(warm_bytes)
+            child.communicate()  # The end of its input starts the child's clock.
+        if child.returncode:
+            output = (folder / "log").read_text(errors="replace")
+            raise RuntimeError(f"{target} exited with {child.returncode}:\n{output[-4000:]}")
+        cost, result = pickle.loads((folder / "result").read_bytes())
+    return Measurement(*cost), result
+
+
+def _warm(size: int) -> None:
+    """Touches memory and frees it, so that whoever allocates next gets pages that are backed.
+
+    A virtual machine may hand free pages back to its host within seconds, and touching one again
+    then costs several times as much. Left alone, a run's time depends on how much the run before it
+    freed, and how long ago. Imports take seconds, so this has to come after them.
+    """
+    size = min(size, _kernel_bytes("/proc/meminfo", "MemAvailable") * 3 // 4)
+    if size:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
+def _kernel_bytes(path: str, field: str) -> int:
+    (kibibytes,) = re.findall(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)
+    return int(kibibytes) * 1024
+
+
+def _run_child(target: str, folder: Path) -> None:
+    module, name = target.split(":")
+    start = time.perf_counter()
+    function = getattr(importlib.import_module(module), name)
+    import_seconds = time.perf_counter() - start
+    arguments = pickle.loads((folder / "arguments").read_bytes())
+
+    (folder / "imported").touch()
+    sys.stdin.read()
+    start = time.perf_counter()
+    result = function(**arguments)
+    seconds = time.perf_counter() - start
+
+    # Not `ru_maxrss`, which starts from the parent's peak.
+    peak_bytes = _kernel_bytes("/proc/self/status", "VmHWM")
+    (folder / "result").write_bytes(pickle.dumps(((import_seconds, seconds, peak_bytes), result)))
+
+
+if __name__ == "__main__":
+    _run_child(sys.argv[1], Path(sys.argv[2]))
