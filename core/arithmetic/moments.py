@@ -1,0 +1,99 @@
+"""Means and deviations in float64, by a stable merge of moments."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+
+# A piece and its float64 copy stay in the processor's cache.
+_PIECE_VALUES = 2**16
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    """Each field has one entry per group. NaN is left out, and counted in `missing`."""
+
+    count: np.ndarray
+    missing: np.ndarray
+    weight: np.ndarray
+    mean: np.ndarray  # 0 where there is no value
+    squares: np.ndarray  # the weighted sum of squared distances from the mean
+    min: np.ndarray
+    max: np.ndarray
+
+    @classmethod
+    def empty(cls, groups: int) -> Self:
+        none, zero = np.zeros(groups, np.int64), np.zeros(groups)
+        return cls(none, none, zero, zero, zero, np.full(groups, np.nan), np.full(groups, np.nan))
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, weights: np.ndarray | None = None, minus: np.ndarray | None = None
+    ) -> "Moments":
+        """Of `values`, or `values - minus`, shaped `[steps, groups, cells]`.
+
+        `weights` are `[groups, cells]`.
+        """
+        steps, groups, cells = values.shape
+        length = max(1, _PIECE_VALUES // (groups * cells))
+        pieces = (slice(start, start + length) for start in range(0, steps, length))
+        return cls.merged(
+            (
+                cls._of_piece(values[at], weights, None if minus is None else minus[at])
+                for at in pieces
+            ),
+            groups,
+        )
+
+    @classmethod
+    def _of_piece(
+        cls, values: np.ndarray, weights: np.ndarray | None, minus: np.ndarray | None
+    ) -> Self:
+        steps, groups, cells = values.shape
+        wide = np.empty((groups, steps, cells))
+        np.copyto(wide, values.swapaxes(0, 1))
+        with np.errstate(invalid="ignore", over="ignore"):
+            if minus is not None:
+                wide -= minus.swapaxes(0, 1)
+            flat = wide.reshape(groups, -1)
+            low, high = np.fmin.reduce(flat, axis=1), np.fmax.reduce(flat, axis=1)
+            # Distances from a member, so that a constant field has exactly no deviation.
+            flat -= np.nan_to_num(low, posinf=0, neginf=0)[:, None]
+            share = None if weights is None else np.tile(weights, steps)
+            count = np.full(groups, flat.shape[1])
+            if np.isnan(total := flat.sum(axis=1)).any():
+                present = ~np.isnan(flat)
+                flat[~present] = 0
+                share = present * (1.0 if share is None else share)
+                count = present.sum(axis=1)
+            weight = count.astype(np.float64) if share is None else share.sum(axis=1)
+            if share is not None:
+                total = np.einsum("ij,ij->i", flat, share)
+            centre = total / np.where(weight > 0, weight, 1)
+            flat -= centre[:, None]
+            squares = np.einsum("ij,ij->i", flat, flat if share is None else flat * share)
+        mean = centre + np.nan_to_num(low, posinf=0, neginf=0)
+        return cls(count, flat.shape[1] - count, weight, mean, squares, low, high)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Moments"], groups: int) -> "Moments":
+        """The order of the parts decides the last bits."""
+        return functools.reduce(cls.__add__, parts, cls.empty(groups))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        share = other.weight / np.where(weight > 0, weight, 1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            distance = other.mean - self.mean
+            mean = self.mean + distance * share
+            squares = self.squares + other.squares + distance * share * self.weight * distance
+        low, high = np.fmin(self.min, other.min), np.fmax(self.max, other.max)
+        count, missing = self.count + other.count, self.missing + other.missing
+        return Moments(count, missing, weight, mean, squares, low, high)
+
+    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        """Both are NaN where there is no value. The deviation has ddof 0."""
+        weight = np.where(self.weight > 0, self.weight, np.nan)
+        return np.where(self.weight > 0, self.mean, np.nan), np.sqrt(self.squares / weight)

@@ -1,0 +1,110 @@
+"""From a file or a mapping to a checked `Config`."""
+
+import datetime
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import cftime
+import fsspec
+import numpy as np
+import pydantic
+
+from shardmill.config.model import Config, KeyMistake
+from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
+from shardmill.errors import ShardmillError
+
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
+    """Reads and checks a config: the path of a YAML file, a mapping, or a `Config`.
+
+    Each override is `key.path=value`, with the value in YAML, as `--set` takes it:
+
+        load_config("era5.yaml", ["window.size=8", "source.variables=[t2m, z]"])
+    """
+    overrides = list(overrides)
+    if isinstance(config, Config):
+        if not overrides:
+            return config
+        secrets, config = config.source.storage_options, config.model_dump(exclude_none=True)
+        config["source"]["storage_options"] = secrets
+    where = "config"
+    if isinstance(config, str | os.PathLike):
+        where = os.fspath(config)
+        config = _read(where)
+    if not isinstance(config, Mapping):
+        raise ShardmillError(
+            f"{where}: a config is a mapping with the keys source, window and output."
+        )
+    mapping = _plain(config, 1, itertools.count(1), where)
+    for override in overrides:
+        _apply(mapping, override)
+    try:
+        return Config.model_validate(mapping)
+    except pydantic.ValidationError as error:
+        raise ShardmillError("\n".join(map(_describe, error.errors()[:10]))) from None
+
+
+def _read(path: str) -> Any:
+    try:
+        fs, name = fsspec.url_to_fs(path)
+        with fs.open(name, "rb") as file:
+            return parse_yaml(file.read(MAX_BYTES + 1), path)
+    except OSError as error:
+        raise ShardmillError(
+            f"{path}: cannot read this config ({error.strerror or 'not found'}). Check the path."
+        ) from None
+
+
+def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:
+    """A copy in which Python's and NumPy's own types are as a YAML file would give them."""
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    is_nested = is_array or isinstance(value, Mapping | list | tuple | range)
+    check_limits(depth if is_nested else 0, next(counter), where)
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth + 1, counter, where) for key, item in value.items()}
+    if is_nested:
+        return [_plain(item, depth + 1, counter, where) for item in value]
+    if isinstance(value, datetime.date | cftime.datetime):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return f"{value // datetime.timedelta(microseconds=1)}us".replace("000000us", "s")
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _apply(mapping: dict[str, Any], override: str) -> None:
+    path, equals, text = override.partition("=")
+    keys = path.strip().split(".")
+    if not equals or not all(keys):
+        raise ShardmillError(f"--set {override}: expected key.path=value, such as window.size=8.")
+    check_limits(len(keys), 0, "--set")
+    for depth, key in enumerate(keys[:-1], 1):
+        if isinstance(mapping.get(key), list):
+            raise ShardmillError(f"--set {path}: {'.'.join(keys[:depth])} is a list; set it whole.")
+        if not isinstance(mapping.get(key), dict):
+            mapping[key] = {}
+        mapping = mapping[key]
+    mapping[keys[-1]] = parse_yaml(text, f"--set {path}")
+
+
+def _describe(error: Any) -> str:
+    keys = [str(key) for key in error["loc"] if not str(key).startswith(("<", "["))]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, KeyMistake):
+        keys.append(str(cause.key))
+    if error["type"] == "missing":
+        if keys in (["source"], ["output"]):
+            keys.append("path")
+        message = "is required; add it"
+    elif cause is None and "storage_options" not in keys:
+        message = f"{error['msg'].replace('Input should', 'should')}, not {error['input']!r:.80}"
+    else:
+        message = str(cause or error["msg"])
+    return f"{'.'.join(keys) or 'config'}: {message}{'' if message[-1] in '.?' else '.'}"

@@ -1,0 +1,121 @@
+"""The kinds of value in a config, each accepted in the ways that people write it."""
+
+import os
+import re
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from shardmill.calendars import Duration
+
+T = TypeVar("T")
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?"
+# Above any real count or size, and low enough that sums and products of a few fit in int64.
+_LARGEST = 10**15
+
+
+def _is_number(value: object) -> bool:
+    return bool(re.fullmatch(_NUMBER, str(value).strip().replace("_", ""), re.IGNORECASE))
+
+
+def _whole(value: object) -> int:
+    if not _is_number(value) or (number := Decimal(str(value))) != number.to_integral_value():
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(number)
+
+
+def _bounded(value: object) -> int:
+    if abs(number := _whole(value)) > _LARGEST:
+        raise ValueError(f"{value!r} is too large; the limit is 1e15")
+    return number
+
+
+def _steps(value: object) -> int | str:
+    if not isinstance(value, str) or _is_number(value):
+        return _bounded(value)
+    Duration.parse(value)
+    return value.strip()
+
+
+def _amount(value: float | str) -> Any:
+    return Duration.parse(value).amount if isinstance(value, str) else value
+
+
+def _positive(value: Any) -> Any:
+    if _amount(value) <= 0:
+        raise ValueError(f"must be above 0, not {value}")
+    return value
+
+
+def _not_negative(value: Any) -> Any:
+    if _amount(value) < 0:
+        raise ValueError(f"must not be negative, as {value} is")
+    return value
+
+
+def _interval(value: object) -> float | str:
+    return float(str(value)) if _is_number(value) else _steps(value)
+
+
+def _size(value: object) -> int:
+    text = str(value).strip().replace("_", "")
+    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(i)?)?(?:b|bytes?)?", text, re.IGNORECASE)
+    if not match:
+        raise ValueError(f"{value!r} is not a size such as 100MB, 1KiB or a number of bytes")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return _bounded(round(Decimal(match[1]) * (1024 if match[3] else 1000) ** power))
+
+
+def _name(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+        raise ValueError(f"expected a name, not {value!r}")
+    return str(value)
+
+
+def _label(value: object) -> int | float | str:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise ValueError(f"expected a number, a date or text, not {value!r}")
+    return value
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def _location(value: object) -> str:
+    """A URL as it is, or an absolute path, so that a worker finds it from any directory."""
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"expected a path or URL, not {value!r}")
+    path = re.sub("^(file|local)://", "", str(value))
+    return path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def _as_list(value: object) -> list[Any]:
+    if value == []:
+        raise ValueError("the list is empty; give a value or leave the key out")
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{value} is given twice")
+        seen.add(value)
+    return values
+
+
+Seed = Annotated[int, BeforeValidator(_whole), AfterValidator(_not_negative)]
+Count = Annotated[int, BeforeValidator(_bounded), AfterValidator(_positive)]
+Steps = Annotated[int | str, BeforeValidator(_steps)]
+PositiveSteps = Annotated[Steps, AfterValidator(_positive)]
+NonNegativeSteps = Annotated[Steps, AfterValidator(_not_negative)]
+Interval = Annotated[float | str, BeforeValidator(_interval), AfterValidator(_positive)]
+Size = Annotated[int, BeforeValidator(_size), AfterValidator(_positive)]
+Name = Annotated[str, BeforeValidator(_name)]
+Label = Annotated[int | float | str, BeforeValidator(_label)]
+Location = Annotated[str, BeforeValidator(_location)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
+Distinct = Annotated[OneOrMore[T], AfterValidator(_distinct)]

@@ -1,0 +1,102 @@
+"""`shardmill.plan`: what a build would write."""
+
+import dataclasses
+import os
+
+from shardmill.config.loading import ConfigLike, load_config
+from shardmill.config.model import Config, Execution
+from shardmill.planning.blocks import block_capacity
+from shardmill.planning.plan import Plan
+from shardmill.sources.opening import open_source
+from shardmill.store.folder import Folder
+from shardmill.store.schema import Schema
+
+_LIBRARY_BYTES = 1_200_000_000  # TensorFlow and Beam, once imported
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitSummary:
+    examples: int
+    exact: bool  # if not, `examples` is an upper bound: `missing: drop` may lower it
+    shards: int
+    bytes: int
+    left_out: dict[str, int]  # starts, by reason
+    schema: Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    sample_dim: str
+    steps: int
+    step: str
+    extent: str
+    series: int
+    source_bytes: int  # decoded
+    bytes: int
+    expansion: float  # of the output over the decoded source
+    memory_bytes: int  # of one worker, estimated
+    splits: dict[str, SplitSummary]
+    steps_left_out: dict[str, int]
+    warnings: list[str]
+
+
+def plan(config: ConfigLike) -> Summary:
+    """Says what `build` would write, from the source's metadata. It writes nothing.
+
+    >>> shardmill.plan("air.yaml").splits["train"].examples
+    2917
+    """
+    return summarize(check(load_config(config)))
+
+
+def check(config: Config) -> Plan:
+    """Finds every mistake that can be found without reading the source's values."""
+    Folder(config.output.path).check_usable()
+    source = open_source(config.source)
+    try:
+        return Plan.draft(config, source)
+    finally:
+        source.files.close()
+
+
+def thread_count(execution: Execution) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return execution.threads or cores or 1
+
+
+def summarize(plan: Plan) -> Summary:
+    source, execution = plan.source, plan.config.execution
+    splits = {
+        name: SplitSummary(
+            examples=len(split),
+            exact=not plan.config.missing.drop,
+            shards=split.shards,
+            bytes=len(split) * split.record_size,
+            left_out=dict(split.left_out),
+            schema=split.schema,
+        )
+        for name, split in plan.splits.items()
+    }
+    source_bytes = sum(variable.nbytes for variable in source.variables.values())
+    total = sum(split.bytes for split in splits.values())
+    block = source.step_bytes * max(
+        block_capacity(source, split.window.span, execution.block_size)
+        for split in plan.splits.values()
+    )
+    record = max(split.record_size for split in plan.splits.values())
+    # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
+    per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
+    return Summary(
+        sample_dim=source.dim,
+        steps=len(source.timeline),
+        step=source.timeline.format_step(),
+        extent=source.timeline.axis.extent(),
+        series=source.series_count,
+        source_bytes=source_bytes,
+        bytes=total,
+        expansion=total / source_bytes,
+        memory_bytes=_LIBRARY_BYTES + (thread_count(execution) + 1) * per_thread,
+        splits=splits,
+        steps_left_out=dict(+source.steps_left_out),
+        warnings=plan.warnings(),
+    )

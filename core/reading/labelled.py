@@ -1,0 +1,60 @@
+"""Static data and examples as xarray objects."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray
+
+from shardmill.calendars import decode_dates
+from shardmill.errors import ShardmillError
+from shardmill.store.manifest import Manifest
+from shardmill.store.schema import Schema
+from shardmill.store.static import Static
+
+
+def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
+    """Decodes CF dates: to datetime64 where NumPy has the calendar, else to cftime."""
+    decoded = {}
+    for name, variable in dataset.variables.items():
+        units, calendar = variable.attrs.get("units"), variable.attrs.get("calendar", "standard")
+        if decode_dates(np.zeros(0, variable.dtype), str(units), str(calendar)):
+            coder = xarray.coders.CFDatetimeCoder(time_unit="s")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", xarray.SerializationWarning)
+                decoded[name] = coder.decode(variable.to_base_variable(), name).load()
+    coords = {name: decoded.pop(name) for name in list(decoded) if name in dataset.coords}
+    return dataset.assign_coords(coords).assign(decoded)
+
+
+def label_example(
+    example: Mapping[str, Any], schema: Schema, manifest: Manifest, static: Static
+) -> xarray.Dataset:
+    if np.ndim(example.get("_time")) or "_time" not in example:
+        raise ShardmillError("to_xarray takes one example, with its `_time`, and not a batch.")
+    time_dim, times = manifest.time.dim, static.named("times")
+    row = int(np.searchsorted(times, example["_time"]))
+    if row == len(times) or times[row] != example["_time"]:
+        raise ShardmillError(f"`_time` {example['_time']} is no step of this dataset.")
+    stored = static.undecoded()
+    if manifest.series_dim is not None:
+        stored = stored.isel({manifest.series_dim: int(example["_series"])})
+    timed = [name for name, coord in stored.coords.items() if time_dim in coord.dims]
+    result = stored.drop_vars(timed)
+    for key, feature in schema.items():
+        if key not in example or (key.startswith("_") and feature.variable is None):
+            continue
+        attrs = static.layout["variable_attrs"].get(feature.variable, {})
+        result[key] = (feature.dims, np.asarray(example[key]), attrs)
+        if feature.offsets is not None and time_dim in feature.dims[0]:
+            dim = feature.dims[0]
+            for name in timed:
+                steps = stored.variables[name].isel({time_dim: row + np.array(feature.offsets)})
+                dims = [dim if each == time_dim else each for each in steps.dims]
+                result.coords[dim.removesuffix(time_dim) + str(name)] = (
+                    dims,
+                    steps.values,
+                    steps.attrs,
+                )
+    return with_dates(result)

@@ -1,0 +1,35 @@
+"""Checks a stored dataset against its manifest."""
+
+import concurrent.futures
+import functools
+import os
+
+from shardmill.errors import DamagedDatasetError
+from shardmill.store import checksums
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import File
+
+
+def verify(path: str | os.PathLike[str], version: int | None = None) -> list[str]:
+    """Reads every file of a version. Returns one line for each that is damaged or absent."""
+    folder = Folder(path)
+    try:
+        files = folder.manifest(version).files()
+    except DamagedDatasetError as error:
+        return [str(error)]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        return list(filter(None, pool.map(functools.partial(_problem, folder), files)))
+
+
+def _problem(folder: Folder, file: File) -> str | None:
+    crc = 0
+    try:
+        folder.check_size(file)
+        with folder.fs.open(folder.path(file.path), "rb") as stream:
+            while piece := stream.read(4 * 2**20):
+                crc = checksums.extend(crc, piece)
+    except DamagedDatasetError as error:
+        return str(error)
+    except OSError as error:
+        return str(folder.damage(file, f"cannot be read ({error.strerror or error})"))
+    return None if crc == file.crc32c else str(folder.damage(file, "does not match its checksum"))

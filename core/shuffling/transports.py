@@ -1,0 +1,211 @@
+"""The ways in which records get from the kernel to their shards. All write the same bytes."""
+
+import abc
+import dataclasses
+import functools
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.planning.splits import SplitPlan
+from shardmill.shuffling import parcels
+from shardmill.shuffling.buckets import Bucket, Buckets
+from shardmill.shuffling.parcels import StoredParcel
+from shardmill.store import records, shard_writer
+from shardmill.store.checksums import Bytes, Words
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import Shard
+from shardmill.store.records import Records
+
+# Smaller records cost more in system calls, written one by one, than in being staged.
+_PLACED_RECORD_BYTES = 32_000
+Tiles = list[tuple[Ints, records.Arrays]]  # the ranks and the arrays of each
+Written = dict[int, Shard]
+
+
+class Transport(abc.ABC):
+    def __init__(self, folder: Folder, build: str, buckets: Buckets) -> None:
+        self._folder, self._build, self._buckets = folder, build, buckets
+
+    @property
+    def batch_bytes(self) -> int:
+        """How many bytes of records `send` would like at a time."""
+        return self._buckets.batch_bytes
+
+    @abc.abstractmethod
+    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+        """Encodes examples, and makes parcels of them under their buckets' keys."""
+
+    @abc.abstractmethod
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        """Takes a bucket's parcels from the runner. The result, on any thread, writes its shards."""
+
+    def _packed(
+        self, split: SplitPlan, tiles: Tiles
+    ) -> Iterator[tuple[int, int, list[memoryview]]]:
+        positions = split.positions(np.concatenate([ranks for ranks, _ in tiles]))
+        order = np.argsort(positions)
+        slots = np.empty_like(order)
+        slots[order] = np.arange(len(order))
+        positions, rows = positions[order], np.empty((len(order), split.record_size), np.uint8)
+        cuts = np.cumsum([len(ranks) for ranks, _ in tiles])[:-1]
+        for (_, arrays), places in zip(tiles, np.split(slots, cuts), strict=True):
+            rows[places] = records.encode(arrays, split.schema)
+        for key, own in self._buckets.divide(split, positions):
+            yield (
+                key,
+                own.stop - own.start,
+                parcels.pack(positions[own], Records.of_rows(rows[own])),
+            )
+
+    def _stem(self, split: SplitPlan, shard: int, attempt: str) -> str:
+        return f"data/{self._build}/{split.name}-{shard:05d}-of-{split.shards:05d}-{attempt}"
+
+    def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
+        attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
+        return {
+            shard: shard_writer.write_shard(
+                self._folder, self._stem(bucket.split, shard, attempt), sections
+            )
+            for shard, sections in parcels.in_order(bucket, stored, self.batch_bytes)
+        }
+
+    def _spool(
+        self, bucket: Bucket, arrivals: Iterable[tuple[int, bytes]]
+    ) -> Callable[[], Written]:
+        """Keeps parcels in memory while they are few, and else in a local file."""
+        spool = tempfile.SpooledTemporaryFile(self.batch_bytes)  # noqa: SIM115
+
+        def read(start: int, stop: int) -> bytes:
+            spool.seek(start)
+            return spool.read(stop - start)
+
+        stored = []
+        with Folder(tempfile.gettempdir()).writing("TMPDIR"):
+            for count, content in arrivals:
+                stored.append(StoredParcel(read, spool.tell(), count))
+                spool.write(content)
+            spool.flush()
+
+        def write() -> Written:
+            with spool:
+                return self._write(bucket, stored)
+
+        return write
+
+
+class Inline(Transport):
+    """The records pass through the runner's shuffle."""
+
+    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+        packed = self._packed(split, tiles)
+        return [(key, (count, b"".join(pieces))) for key, count, pieces in packed]
+
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        return self._spool(bucket, arrivals)
+
+
+class Staged(Transport):
+    """The records wait in scratch files, and the shuffle carries pointers to them."""
+
+    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+        name, pointers = uuid.uuid4().hex, []
+        with self._folder.create(f"scratch/{self._build}/{name}", durable=False) as file:
+            for key, count, pieces in self._packed(split, tiles):
+                start = file.tell()
+                for piece in pieces:
+                    file.write(piece)
+                pointers.append((key, (name, start, file.tell(), count)))
+        return pointers
+
+    def _read(self, name: str, start: int, stop: int) -> bytes:
+        path = self._folder.path(f"scratch/{self._build}/{name}")
+        return self._folder.fs.cat_file(path, start, stop)  # type: ignore[no-any-return]
+
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        pointers = list(arrivals)
+        if not self._folder.is_local:  # one request per parcel, and not three per section
+            fetched = ((count, self._read(*place)) for *place, count in pointers)
+            return lambda: self._spool(bucket, fetched)()
+        stored = [
+            StoredParcel(functools.partial(self._read, name), start, count)
+            for name, start, _, count in pointers
+        ]
+        return functools.partial(self._write, bucket, stored)
+
+
+@dataclasses.dataclass(frozen=True)
+class Placements:
+    """Records that are at their offsets already, and the checksum of each."""
+
+    positions: Ints
+    crcs: Words
+
+    @classmethod
+    def joined(cls, parts: list["Placements"]) -> "Placements":
+        positions = np.concatenate([part.positions for part in parts])
+        return cls(positions, np.concatenate([part.crcs for part in parts]))
+
+
+class Placed(Transport):
+    """Each record goes straight to its offset in a local shard, and the shuffle carries receipts.
+
+    A second attempt writes the same bytes to the same place, so it spoils nothing.
+    """
+
+    _ATTEMPT = "0"
+
+    @property
+    def batch_bytes(self) -> int:
+        return 0
+
+    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+        receipts = []
+        for ranks, arrays in tiles:
+            positions, rows = split.positions(ranks), records.encode(arrays, split.schema)
+            self._place(split, positions, rows)
+            order = np.argsort(positions)
+            positions, crcs = positions[order], records.frame_crcs(rows)[order]
+            for key, own in self._buckets.divide(split, positions):
+                receipts.append((key, Placements(positions[own], crcs[own])))
+        return receipts
+
+    def _place(self, split: SplitPlan, positions: Ints, rows: Bytes) -> None:
+        shards = split.bounds.searchsorted(positions, side="right") - 1
+        offsets = (positions - split.bounds[shards]) * rows.shape[1]
+        for shard in np.unique(shards).tolist():
+            name = shard_writer.shard_name(self._stem(split, shard, self._ATTEMPT))
+            with self._folder.update(name) as file:
+                for index in np.flatnonzero(shards == shard).tolist():
+                    file.seek(offsets[index])
+                    file.write(rows[index].data)
+
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        return functools.partial(self._publish, bucket, Placements.joined(list(arrivals)))
+
+    def _publish(self, bucket: Bucket, placed: Placements) -> Written:
+        bounds = bucket.split.bounds
+        first = bounds[bucket.shards.start]
+        parcels.require_each_once(placed.positions, first, bounds[bucket.shards.stop], bucket)
+        crcs = placed.crcs[np.argsort(placed.positions)]
+        return {
+            shard: shard_writer.publish_placed_shard(
+                self._folder,
+                self._stem(bucket.split, shard, self._ATTEMPT),
+                crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),
+                bucket.split.record_size,
+            )
+            for shard in bucket.shards
+        }
+
+
+def choose_transport(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:
+    """`runner` is `local` (one machine), `dataflow` or `other`."""
+    if choice == "inline" or (choice == "auto" and runner == "dataflow"):
+        return Inline
+    can_place = runner == "local" and folder.is_local and split.record_size >= _PLACED_RECORD_BYTES
+    return Placed if choice == "auto" and can_place else Staged

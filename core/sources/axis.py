@@ -1,0 +1,186 @@
+"""The labels along one dimension, and how a config's labels find their places on it."""
+
+import dataclasses
+import math
+from typing import Any, Literal, Self
+
+import cftime
+import numpy as np
+import numpy.typing as npt
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.calendars import NO_TIME, Clock, decode_dates
+from shardmill.config.model import Between
+from shardmill.errors import ShardmillError, suggest
+
+Flags = npt.NDArray[np.bool_]
+
+
+def dates_of(variable: xarray.Variable) -> tuple[Ints, Clock] | None:
+    units, calendar = variable.attrs.get("units", ""), variable.attrs.get("calendar", "standard")
+    return decode_dates(variable.values, str(units), str(calendar))
+
+
+def holds_dates(variable: xarray.Variable) -> bool:
+    """Judged by type and attributes, without reading the values."""
+    empty = xarray.Variable("none", np.zeros(0, variable.dtype), variable.attrs)
+    return variable.dtype.kind == "M" or dates_of(empty) is not None
+
+
+def as_numbers(variable: xarray.Variable) -> xarray.Variable:
+    """Decoded dates and durations as CF numbers again. Other variables pass as they are."""
+    attrs = dict(variable.attrs)
+    if variable.dtype.kind in "Mm":
+        values = variable.values
+        whole = values.astype(f"{values.dtype.kind}8[s]")
+        if np.array_equal(whole, values, equal_nan=True):
+            values, attrs["units"] = whole, "seconds"
+        else:
+            values, attrs["units"] = values.astype(f"{values.dtype.kind}8[ns]"), "nanoseconds"
+        if values.dtype.kind == "M":
+            attrs["units"] += " since 1970-01-01"
+            attrs["calendar"] = "proleptic_gregorian"
+        return xarray.Variable(variable.dims, values.astype(np.int64), attrs)
+    if variable.dtype.kind == "O" and variable.size:
+        first = variable[(0,) * variable.ndim].values.item()
+        if isinstance(first, cftime.datetime):
+            attrs |= {"units": "microseconds since 1970-01-01", "calendar": first.calendar}
+            numbers = cftime.date2num(variable.values, attrs["units"], first.calendar)
+            return xarray.Variable(variable.dims, np.asarray(numbers, np.int64), attrs)
+    return variable
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """Dates are ticks of `clock`. A dimension without a coordinate has its positions."""
+
+    dim: str
+    kind: Literal["date", "number", "text", "position"]
+    values: npt.NDArray[Any]
+    clock: Clock | None = None
+    units: str = ""
+
+    @classmethod
+    def of(cls, dataset: xarray.Dataset, dim: str) -> Self:
+        if dim not in dataset.variables or dataset.variables[dim].dims != (dim,):
+            return cls(dim, "position", np.arange(dataset.sizes[dim]))
+        variable = dataset.variables[dim]
+        if dates := dates_of(variable):
+            return cls(dim, "date", *dates, dates[1].units)
+        values = variable.values
+        if values.dtype.kind not in "iuf":
+            texts = [each.decode() if isinstance(each, bytes) else str(each) for each in values]
+            return cls(dim, "text", np.array([text.strip() for text in texts], str))
+        return cls(dim, "number", values, None, str(variable.attrs.get("units", "")))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, indices: Ints | Flags) -> Self:
+        return dataclasses.replace(self, values=self.values[indices])
+
+    def absent(self) -> Flags:
+        if self.values.dtype.kind == "f":
+            return ~(np.abs(self.values) < 9e36)  # NaN, or NetCDF's default fill
+        return np.asarray(self.values == NO_TIME)
+
+    def as_variable(self, attrs: dict[Any, Any]) -> xarray.Variable:
+        if self.clock:
+            attrs = attrs | {"units": self.clock.units, "calendar": self.clock.calendar}
+        return xarray.Variable(self.dim, self.values, attrs)
+
+    def format(self, index: int) -> str:
+        value = self.values[index]
+        if self.clock:
+            return self.clock.format(value)
+        return f"{'position' if self.kind == 'position' else self.dim} {value!s}"
+
+    def extent(self) -> str:
+        present = self.take(~self.absent())
+        return f"{present.format(0)} to {present.format(-1)}" if len(present) else "empty"
+
+    def _covered(self, label: object, where: str) -> tuple[Any, Any]:
+        """The lowest and the highest value that a label stands for."""
+        if self.clock:
+            start, stop = self.clock.period(label, where)
+            return math.ceil(start), math.ceil(stop) - 1
+        if self.kind == "text":
+            return str(label).strip(), str(label).strip()
+        try:
+            number = float(str(label))
+            if not math.isfinite(number):
+                raise ValueError
+        except ValueError:
+            raise ShardmillError(
+                f"{where}: {label!r} is no number, and `{self.dim}` has numbers, not dates or "
+                f"text ({self.extent()}). Give a number."
+            ) from None
+        if self.values.dtype.kind == "f":
+            # 0.1 in a config has to find the 0.1 that was rounded to float32, or summed up.
+            slack = abs(number) * (2e-7 if self.values.itemsize == 4 else 1e-13) + 1e-12
+            return np.float64(number - slack), np.float64(number + slack)
+        exact = int(str(label)) if str(label).isdigit() else number
+        return exact, exact
+
+    def between(self, bounds: Between, where: str) -> Flags:
+        """Both ends are included, and a partial date is its whole period."""
+        ends = [
+            None if label is None else self._covered(label, f"{where}.{key}")
+            for key, label in (("from", bounds.start), ("to", bounds.stop))
+        ]
+        low, high = ends
+        if low and high and low[0] > high[1]:
+            if self.clock:
+                raise ShardmillError(
+                    f"{where}: `from` ({bounds.start}) is after `to` ({bounds.stop}). Swap them."
+                )
+            low, high = high, low
+        flags = ~self.absent()
+        if low:
+            flags &= self.values >= low[0]
+        if high:
+            flags &= self.values <= high[1]
+        return flags
+
+    def _across_the_seam(self, bounds: Between, where: str) -> Ints | None:
+        """Longitudes from 350 to 10 mean the 20 degrees around Greenwich."""
+        if self.kind != "number" or bounds.start is None or bounds.stop is None:
+            return None
+        is_longitude = self.dim in ("lon", "longitude") or self.units.startswith("degrees_e")
+        if not is_longitude or not len(self) or self.values[0] > self.values[-1]:
+            return None
+        start, stop = self._covered(bounds.start, where)[0], self._covered(bounds.stop, where)[1]
+        if start < 0 <= self.values[0] and self.values[-1] > max(180, start + 360):
+            start += 360
+            stop += 360 * (stop < 0)
+        elif start <= stop or self.values[-1] - self.values[0] < 180:
+            return None
+        if start <= stop:
+            return np.flatnonzero((self.values >= start) & (self.values <= stop))
+        return np.r_[np.flatnonzero(self.values >= start), np.flatnonzero(self.values <= stop)]
+
+    def find(self, selection: Between | list[Any], where: str) -> Ints:
+        """The positions of a range of labels, or of listed labels in the list's order."""
+        if isinstance(selection, Between):
+            found = self._across_the_seam(selection, where)
+            if found is None:
+                found = np.flatnonzero(self.between(selection, where))
+            if not len(found):
+                raise ShardmillError(
+                    f"{where}: this range holds nothing; `{self.dim}` is {self.extent()}."
+                )
+            return found
+        order = np.argsort(self.values, kind="stable")
+        ordered = self.values[order]
+        pieces = []
+        for label in selection:
+            low, high = self._covered(label, where)
+            pieces.append(order[ordered.searchsorted(low) : ordered.searchsorted(high, "right")])
+            if not len(pieces[-1]):
+                hint = f"It is {self.extent()}." if self.clock else suggest(label, self.values)
+                if self.kind == "number":
+                    hint = f"The nearest is {self.values[np.abs(self.values - low).argmin()]!s}."
+                raise ShardmillError(f"{where}: `{self.dim}` has no label {label}. {hint}")
+        found = np.concatenate(pieces)
+        return found[np.sort(np.unique(found, return_index=True)[1])]

@@ -1,0 +1,234 @@
+"""Joins files that are split by time, by variable or by both into one lazy dataset."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.calendars import NO_TIME, Clock
+from shardmill.config import model
+from shardmill.errors import ShardmillError
+from shardmill.sources import agreement
+from shardmill.sources.axis import Axis, dates_of
+from shardmill.sources.files import Files
+from shardmill.sources.lazy import FileArray, Piece, Rows, chunks_of
+from shardmill.sources.timeline import (
+    require_ascending,
+    selected_times,
+    time_axis,
+    without_duplicates,
+)
+
+# Seconds from 1970 back to 1582-10-15, since when the two Gregorian calendars agree.
+_GREGORIAN_REFORM = -12_219_292_800
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    path: str
+    dataset: xarray.Dataset  # its written steps
+    first_row: int  # of those, in the file
+
+
+@dataclasses.dataclass(frozen=True)
+class _Steps:
+    """One variable's steps over all its files, in time order."""
+
+    files: list[File]
+    axis: Axis
+    file: Ints
+    row: Ints
+    beside_no_time: tuple[np.ndarray, np.ndarray]  # the times just before and just after one
+    left_out: Counter[str]
+
+
+def join(
+    files: Files, opened: list[File], dim: str, config: model.Source
+) -> tuple[xarray.Dataset, Counter[str]]:
+    """The dataset on the times that all variables have, and the steps left out by reason."""
+    datasets = {file.path: file.dataset for file in opened}
+    agreement.require_same_sizes(datasets, dim)
+    opened = _with_scalar_times(opened, dim)
+    variables = agreement.shared_statics({file.path: file.dataset for file in opened}, dim)
+    timed = [file for file in opened if dim in file.dataset.dims]
+    by_variable: dict[Hashable, list[File]] = {}
+    for file in timed:
+        for name, data in file.dataset.data_vars.items():
+            if dim in data.dims:
+                by_variable.setdefault(name, []).append(file)
+    if not by_variable:
+        return xarray.Dataset(variables), Counter()
+    axes = _common_axes(timed, dim)
+    steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
+    axis, left_out = _merged_times(steps)
+    # A row without a time is never read; it points at its neighbour.
+    lookup = np.where(axis.absent(), np.roll(axis.values, 1), axis.values)
+    for name, own in steps.items():
+        found = own.axis.values.searchsorted(lookup)
+        rows = Rows(dim, own.file[found], own.row[found])
+        variables[name] = _joined_variable(files, name, own.files, rows, datasets)
+    if axis.kind != "position":
+        variables |= _timed_coordinates(timed, axes, lookup, dim, config.duplicates)
+        variables[dim] = axis.as_variable(timed[0].dataset[dim].attrs)
+    coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
+    labels = {name: variables.pop(name) for name in list(variables) if name in coords}
+    attrs = timed[0].dataset.attrs
+    return xarray.Dataset(variables, xarray.Coordinates(labels, indexes={}), attrs), left_out
+
+
+def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
+    """A file per step often has its time as a scalar. So may a static field, but only once."""
+    uses = Counter(name for file in opened for name in file.dataset.data_vars)
+    result = []
+    for file in opened:
+        dataset = file.dataset
+        if dim in dataset.coords and not dataset[dim].ndim:
+            stepped = {
+                name: xarray.Variable(
+                    (dim, *data.dims), np.broadcast_to(np.zeros((), data.dtype), (1, *data.shape)),
+                    data.attrs,
+                )  # only its shape counts: `FileArray` reads the values
+                for name, data in dataset.data_vars.items()
+                if uses[name] > 1
+            }  # fmt: skip
+            time, dataset = dataset.variables[dim].set_dims(dim), dataset.drop_vars(dim)
+            if stepped:
+                dataset = dataset.assign(stepped).assign_coords({dim: time})
+        result.append(dataclasses.replace(file, dataset=dataset))
+    return result
+
+
+def _common_axes(timed: list[File], dim: str) -> dict[str, Axis]:
+    """Each file's times, on one clock."""
+    axes = {file.path: time_axis(file.dataset, dim) for file in timed}
+    (first_path, first), *_ = axes.items()
+    for path, axis in axes.items():
+        if _calendar(axis) != _calendar(first):
+            names = [
+                each.clock.calendar if each.clock else _calendar(each) for each in (first, axis)
+            ]
+            what = f"the {'calendar' if axis.clock and first.clock else 'units'} of `{dim}`"
+            raise agreement.disagreement(what, first_path, path, " and ".join(names))
+    clocks = [axis.clock for axis in axes.values() if axis.clock]
+    if not first.clock:
+        return axes
+    clock = Clock(first.clock.calendar, max(clocks, key=lambda each: each.per_second).tick)
+    for (path, axis), own in zip(axes.items(), clocks, strict=True):
+        ticks = np.where(axis.absent(), NO_TIME, axis.values * (clock.per_second // own.per_second))
+        axes[path] = Axis(dim, "date", ticks, clock, clock.units)
+    return axes
+
+
+def _calendar(axis: Axis) -> str:
+    if not axis.clock:
+        return f"{axis.kind}s {axis.units}".strip()
+    early = axis.values[~axis.absent()] // axis.clock.per_second < _GREGORIAN_REFORM
+    is_gregorian = axis.clock.calendar in ("standard", "proleptic_gregorian")
+    return "gregorian" if is_gregorian and not early.any() else axis.clock.calendar
+
+
+def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model.Source) -> _Steps:
+    def start(file: File) -> float:
+        axis = axes[file.path]
+        return float(axis.values[~axis.absent()][:1].sum()) * (axis.kind != "position")
+
+    own = sorted(own, key=start)
+    sizes = [len(axes[file.path]) for file in own]
+    values = np.concatenate([axes[file.path].values for file in own])
+    axis = dataclasses.replace(axes[own[0].path], values=values)
+    if axis.kind == "position":
+        axis = dataclasses.replace(axis, values=np.arange(len(values)))
+    number = np.repeat(np.arange(len(own)), sizes)
+    row = np.concatenate(
+        [np.arange(n) + file.first_row for n, file in zip(sizes, own, strict=True)]
+    )
+
+    def place(index: int) -> str:
+        return f"position {row[index]} of `{name}` in {own[number[index]].path}"
+
+    absent = axis.absent()
+    wanted = ~absent
+    if config.prepare is None and axis.kind != "position":
+        wanted &= selected_times(axis, config)
+    kept = without_duplicates(axis, np.flatnonzero(wanted), config.duplicates, place)
+    for in_one_file in np.split(kept, np.flatnonzero(np.diff(number[kept])) + 1):
+        require_ascending(axis, in_one_file, place)
+    kept = kept[np.argsort(axis.values[kept])]
+    beside = axis.values[:-1][absent[1:] & ~absent[:-1]], axis.values[1:][absent[:-1] & ~absent[1:]]
+    left_out = Counter(no_time=int(absent.sum()), duplicate=int(wanted.sum()) - len(kept))
+    return _Steps(own, axis.take(kept), number[kept], row[kept], beside, left_out)
+
+
+def _merged_times(steps: dict[Hashable, _Steps]) -> tuple[Axis, Counter[str]]:
+    """The times that all variables have, with a row without a time wherever one had that."""
+    every = [own.axis.values for own in steps.values()]
+    common = functools.reduce(np.intersect1d, every)
+    axis = dataclasses.replace(next(iter(steps.values())).axis, values=common)
+    lengths = {len(values) for values in every}
+    if not len(common) or (len(common) == 1 < max(lengths)):
+        extents = "; ".join(f"`{name}` is {own.axis.extent()}" for name, own in steps.items())
+        raise ShardmillError(
+            f"source: the variables have {'one' if len(common) else 'no'} time in common "
+            f"({extents}). Name some that belong together in source.variables."
+        )
+    left_out = functools.reduce(Counter.__or__, (own.left_out for own in steps.values()))
+    left_out["not_in_every_variable"] = len(np.unique(np.concatenate(every))) - len(common)
+    cuts = [
+        common.searchsorted(times, side)
+        for own in steps.values()
+        for times, side in zip(own.beside_no_time, ("right", "left"), strict=True)
+    ]
+    breaks = np.setdiff1d(np.concatenate(cuts), [0, len(common)])
+    if len(breaks):
+        left_out["no_time"] -= len(breaks)  # the timeline counts these again
+        common = np.insert(common, breaks, np.nan if common.dtype.kind == "f" else NO_TIME)
+    return dataclasses.replace(axis, values=common), left_out
+
+
+def _joined_variable(
+    files: Files, name: Hashable, own: list[File], rows: Rows, stored: dict[str, xarray.Dataset]
+) -> xarray.Variable:
+    first = own[0].dataset.variables[name]
+    for file in own[1:]:
+        variable, paths = file.dataset.variables[name], (own[0].path, file.path)
+        if set(variable.dims) != set(first.dims):
+            detail = f"its dimensions are {first.dims} and {variable.dims}"
+            raise agreement.disagreement(f"the grid of `{name}`", *paths, detail)
+        agreement.require_same_units(name, (first, variable), paths)
+    pieces = [Piece(file.path, name, stored[file.path].variables[name].dims) for file in own]
+    dtype = np.result_type(*{file.dataset.variables[name].dtype for file in own})
+    array = FileArray(files, pieces, dict(first.sizes) | {rows.dim: len(rows.row)}, dtype, rows)
+    return array.as_variable(first.attrs, chunks_of(first))
+
+
+def _timed_coordinates(
+    timed: list[File], axes: dict[str, Axis], times: np.ndarray, dim: str, duplicates: str
+) -> dict[Hashable, xarray.Variable]:
+    """Coordinates along time, such as its bounds, where the files give them for every step."""
+    pieces: dict[Hashable, list[tuple[np.ndarray, xarray.Variable]]] = {}
+    for file in timed:
+        for name, coord in file.dataset.coords.items():
+            if name != dim and dim in coord.dims:
+                variable = coord.variable.compute().transpose(dim, ...)
+                if dates := dates_of(variable):
+                    ticks, clock = dates
+                    seconds = np.where(ticks == NO_TIME, np.nan, ticks / clock.per_second)
+                    attrs = variable.attrs | {"units": Clock(clock.calendar).units}
+                    variable = xarray.Variable(variable.dims, seconds, attrs)
+                pieces.setdefault(name, []).append((axes[file.path].values, variable))
+    result = {}
+    for name, own in pieces.items():
+        if len({(each.shape[1:], each.dtype.kind in "iuf") for _, each in own}) > 1:
+            continue
+        own = own[::-1] if duplicates == "last" else own
+        known, first = np.unique(np.concatenate([at for at, _ in own]), return_index=True)
+        if np.isin(times, known).all():
+            values = np.concatenate([each.values for _, each in own])[first][
+                known.searchsorted(times)
+            ]
+            result[name] = xarray.Variable(own[0][1].dims, values, own[0][1].attrs)
+    return result

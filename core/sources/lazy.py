@@ -1,0 +1,142 @@
+"""Lazy datasets that hold no file open, so that they can travel to a worker in the plan."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.sources.axis import holds_dates
+from shardmill.sources.files import Files
+
+_EAGER_BYTES = 2**16
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """A variable in one file."""
+
+    path: str
+    name: Hashable
+    dims: tuple[Hashable, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Where each step of a joined variable is."""
+
+    dim: str
+    piece: Ints
+    row: Ints
+
+
+class FileArray(BackendArray):
+    """A variable in one file, or in several along time. A read opens only the files it needs."""
+
+    def __init__(
+        self,
+        files: Files,
+        pieces: list[Piece],
+        sizes: dict[Hashable, int],
+        dtype: np.dtype,
+        rows: Rows | None = None,
+    ) -> None:
+        self._files, self._pieces, self._rows = files, pieces, rows
+        self._dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
+
+    def as_variable(self, attrs: dict[Any, Any], chunks: dict[Any, int]) -> xarray.Variable:
+        data = indexing.LazilyIndexedArray(self)
+        return xarray.Variable(self._dims, data, attrs, {"preferred_chunks": chunks})
+
+    def __getitem__(self, key: Any) -> Any:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
+
+    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+        wanted = {
+            dim: np.arange(*each.indices(size)) if isinstance(each, slice) else np.atleast_1d(each)
+            for dim, size, each in zip(self._dims, self.shape, key, strict=True)
+        }
+        shape = [len(indices) for indices in wanted.values()]
+        if 0 in shape:
+            result = np.empty(shape, self.dtype)
+        elif self._rows is None:
+            result = self._read(self._pieces[0], wanted)
+        else:
+            result = np.empty(shape, self.dtype)
+            dim = self._rows.dim
+            pieces, rows = self._rows.piece[wanted[dim]], self._rows.row[wanted[dim]]
+            for piece in np.unique(pieces):
+                place = tuple(pieces == piece if each == dim else slice(None) for each in wanted)
+                result[place] = self._read(
+                    self._pieces[piece], wanted | {dim: rows[pieces == piece]}
+                )
+        scalars = [axis for axis, each in enumerate(key) if isinstance(each, int | np.integer)]
+        return result.squeeze(tuple(scalars))
+
+    def _read(self, piece: Piece, wanted: dict[Hashable, Ints]) -> np.ndarray:
+        from_file, afterwards = {}, {}
+        for dim in piece.dims:
+            low, high = int(wanted[dim].min()), int(wanted[dim].max()) + 1
+            # NetCDF reads a list of indices one by one, so a dense one is read as a slice.
+            is_dense = high - low <= 2 * len(wanted[dim])
+            from_file[dim] = slice(low, high) if is_dense else wanted[dim]
+            if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
+                afterwards[dim] = wanted[dim] - low
+        with self._files.open(piece.path) as file:
+            variable = file.dataset.variables[piece.name].to_base_variable()
+            loaded = xarray.Variable(piece.dims, variable.isel(from_file).values)
+        values = loaded.isel(afterwards).set_dims(self._dims).values
+        return values.astype(self.dtype, copy=False)
+
+
+def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
+    """The chunk's length on each dimension. It is 1 where any length reads equally well."""
+    if variable.chunks:
+        return {dim: max(sizes, default=1) for dim, sizes in variable.chunksizes.items()}
+    return dict.fromkeys(variable.dims, 1) | variable.encoding.get("preferred_chunks", {})
+
+
+def lazy_dataset(files: Files, path: str) -> xarray.Dataset:
+    """One file's decoded variables. Small coordinates are read now, and the rest when indexed."""
+    variables = {}
+    with files.open(path) as file:
+        for name, variable in file.dataset.variables.items():
+            array = FileArray(
+                files, [Piece(path, name, variable.dims)], dict(variable.sizes), _dtype(variable)
+            )
+            variables[name] = array.as_variable(dict(variable.attrs), chunks_of(variable))
+        attrs = file.dataset.attrs
+        coords = set(file.dataset.coords) | _describing_others(variables)
+    for name in coords:
+        if variables[name].dims == (name,) or variables[name].nbytes <= _EAGER_BYTES:
+            variables[name].load()
+    labels = {name: each for name, each in variables.items() if name in coords}
+    data = {name: each for name, each in variables.items() if name not in coords}
+    return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)
+
+
+def _dtype(variable: xarray.Variable) -> np.dtype:
+    encoding = variable.encoding
+    is_packed = "scale_factor" in encoding or "add_offset" in encoding
+    is_label = variable.attrs.get("axis") == "T" or holds_dates(variable)
+    if is_packed and np.dtype(encoding.get("dtype", float)).kind in "iu" and not is_label:
+        return np.dtype(np.float32)
+    return variable.dtype.newbyteorder("=") if variable.dtype.kind in "iufc" else variable.dtype
+
+
+def _describing_others(variables: dict[Hashable, xarray.Variable]) -> set[Hashable]:
+    """Bounds and grid mappings are coordinates. Bounds of dates get the units that they imply."""
+    names: set[Hashable] = set()
+    for variable in variables.values():
+        for key in ("bounds", "climatology", "grid_mapping"):
+            if (name := str(variable.attrs.get(key))) in variables:
+                names.add(name)
+                if key != "grid_mapping" and holds_dates(variable):
+                    for implied in {"units", "calendar"} & variable.attrs.keys():
+                        variables[name].attrs.setdefault(implied, variable.attrs[implied])
+    return names

@@ -1,0 +1,137 @@
+"""From the `source` section of a config to a `Source`. Reads metadata and coordinates only."""
+
+import contextlib
+import hashlib
+import json
+from collections import Counter
+
+import xarray
+
+from shardmill.arithmetic.runs import as_slice
+from shardmill.config import model
+from shardmill.errors import ShardmillError, suggest
+from shardmill.sources.axis import Axis
+from shardmill.sources.files import Files
+from shardmill.sources.join import File, join
+from shardmill.sources.lazy import FileArray, chunks_of, lazy_dataset
+from shardmill.sources.prepare import prepared, with_numbers
+from shardmill.sources.source import Recipe, Source
+from shardmill.sources.timeline import Timeline, find_sample_dim, time_axis
+from shardmill.sources.variables import choose_variables, require_known
+from shardmill.sources.zarr_chunks import AbsentChunks, describe_absent, written_part
+
+
+def open_source(config: model.Source) -> Source:
+    files = Files(config.group, config.storage_options)
+    with contextlib.closing(files):
+        datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path)}
+        for path, dataset in datasets.items():
+            if not dataset.data_vars and len(datasets) == 1:
+                raise ShardmillError(
+                    f"source.path: {path} has no data variable. "
+                    "If its variables are in a group, name that in source.group."
+                )
+        dim = _raw_dim(list(datasets.values()), config)
+        wanted = None if config.prepare else config.variables
+        require_known(wanted, datasets.values())
+        opened, warnings = [], []
+        absent: list[AbsentChunks] = []
+        left_out: Counter[str] = Counter()
+        for path, dataset in datasets.items():
+            if dim and not config.prepare:
+                dataset, own_warnings = choose_variables(dataset, wanted, dim)
+                warnings += own_warnings
+            written, lacking = written_part(files, path, dataset, dim or "")
+            absent += lacking
+            if dim in dataset.dims:
+                unwritten = dataset.sizes[dim] - len(range(dataset.sizes[dim])[written])
+                left_out |= Counter(not_written=unwritten)
+                dataset = dataset.isel({dim: written})
+            opened.append(File(path, dataset, written.start or 0))
+        raw = opened[0].dataset
+        if dim and len(opened) > 1:
+            raw, joining = join(files, opened, dim, config)
+            left_out.update(joining)
+        source = _choose(files, raw, dim, config, [files.stamp(path) for path in datasets])
+    source.steps_left_out.update(left_out)
+    source.warnings[:0] = [*dict.fromkeys(warnings), *describe_absent(absent, source.timeline.axis)]
+    return source
+
+
+def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
+    """A source with a dataset's shapes and static data. Its windowed variables cannot be read."""
+    dim, dataset = find_sample_dim([dataset], config.sample_dim), with_numbers(dataset)
+
+    def hollow(variable: xarray.Variable) -> xarray.Variable:
+        array = FileArray(Files(None), [], dict(variable.sizes), variable.dtype)
+        return array.as_variable(variable.attrs, chunks_of(variable))
+
+    data = {
+        name: hollow(each.variable) if dim in each.dims else each.variable.compute()
+        for name, each in dataset.data_vars.items()
+    }
+    coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
+    dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
+    return _choose(Files(None), dataset, None, config, [])
+
+
+def _raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
+    """The files' own time dimension, which `prepare` may yet rename, or make."""
+    if config.prepare:
+        with contextlib.suppress(ShardmillError):
+            return find_sample_dim(datasets, config.sample_dim)
+        try:
+            return find_sample_dim(datasets, None)
+        except ShardmillError:
+            if len(datasets) == 1:
+                return None
+    return find_sample_dim(datasets, config.sample_dim)
+
+
+def _choose(
+    files: Files,
+    raw: xarray.Dataset,
+    dim: str | None,
+    config: model.Source,
+    stamps: list[list[str]],
+) -> Source:
+    dataset, raw_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
+    warnings: list[str] = []
+    if config.prepare or not dim:
+        dim = find_sample_dim([dataset], config.sample_dim)
+        require_known(config.variables, [dataset])
+        dataset, warnings = choose_variables(dataset, config.variables, dim)
+    if not any(dim in each.dims for each in dataset.data_vars.values()):
+        raise ShardmillError(
+            f"source.variables: no numeric variable has the dimension `{dim}`, so there is "
+            "nothing to cut windows from. Name one, or set source.sample_dim."
+        )
+    _check_dims(dataset, dim, config)
+    timeline = Timeline.of(time_axis(dataset, dim), config)
+    indexers = {
+        name: as_slice(Axis.of(dataset, name).find(selection, f"source.select.{name}"))
+        for name, selection in config.select.items()
+        if name != dim
+    }
+    indexers[dim] = as_slice(timeline.source_rows)
+    names = [name for name in config.variables or dataset.data_vars if name in dataset.data_vars]
+    recipe = Recipe(raw, raw_dim, config.prepare, names, list(dataset.coords), indexers)
+    shapes = {str(name): [each.shape, str(each.dtype)] for name, each in dataset.variables.items()}
+    digest = hashlib.sha256(json.dumps([stamps, shapes]).encode() + timeline.axis.values.tobytes())
+    series_dims, left_out = config.series_dims or [], timeline.left_out.copy()
+    return Source(files, recipe, timeline, series_dims, left_out, warnings, digest.hexdigest())
+
+
+def _check_dims(dataset: xarray.Dataset, dim: str, config: model.Source) -> None:
+    for key, names in (("select", config.select), ("series_dims", config.series_dims or [])):
+        for name in names:
+            if name not in dataset.dims:
+                raise ShardmillError(
+                    f"source.{key}: the chosen variables have no dimension {name!r}. "
+                    f"{suggest(name, dataset.dims)}"
+                )
+    if dim in (config.series_dims or []):
+        raise ShardmillError(f"source.series_dims: `{dim}` is the time dimension. Take it out.")
+    for name, size in dataset.sizes.items():
+        if not size:
+            raise ShardmillError(f"source: the dimension `{name}` is empty.")

@@ -1,0 +1,239 @@
+"""The time axis of a source: its usable rows, its step and its gaps."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Self
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.calendars import DAY, Duration, format_seconds, unit_seconds
+from shardmill.config import model
+from shardmill.errors import ShardmillError, suggest
+from shardmill.sources.axis import Axis, Flags, holds_dates
+
+
+def find_sample_dim(datasets: list[xarray.Dataset], named: str | None) -> str:
+    dims = list(dict.fromkeys(str(dim) for dataset in datasets for dim in dataset.dims))
+    scalars = {str(name) for each in datasets for name in each.coords if not each[name].ndim}
+    if (named or "time") in dims or (len(datasets) > 1 and named in scalars):
+        return named or "time"
+    if named:
+        raise ShardmillError(
+            f"source.sample_dim: the source has no dimension {named!r}. {suggest(named, dims)}"
+        )
+    dated = [
+        dim
+        for dim in dims
+        if any(dim in each.variables and holds_dates(each.variables[dim]) for each in datasets)
+    ]
+    if len(dated) == 1:
+        return dated[0]
+    if not dated and len(datasets) > 1 and "time" in scalars:
+        return "time"
+    found = f"{' and '.join(dated)} have" if dated else "none has"
+    raise ShardmillError(
+        f"source.sample_dim: no dimension is named `time`, and {found} dates. "
+        f"Set it to the dimension to cut windows along: {', '.join(dims) or 'there is none'}."
+    )
+
+
+def time_axis(dataset: xarray.Dataset, dim: str) -> Axis:
+    axis = Axis.of(dataset, dim)
+    if axis.kind == "text":
+        raise ShardmillError(
+            f"source.sample_dim: `{dim}` has text labels, and needs dates or numbers. "
+            "Convert or drop them in `source.prepare`."
+        )
+    return axis
+
+
+def selected_times(axis: Axis, config: model.Source) -> Flags:
+    flags = np.ones(len(axis), bool)
+    if (selection := config.select.get(axis.dim)) is not None:
+        flags[:] = False
+        flags[axis.find(selection, f"source.select.{axis.dim}")] = True
+    return flags
+
+
+def without_duplicates(axis: Axis, rows: Ints, policy: str, place: Callable[[int], str]) -> Ints:
+    """Those of `rows` that remain when each time may occur once."""
+    order = rows[np.argsort(axis.values[rows], kind="stable")]
+    repeats = np.diff(axis.values[order]) == 0
+    if policy == "fail" and repeats.any():
+        first, second = order[repeats.argmax() :][:2]
+        raise ShardmillError(
+            f"source: {axis.format(first)} occurs twice, at {place(first)} and at {place(second)} "
+            f"(repeated times: {repeats.sum():,}). Set source.duplicates to `first` or `last` "
+            "to keep one of each."
+        )
+    keep = np.ones(len(order), bool)
+    keep[slice(None, -1) if policy == "last" else slice(1, None)] = ~repeats
+    return np.sort(order[keep])
+
+
+def require_ascending(axis: Axis, rows: Ints, place: Callable[[int], str]) -> None:
+    values = axis.values[rows]
+    if (backwards := values[1:] < values[:-1]).any():
+        before, after = rows[backwards.argmax() :][:2]
+        raise ShardmillError(
+            f"source: time runs backwards at {place(after)}, from {axis.format(before)} to "
+            f"{axis.format(after)}. Sort the source by time, for example in `source.prepare`."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Rows are the steps that exist. `steps` counts time, so it jumps where there is a gap."""
+
+    axis: Axis
+    source_rows: Ints  # where each row is in the dataset that it was made from
+    step: Fraction  # in the axis' units
+    steps: Ints
+    stretches: Ints  # the first row of each unbroken stretch, and then the number of rows
+    left_out: Counter[str]
+
+    @classmethod
+    def of(cls, axis: Axis, config: model.Source) -> Self:
+        def place(row: int) -> str:
+            return f"position {row} of `{axis.dim}`"
+
+        absent = axis.absent()
+        wanted = np.flatnonzero(selected_times(axis, config) & ~absent)
+        if not len(wanted):
+            raise ShardmillError(f"source: `{axis.dim}` has no step with a time.")
+        rows = without_duplicates(axis, wanted, config.duplicates, place)
+        require_ascending(axis, rows, place)
+        kept = axis.take(rows)
+        differences = np.diff(kept.values.astype(np.float64 if _is_float(kept) else np.int64))
+        step = _step(kept, differences, config.step)
+        ratios = differences / float(step)
+        if (close := ratios < 0.5).any():
+            row = int(close.argmax())
+            raise ShardmillError(
+                f"source: {kept.format(row)} and {kept.format(row + 1)}, at {place(rows[row + 1])}, "
+                f"are less than half a step apart; the step is {_format(kept, step)}. "
+                "Set source.step, or thin the source out in `source.prepare`."
+            )
+        gaps = ratios > 1.5
+        if kept.clock and (months := _months(kept, step)):
+            # The median month has 31 days, which would count too few in a gap of years.
+            ratios = differences / (kept.clock.year_seconds * kept.clock.per_second / 12 * months)
+        steps = np.concatenate([[0], np.cumsum(np.where(gaps, np.rint(ratios).clip(2), 1))])
+        breaks = gaps | (np.diff(np.cumsum(absent)[rows]) > 0)
+        stretches = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(rows)]])
+        inside = slice(rows[0], rows[-1]) if axis.dim in config.select else slice(None)
+        left_out = Counter(no_time=int(absent[inside].sum()), duplicate=len(wanted) - len(rows))
+        return cls(kept, rows, step, steps.astype(np.int64), stretches, left_out)
+
+    def __len__(self) -> int:
+        return len(self.axis)
+
+    @functools.cached_property
+    def _is_fractional(self) -> bool:
+        values = self.axis.values
+        return _is_float(self.axis) and bool(((values % 1 != 0) | (np.abs(values) > 2**62)).any())
+
+    @property
+    def kind(self) -> str:
+        """What `times` are: date, number or position."""
+        return "position" if self._is_fractional else self.axis.kind
+
+    @functools.cached_property
+    def times(self) -> Ints:
+        """The `_time` of each row."""
+        return self.source_rows if self._is_fractional else self.axis.values.astype(np.int64)
+
+    def format_step(self) -> str:
+        return _format(self.axis, self.step)
+
+    def to_steps(self, value: int | str, where: str) -> int:
+        """A config's count of steps, which may be a duration."""
+        if isinstance(value, int):
+            return value
+        duration = Duration.parse(value)
+        months = _months(self.axis, self.step)
+        if duration.in_months:
+            steps = duration.amount / months if months else None
+        else:
+            steps = _in_units(self.axis, value, where) / self.step
+        # A step read from floats is only near the decimal that it stands for.
+        slack = 1e-4 if _is_float(self.axis) else 0
+        if steps is None or abs(steps - round(steps)) > slack * abs(steps):
+            raise ShardmillError(
+                f"{where}: {value} is not a whole number of steps; the source's step is "
+                f"{self.format_step()}. Give a multiple of it, or set source.step if that is wrong."
+            )
+        return round(steps)
+
+    def row_at(self, label: int | float | str, where: str) -> int:
+        """The row of a date, or of a position."""
+        if not (self.axis.clock and isinstance(label, str) and not label.isdigit()):
+            if not str(label).isdigit() or int(label) >= len(self):
+                raise ShardmillError(
+                    f"{where}: {label} is no position in the source, which has {len(self):,} "
+                    f"steps from position 0.{' Write a date as 2020-01-31.' * bool(self.axis.clock)}"
+                )
+            return int(label)
+        start, stop = self.axis.clock.period(label, where)
+        first, last = self.axis.values.searchsorted([-(-start // 1), -(-stop // 1)])
+        # A daily mean is often stamped at noon, and a monthly one in the middle of its month.
+        only_step = last - first == 1 and stop - start <= self.step * 3 / 2
+        if only_step or (last > first and int(self.axis.values[first]) == start):
+            return int(first)
+        raise ShardmillError(
+            f"{where}: the source has no step at {label}. "
+            f"A near one is {self.axis.format(min(first, len(self) - 1))}."
+        )
+
+
+def _is_float(axis: Axis) -> bool:
+    return axis.values.dtype.kind == "f"
+
+
+def _unit(axis: Axis) -> Fraction | None:
+    """The seconds in one unit of the axis."""
+    return Fraction(1, axis.clock.per_second) if axis.clock else unit_seconds(axis.units)
+
+
+def _format(axis: Axis, step: Fraction) -> str:
+    unit = _unit(axis)
+    return format_seconds(step * unit) if unit else f"{float(step):g}"
+
+
+def _months(axis: Axis, step: Fraction) -> int:
+    """How many calendar months the step is, or 0."""
+    if not axis.clock:
+        return 0
+    days = step / axis.clock.per_second / DAY
+    months = round(days * 12 * DAY / axis.clock.year_seconds)
+    return months if abs(days - months * axis.clock.year_seconds / DAY / 12) <= 1.5 else 0
+
+
+def _in_units(axis: Axis, text: str, where: str) -> Fraction:
+    duration, unit = Duration.parse(text), _unit(axis)
+    if duration.in_months and axis.clock:
+        return duration.amount * axis.clock.year_seconds * axis.clock.per_second / 12
+    if unit is None or duration.in_months:
+        raise ShardmillError(
+            f"{where}: {text} is a duration, but `{axis.dim}` has neither dates nor a unit of "
+            "time. Give a plain number."
+        )
+    return duration.amount / unit
+
+
+def _step(axis: Axis, differences: np.ndarray, given: float | str | None) -> Fraction:
+    if isinstance(given, str):
+        return _in_units(axis, given, "source.step")
+    if given is not None:
+        if axis.clock:
+            raise ShardmillError(f"source.step: {given:g} has no unit. Write a duration: 6h, 1D.")
+        return Fraction(str(given))
+    if not len(differences):
+        return Fraction(1)
+    # The lower of two middle values: their mean could be so long that it hides a gap.
+    return Fraction(np.quantile(differences, 0.5, method="lower").item())

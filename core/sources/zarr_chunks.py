@@ -1,0 +1,134 @@
+"""Which chunks a Zarr store holds. Zarr reads an absent one as its fill value, without a word."""
+
+import dataclasses
+import math
+import posixpath
+import re
+from typing import Any
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.sources.axis import Axis
+from shardmill.sources.files import Files, Store
+
+_EMPTY = 2**64 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class AbsentChunks:
+    """For each stretch of time in which a variable lacks chunks, its ends and their number."""
+
+    variable: str
+    fill: str
+    counts: Ints
+    first: Axis | None = None  # None for a static variable
+    last: Axis | None = None
+
+
+def written_part(
+    files: Files, path: str, dataset: xarray.Dataset, dim: str
+) -> tuple[slice, list[AbsentChunks]]:
+    """The steps of a file that have been written, and the chunks that are absent among them."""
+    with files.open(path) as file:
+        if file.store is None or "http" in file.store.fs.protocol:  # HTTP cannot list
+            return slice(None), []
+        arrays: dict[str, Any] = {
+            str(name): file.store.group[str(name)]
+            for name, variable in dataset.data_vars.items()
+            if variable.ndim and variable.size
+        }
+        held = {name: _held_chunks(file.store, name, array) for name, array in arrays.items()}
+        fills = {name: _fill(file.dataset.variables[name], array) for name, array in arrays.items()}
+    written = np.zeros(dataset.sizes.get(dim, 0), bool)
+    absent, lacking = [], {}
+    for name, array in arrays.items():
+        grid = _grid(array)
+        if dim not in dataset[name].dims:
+            if count := math.prod(grid) - len(held[name]):
+                absent.append(AbsentChunks(name, fills[name], np.array([count])))
+            continue
+        axis = dataset[name].dims.index(dim)
+        present = np.bincount(held[name][:, axis], minlength=grid[axis])
+        written |= np.repeat(present > 0, array.chunks[axis])[: len(written)]
+        lacking[name] = (math.prod(grid) // grid[axis] - present, array.chunks[axis])
+    start, stop = 0, len(written)
+    if written.any() and any(fills[name] == "NaN" for name in lacking):
+        start, stop = int(written.argmax()), len(written) - int(written[::-1].argmax())
+    for name, (counts, length) in lacking.items():
+        first = np.maximum(np.arange(len(counts)) * length, start)
+        last = np.minimum((np.arange(len(counts)) + 1) * length, stop) - 1
+        if (found := (counts > 0) & (first <= last)).any():
+            times = Axis.of(dataset, dim)
+            ends = times.take(first[found]), times.take(last[found])
+            absent.append(AbsentChunks(name, fills[name], counts[found], *ends))
+    return slice(start, stop), absent
+
+
+def describe_absent(absent: list[AbsentChunks], times: Axis) -> list[str]:
+    """One warning per variable that lacks chunks within `times`."""
+    found: dict[str, list[tuple[Any, str, int, str]]] = {}
+    for each in absent:
+        if each.first is None or each.last is None:
+            found.setdefault(each.variable, []).append((0, "", int(each.counts[0]), each.fill))
+            continue
+        first, last, used = _seconds(each.first), _seconds(each.last), _seconds(times)
+        inside = np.ones(len(first), bool)
+        if each.first.kind == times.kind:
+            inside = used.searchsorted(last, "right") > used.searchsorted(first)
+        if inside.any():
+            where = f", the first at {each.first.format(int(inside.argmax()))}"
+            entry = (first[inside][0], where, int(each.counts[inside].sum()), each.fill)
+            found.setdefault(each.variable, []).append(entry)
+    return [
+        f"`{name}` lacks {sum(entry[2] for entry in entries):,} of its Zarr chunks{min(entries)[1]}. "
+        f"They read as the fill value, {min(entries)[3]}. Zarr leaves out chunks that hold only "
+        "that value; if these should hold data, the store is incomplete."
+        for name, entries in found.items()
+    ]
+
+
+def _seconds(axis: Axis) -> np.ndarray:
+    return axis.values / axis.clock.per_second if axis.clock else axis.values
+
+
+def _fill(variable: xarray.Variable, array: Any) -> str:
+    """What an absent chunk reads as, once xarray has decoded it."""
+    fill = array.fill_value
+    masked = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
+    if fill is not None and (fill != fill or any(np.any(fill == each) for each in masked)):
+        return "NaN"
+    return str(fill or 0)
+
+
+def _grid(array: Any) -> list[int]:
+    return [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
+
+
+def _held_chunks(store: Store, name: str, array: Any) -> Ints:
+    """The grid position of each chunk that exists, one row each."""
+    folder = posixpath.join(store.root, name)
+    store.fs.invalidate_cache()
+    pattern = re.compile(r"(?:c[./])?" + "[./]".join([r"(\d+)"] * array.ndim))
+    start = len(store.fs._strip_protocol(folder)) + 1
+    matches = {key: pattern.fullmatch(key[start:]) for key in store.fs.find(folder)}
+    keys = {key: list(map(int, match.groups())) for key, match in matches.items() if match}
+    positions = np.array(list(keys.values()), np.int64).reshape(-1, array.ndim)
+    if array.shards and keys:
+        inner = [shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True)]
+        held = _shard_indexes(store, list(keys), array, inner)
+        positions = np.concatenate(
+            [np.argwhere(flags) + at * inner for at, flags in zip(positions, held, strict=True)]
+        )
+    return positions[(positions < _grid(array)).all(axis=1)]
+
+
+def _shard_indexes(store: Store, keys: list[str], array: Any, inner: list[int]) -> list[np.ndarray]:
+    """For each shard, which of its chunks exist: a listing does not show inside it."""
+    codec = array.metadata.codecs[0].to_dict()["configuration"]
+    entries = 16 * math.prod(inner)
+    size = entries + 4 * any(each["name"] == "crc32c" for each in codec["index_codecs"])
+    start, stop = (0, size) if codec["index_location"] == "start" else (-size, None)
+    indexes = store.fs.cat_ranges(keys, [start] * len(keys), [stop] * len(keys), on_error="raise")
+    return [np.frombuffer(each[:entries], "<u8")[::2].reshape(inner) != _EMPTY for each in indexes]

@@ -1,0 +1,60 @@
+"""CRC-32C, the checksum of TFRecord's frames and of every stored file."""
+
+import functools
+from collections.abc import Iterable
+
+import google_crc32c
+import numpy as np
+import numpy.typing as npt
+
+Bytes = npt.NDArray[np.uint8]
+Words = npt.NDArray[np.uint32]
+_MASK = np.uint32(0xA282EAD8)
+
+crc = google_crc32c.value
+extend = google_crc32c.extend
+
+
+def row_crcs(rows: Bytes) -> Words:
+    return np.fromiter(map(crc, rows), np.uint32, len(rows))
+
+
+def mask(crcs: Words) -> Words:
+    """TFRecord stores a checksum rotated and offset."""
+    return ((crcs >> 15) | (crcs << 17)) + _MASK
+
+
+def unmask(masked: Words) -> Words:
+    rotated = masked - _MASK
+    return (rotated << 15) | (rotated >> 17)
+
+
+def joined(crcs: Iterable[int], size: int) -> int:
+    """The checksum of pieces of `size` bytes laid end to end, from each piece's own."""
+    total = 0
+    for each in crcs:
+        total = advance(total, size) ^ each
+    return total
+
+
+def advance(value: int, size: int) -> int:
+    """What a prefix with this checksum adds, by xor, to the checksum of `size` more bytes."""
+    low, second, third, high = _advance_tables(size)
+    return (
+        low[value & 255] ^ second[value >> 8 & 255] ^ third[value >> 16 & 255] ^ high[value >> 24]
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _advance_tables(size: int) -> list[list[int]]:
+    # The map is linear over GF(2), so its values on the 32 single bits define it.
+    zeros = np.zeros(size, np.uint8)
+    base = crc(zeros)
+    tables = []
+    for byte in range(4):
+        table = [0]
+        for bit in range(8):
+            image = extend(1 << (8 * byte + bit), zeros) ^ base
+            table += [entry ^ image for entry in table]
+        tables.append(table)
+    return tables

@@ -1,0 +1,191 @@
+"""A dataset's folder, local or remote: its files, its versions and the commit."""
+
+import contextlib
+import errno
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from typing import IO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from shardmill.errors import DamagedDatasetError, ShardmillError
+from shardmill.store import checksums
+from shardmill.store.manifest import File, Manifest
+
+_MARKER = "shardmill.txt"
+_OURS = {_MARKER, "versions", "data", "scratch"}
+# File browsers and file systems put these into any folder.
+_INCIDENTAL = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+class Folder:
+    """Names are paths from the folder, with forward slashes."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        try:
+            self.fs, self._root = fsspec.url_to_fs(os.fspath(location))
+        except (ImportError, ValueError) as error:
+            raise ShardmillError(f"{location}: cannot be opened. {error}") from None
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+        self.location: str = self._root if self.is_local else os.fspath(location).rstrip("/")
+
+    def path(self, name: str) -> str:
+        """The path or URL of a file, as other programs take it."""
+        return posixpath.join(self.location, name)
+
+    def entries(self, name: str = "") -> list[str]:
+        self.fs.invalidate_cache()
+        folder = self.fs._strip_protocol(self.path(name))
+        try:
+            found = self.fs.ls(folder, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(posixpath.basename(each) for each in found if each.rstrip("/") != folder)
+
+    def versions(self) -> list[int]:
+        names = self.entries("versions")
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[1-9]\d*\.json", name))
+
+    def manifest(self, version: int | None = None) -> Manifest:
+        versions = self.versions()
+        if not versions:
+            raise ShardmillError(
+                f"{self.location}: holds no shardmill dataset. "
+                "Give the `output.path` of a build that has finished."
+            )
+        if version is not None and version not in versions:
+            known = ", ".join(map(str, versions))
+            raise ShardmillError(f"{self.location}: has no version {version!r}; it has {known}.")
+        path = self.path(f"versions/{version or versions[-1]}.json")
+        return Manifest.parse(self.fs.cat_file(path), path)
+
+    def damage(self, file: File, what: str) -> DamagedDatasetError:
+        return DamagedDatasetError(
+            f"{self.path(file.path)}: {what}. Restore the file, or build the dataset again."
+        )
+
+    def check_size(self, file: File) -> None:
+        try:
+            size = self.fs.size(self.path(file.path))
+        except FileNotFoundError:
+            raise self.damage(file, "is absent") from None
+        if size != file.size:
+            raise self.damage(file, f"has {size:,} bytes and should have {file.size:,}")
+
+    def read(self, file: File) -> bytes:
+        """A whole file, checked against the manifest."""
+        self.check_size(file)
+        content: bytes = self.fs.cat_file(self.path(file.path))
+        if checksums.crc(content) != file.crc32c:
+            raise self.damage(file, "does not match its checksum")
+        return content
+
+    def check_usable(self) -> None:
+        """Refuses a folder that holds anything but a dataset. Writes nothing."""
+        if self.fs.isfile(self._root):
+            raise ShardmillError(f"output.path: {self.location} is a file. Name a folder.")
+        entries = set(self.entries()) - _INCIDENTAL
+        if foreign := sorted(entries - _OURS if _MARKER in entries else entries):
+            raise ShardmillError(
+                f"output.path: {self.location} holds files that shardmill did not write "
+                f"({', '.join(foreign[:3])}). Name a new or empty folder, or move them."
+            )
+        if self.versions():
+            self.manifest()
+
+    def begin(self, build: str) -> None:
+        """Makes room for a build's files, in `data/BUILD` and `scratch/BUILD`."""
+        self.check_usable()
+        with self.writing():
+            self.fs.makedirs(self._root, exist_ok=True)
+        if _MARKER not in self.entries():
+            self.write(_MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
+        with self.writing():
+            for name in ("versions", f"data/{build}", f"scratch/{build}"):
+                self.fs.makedirs(self.path(name), exist_ok=True)
+
+    @contextlib.contextmanager
+    def writing(self, setting: str = "output.path") -> Iterator[None]:
+        """Turns a refusal by the file system into an error that names the folder."""
+        try:
+            yield
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            remedy = "The disk is full: free some space" if full else "Check it"
+            raise ShardmillError(
+                f"{setting}: cannot write to {self.location} ({error.strerror or error}). "
+                f"{remedy}, or name another folder. Earlier versions are unharmed."
+            ) from error
+
+    @contextlib.contextmanager
+    def create(self, name: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
+        with self.writing(), self.fs.open(self.path(name), "wb") as file:
+            yield file
+            if durable and self.is_local:
+                file.flush()
+                os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def update(self, name: str) -> Iterator[IO[bytes]]:
+        """A local file that other threads and processes are writing other parts of."""
+        flags = os.O_WRONLY | os.O_CREAT
+        with self.writing(), open(os.open(self.path(name), flags, 0o666), "wb") as file:
+            yield file
+
+    def write(self, name: str, content: bytes) -> File:
+        with self.create(name) as file:
+            file.write(content)
+        return File(path=name, size=len(content), crc32c=checksums.crc(content))
+
+    def sync(self, name: str) -> None:
+        """Forces a local file, or a local folder's entries, to the disk."""
+        if self.is_local:
+            with self.writing():
+                descriptor = os.open(self.path(name), os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_local:
+                self.fs.rm(self.path(name), recursive=True)
+            elif found := self.fs.find(self.path(name)):
+                self.fs.rm(found)
+
+    def has_committed(self, build: str, version: int) -> bool:
+        return version in self.versions() and self.manifest(version).build == build
+
+    def version_of(self, build: str) -> int | None:
+        newest_first = reversed(self.versions())
+        return next((each for each in newest_first if self.manifest(each).build == build), None)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Makes the manifest appear, whole and in one step, unless its version exists."""
+        content = manifest.model_dump_json(indent=1).encode()
+        target = self.path(f"versions/{manifest.version}.json")
+        for name in (f"data/{manifest.build}", "data", ""):
+            self.sync(name)
+        with self.writing(), contextlib.suppress(FileExistsError):
+            if self.is_local:
+                draft = self.write(f"scratch/{manifest.build}/{uuid.uuid4().hex}.json", content)
+                os.link(self.path(draft.path), target)
+            else:
+                self.fs.pipe_file(target, content, mode="create")
+        self.sync("versions")
+        if not self.has_committed(manifest.build, manifest.version):
+            raise ShardmillError(
+                f"output.path: another build committed version {manifest.version} of "
+                f"{self.location} while this one ran. That version stands; build again to add one."
+            )
+
+    def abandon(self, build: str) -> None:
+        """Removes what a failed build wrote, unless it failed only after its commit."""
+        if self.version_of(build) is None:
+            self.remove(f"data/{build}")
+        self.remove(f"scratch/{build}")

@@ -1,0 +1,110 @@
+"""The manifest: all that a reader needs to know about one version of a dataset."""
+
+import json
+from typing import Any, Self
+
+import pydantic
+
+from shardmill.errors import DamagedDatasetError, ShardmillError
+from shardmill.store.schema import Schema, Stored
+
+FORMAT_VERSION = 1
+
+
+class File(Stored):
+    path: str  # from the dataset's folder
+    size: int
+    crc32c: int
+
+    @pydantic.field_validator("path")
+    @classmethod
+    def _inside_the_dataset(cls, path: str) -> str:
+        if {"", ".."} & set(path.split("/")) or ":" in path:
+            raise ValueError("must lie inside the dataset's folder")
+        return path
+
+
+class Shard(File):
+    examples: int
+    index: File
+
+
+class Segment(Stored):
+    examples: int
+    seed: int | None  # of the permutation; None where the order is that of time
+    shards: list[Shard]
+
+    @pydantic.model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if sum(shard.examples for shard in self.shards) != self.examples:
+            raise ValueError("its shards do not add up to its examples")
+        return self
+
+
+class SplitEntry(Stored):
+    features: Schema
+    record_size: int | None  # framing included, where all records have one size
+    left_out: dict[str, int]
+    segments: list[Segment]
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for segment in self.segments for shard in segment.shards]
+
+
+class Time(Stored):
+    """The meaning of `_time`."""
+
+    dim: str
+    kind: str  # date, number or position
+    units: str | None
+    calendar: str | None
+    step: float  # in the units of the source's axis; those above, where there are any
+
+
+class Ids(Stored):
+    """`_id` is `(series << start_bits | start) << patch_bits | patch`."""
+
+    origin: int  # the `_time` at which `start` is 0
+    start_bits: int
+    patch_bits: int = 0
+
+
+class Manifest(Stored):
+    format_version: int = FORMAT_VERSION
+    min_reader_version: int = 1
+    version: int
+    build: str
+    created: str
+    record_format: str = "tfrecord"
+    layout: str = "windows"
+    time: Time
+    series_dim: str | None
+    ids: Ids
+    splits: dict[str, SplitEntry]
+    static: File
+    steps_left_out: dict[str, int]
+    warnings: list[str]
+    config: dict[str, Any]
+    source_fingerprint: str
+    libraries: dict[str, str]
+    devices: list[str]
+
+    @classmethod
+    def parse(cls, text: bytes, where: str) -> Self:
+        try:
+            content = json.loads(text)
+            needed = content["min_reader_version"]
+            if needed <= FORMAT_VERSION:
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            reason = " ".join(str(error).split("[type=")[0].split())
+            raise DamagedDatasetError(f"{where}: is not a whole manifest ({reason}).") from None
+        raise ShardmillError(
+            f"{where}: needs a reader of format version {needed}, and this shardmill is too old: "
+            f"it reads up to version {FORMAT_VERSION}. Upgrade shardmill."
+        )
+
+    def files(self) -> list[File]:
+        shards = [shard for split in self.splits.values() for shard in split.shards]
+        return [self.static, *shards, *(shard.index for shard in shards)]

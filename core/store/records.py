@@ -1,0 +1,203 @@
+"""Examples as framed `tf.train.Example` records, many at a time and without TensorFlow.
+
+Records of one shape differ only in their arrays' bytes and their checksum, so a whole tile is
+encoded by filling in a byte template, and decoded by slicing.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.store import checksums
+from shardmill.store.checksums import Bytes
+from shardmill.store.schema import Feature, Schema, in_records
+
+HEADER = 12  # the payload's length, and that length's checksum
+FOOTER = 4  # the payload's checksum
+MAX_RECORD_BYTES = 2**31 - 1  # a larger protobuf does not parse
+SHAPE_PREFIX = "_shape/"
+Arrays = dict[str, npt.NDArray[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """Framed records, end to end. Record `i` is `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: Bytes
+    offsets: Ints
+
+    @classmethod
+    def of_rows(cls, rows: Bytes) -> Self:
+        return cls(rows.reshape(-1), np.arange(len(rows) + 1) * rows.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Bytes]:
+        return (self.data[a:b] for a, b in itertools.pairwise(self.offsets.tolist()))
+
+    def between(self, start: int, stop: int) -> "Records":
+        offsets = self.offsets[start : stop + 1]
+        return Records(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def rows(self) -> Bytes | None:
+        """The records as the rows of one array, where they have one size."""
+        sizes = np.diff(self.offsets)
+        return self.data.reshape(len(self), -1) if (sizes == sizes[0]).all() else None
+
+
+def scatter(pieces: list[tuple[Ints, Records]]) -> Records:
+    """Puts each piece's records at its slots. Together the slots are 0, 1, 2, ..."""
+    sizes = np.zeros(sum(len(records) for _, records in pieces), np.int64)
+    for slots, records in pieces:
+        sizes[slots] = np.diff(records.offsets)
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    result = Records(np.empty(offsets[-1], np.uint8), offsets)
+    rows = result.rows()
+    for slots, records in pieces:
+        if rows is not None:
+            rows[slots] = records.data.reshape(len(slots), rows.shape[1])
+        else:
+            for start, record in zip(offsets[slots].tolist(), records, strict=True):
+                result.data[start : start + len(record)] = record
+    return result
+
+
+def _field(number: int, size: int) -> bytes:
+    """The tag and length of a protobuf field that holds `size` bytes."""
+    encoded = bytearray([number << 3 | 2])
+    while size > 127:
+        encoded.append(size & 127 | 128)
+        size >>= 7
+    return bytes(encoded) + bytes([size])
+
+
+@functools.lru_cache(maxsize=64)
+def _header(payload_size: int) -> bytes:
+    length = struct.pack("<Q", payload_size)
+    return length + checksums.mask(np.array([checksums.crc(length)], "<u4")).tobytes()
+
+
+class Template:
+    """The bytes that all records with these keys and array sizes share."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        entries = {}
+        for key, size in sorted(sizes.items()):
+            prefix = b""
+            for number in (1, 1, 2):  # BytesList.value, Feature.bytes_list, the map's value
+                prefix = _field(number, len(prefix) + size) + prefix
+            prefix = _field(1, len(key.encode())) + key.encode() + prefix
+            entries[key] = _field(1, len(prefix) + size) + prefix
+        features = sum(map(len, entries.values())) + sum(sizes.values())
+        pending = _header(len(_field(1, features)) + features) + _field(1, features)
+        self.constants: list[tuple[slice, Bytes]] = []
+        self.payloads: dict[str, slice] = {}
+        end = 0
+        for key, entry in entries.items():
+            constant, pending = np.frombuffer(pending + entry, np.uint8), b""
+            start = end + len(constant)
+            self.constants.append((slice(end, start), constant))
+            end = start + sizes[key]
+            self.payloads[key] = slice(start, end)
+        self.size = end + FOOTER
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self | None:
+        """The one template of a schema, or None if its shapes vary."""
+        features = in_records(schema)
+        if any(feature.varies for feature in features.values()):
+            return None
+        return cls({key: feature.nbytes for key, feature in features.items()})
+
+
+def encode(arrays: Arrays, schema: Schema) -> Bytes:
+    """One row of bytes per example. Each array has the examples on its first axis."""
+    count = len(next(iter(arrays.values())))
+    columns = {}
+    for key, feature in in_records(schema).items():
+        columns[key] = np.ascontiguousarray(arrays[key], feature.numpy_dtype)
+        if feature.varies:
+            shape = np.array(columns[key].shape[1:], "<i8")
+            columns[SHAPE_PREFIX + key] = np.tile(shape, (count, 1))
+    raw = {
+        key: column.reshape(count, column.size // count).view(np.uint8)
+        for key, column in columns.items()
+    }
+    template = Template({key: column.shape[1] for key, column in raw.items()})
+    rows = np.empty((count, template.size), np.uint8)
+    for place, constant in template.constants:
+        rows[:, place] = constant
+    for key, place in template.payloads.items():
+        rows[:, place] = raw[key]
+    rows[:, -FOOTER:] = _payload_crcs(rows).astype("<u4").view(np.uint8).reshape(count, FOOTER)
+    return rows
+
+
+def _payload_crcs(rows: Bytes) -> checksums.Words:
+    return checksums.mask(checksums.row_crcs(rows[:, HEADER:-FOOTER]))
+
+
+def _footers(rows: Bytes) -> checksums.Words:
+    return np.ascontiguousarray(rows[:, -FOOTER:]).view("<u4")[:, 0]
+
+
+def frame_crcs(rows: Bytes) -> checksums.Words:
+    """The checksum of each whole record, from its frame and without reading its payload again."""
+    header = checksums.advance(checksums.crc(rows[0, :HEADER]), rows.shape[1] - HEADER - FOOTER)
+    before_footer = (checksums.unmask(_footers(rows)) ^ np.uint32(header)).tolist()
+    return np.array(list(map(checksums.extend, before_footer, rows[:, -FOOTER:])), np.uint32)
+
+
+def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
+    """For each framed record, whether its frame disagrees with its bytes."""
+    if rows.shape[1] < HEADER + FOOTER:
+        return np.ones(len(rows), bool)
+    header = _header(rows.shape[1] - HEADER - FOOTER)
+    wrong_header = (rows[:, :HEADER] != np.frombuffer(header, np.uint8)).any(axis=1)
+    return wrong_header | (_payload_crcs(rows) != _footers(rows))
+
+
+def decode(rows: Bytes, schema: Schema, template: Template | None) -> Arrays:
+    """The arrays of records that have one shape. Without a template, there is one record."""
+    payloads = template.payloads if template else _find_payloads(rows[0])
+
+    def column(key: str, feature: Feature) -> npt.NDArray[Any]:
+        shape: Any = feature.shape
+        if feature.varies:
+            shape = rows[0, payloads[SHAPE_PREFIX + key]].copy().view("<i8").tolist()
+        array = np.empty((len(rows), *shape), feature.numpy_dtype)
+        array.reshape(len(rows), math.prod(shape)).view(np.uint8)[:] = rows[:, payloads[key]]
+        return array
+
+    return {key: column(key, feature) for key, feature in in_records(schema).items()}
+
+
+def _find_payloads(record: Bytes) -> dict[str, slice]:
+    data = record.data
+
+    def enter(position: int) -> tuple[int, int]:
+        """The start and end of the content of the field whose tag is at `position`."""
+        size = shift = 0
+        while True:
+            position += 1
+            size |= (data[position] & 127) << shift
+            shift += 7
+            if data[position] < 128:
+                return position + 1, position + 1 + size
+
+    payloads = {}
+    position, end = enter(HEADER)
+    while position < end:
+        key_start, key_end = enter(enter(position)[0])
+        start, position = enter(enter(enter(key_end)[0])[0])
+        payloads[bytes(data[key_start:key_end]).decode()] = slice(start, position)
+    return payloads

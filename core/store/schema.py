@@ -1,0 +1,43 @@
+"""What the examples of a split hold."""
+
+import math
+
+import numpy as np
+import pydantic
+
+
+class Stored(pydantic.BaseModel):
+    """A part of the manifest. Keys that a later format adds are passed over."""
+
+    model_config = pydantic.ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class Feature(Stored):
+    """One key of an example."""
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()  # None where examples differ
+    dims: tuple[str, ...] = ()
+    variable: str | None = None  # the source's, whose attributes it has
+    offsets: tuple[int, ...] | None = None  # of the window's steps, from `_time`
+    per_series: bool = False  # stored once per series, and not in the records
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    @property
+    def nbytes(self) -> int:
+        """Of a feature whose shape does not vary."""
+        return math.prod(size or 0 for size in self.shape) * self.numpy_dtype.itemsize
+
+
+Schema = dict[str, Feature]
+
+
+def in_records(schema: Schema) -> Schema:
+    return {key: feature for key, feature in schema.items() if not feature.per_series}

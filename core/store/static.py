@@ -1,0 +1,93 @@
+"""What a dataset stores once: static variables, coordinates and attributes, in one `.npz`."""
+
+import dataclasses
+import io
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from shardmill.store.records import Arrays
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """Dates stay CF numbers here, and are decoded when they are asked for."""
+
+    layout: dict[str, Any]
+    arrays: Arrays
+
+    @classmethod
+    def of(
+        cls, dataset: "xarray.Dataset", attrs: Mapping[str, Mapping[Any, Any]], named: Arrays
+    ) -> Self:
+        """`attrs` are those of the windowed variables, and `named` are further plain arrays."""
+        arrays: Arrays = {}
+
+        def add(values: np.ndarray) -> str:
+            if values.dtype.kind in "OST":
+                texts = [str(_plain(value)) for value in values.ravel().tolist()]
+                values = np.array(texts, str).reshape(values.shape)
+            arrays[name := str(len(arrays))] = values.astype(values.dtype.newbyteorder("<"))
+            return name
+
+        layout = {
+            "variables": {
+                str(name): {
+                    "array": add(variable.values),
+                    "dims": list(map(str, variable.dims)),
+                    "coordinate": name in dataset.coords,
+                    "attrs": _plain(variable.attrs),
+                }
+                for name, variable in dataset.variables.items()
+            },
+            "named": {name: add(values) for name, values in named.items()},
+            "attrs": _plain(dataset.attrs),
+            "variable_attrs": _plain(attrs),
+        }
+        return cls(layout, arrays)
+
+    def to_bytes(self) -> bytes:
+        file = io.BytesIO()
+        layout = np.frombuffer(json.dumps(self.layout).encode(), np.uint8)
+        np.savez_compressed(file, allow_pickle=False, layout=layout, **self.arrays)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        with np.load(io.BytesIO(content), allow_pickle=False) as file:
+            arrays = dict(file)
+        return cls(json.loads(arrays.pop("layout").tobytes()), arrays)
+
+    def named(self, name: str) -> np.ndarray:
+        return self.arrays[self.layout["named"][name]]
+
+    def undecoded(self) -> "xarray.Dataset":
+        import xarray
+
+        variables = self.layout["variables"]
+        dataset = xarray.Dataset(
+            {
+                name: (entry["dims"], self.arrays[entry["array"]].copy(), entry["attrs"])
+                for name, entry in variables.items()
+            },
+            attrs=self.layout["attrs"],
+        )
+        return dataset.set_coords([name for name in variables if variables[name]["coordinate"]])
+
+
+def _plain(value: Any) -> Any:
+    """An attribute or a label as JSON can hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,121 @@
+"""The TensorFlow kernel: one XLA-compiled gather, which every window goes through."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.arithmetic.checks import require_at_least
+from shardmill.errors import ShardmillError
+
+_ALIGNMENT = 64
+
+
+def _take_windows(block: Any, starts: Any, offsets: Any) -> Any:
+    steps = starts[:, None] + offsets[None, :]
+    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, steps), block)
+
+
+_compiled = tf.function(_take_windows, jit_compile=True, autograph=False, reduce_retracing=True)
+
+
+def gather(block: Any, starts: Any, offsets: Any) -> Any:
+    """Cuts windows from a tensor, or any nest of tensors, shaped `[T, ...]`.
+
+    Returns `[len(starts), len(offsets), ...]`, where entry `[s, j]` is step
+    `starts[s] + offsets[j]`. XLA clamps a step that lies outside the block, so callers check.
+    """
+    starts, offsets = tf.cast(starts, tf.int32), tf.cast(offsets, tf.int32)
+    tensors = [tf.convert_to_tensor(each) for each in tf.nest.flatten(block)]
+    numeric = [tensor for tensor in tensors if tensor.dtype != tf.string]
+    compiled = iter(_compiled(numeric, starts, offsets) if numeric else ())
+    results = []
+    for tensor in tensors:  # XLA cannot gather text
+        is_text = tensor.dtype == tf.string
+        result = _take_windows(tensor, starts, offsets) if is_text else next(compiled)
+        result.set_shape([starts.shape[0], offsets.shape[0], *tensor.shape[1:]])
+        results.append(result)
+    return tf.nest.pack_sequence_as(block, results)
+
+
+def as_tensors(inputs: Any) -> tuple[Any, Any]:
+    """A nest as tensors, and their common length: a number, or a tensor where it is unknown."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray):  # TensorFlow would misread big-endian bytes
+            value = value.astype(value.dtype.newbyteorder("="), copy=False)
+        return tf.convert_to_tensor(value)
+
+    tensors = tf.nest.map_structure(convert, inputs)
+    flat = tf.nest.flatten(tensors)
+    if not flat or any(tensor.shape.rank == 0 for tensor in flat):
+        raise ShardmillError("Windows need tensors that have a first axis to run along.")
+    lengths = {tensor.shape[0] for tensor in flat}
+    if len(lengths - {None}) > 1:
+        raise ShardmillError(f"The tensors differ in their number of steps: {lengths}.")
+    if None not in lengths:
+        return tensors, lengths.pop()
+    unknown = tf.stack([tf.shape(tensor)[0] for tensor in flat])
+    tf.debugging.assert_equal(unknown, unknown[0], "The tensors differ in their number of steps.")
+    return tensors, unknown[0]
+
+
+def rolling_window_tensors(inputs: Any, /, size: int, shift: int = 1, stride: int = 1) -> Any:
+    """Cuts every window from a tensor, or any nest of tensors, shaped `[T, ...]`.
+
+    Returns `[S, size, ...]`, where window `s` holds the steps `s * shift + j * stride`.
+
+    >>> rolling_window_tensors(tf.range(10), size=6, shift=2).numpy()[:, 0]
+    array([0, 2, 4], dtype=int32)
+    """
+    require_at_least(1, size=size, shift=shift, stride=stride)
+    tensors, steps = as_tensors(inputs)
+    room = steps - (size - 1) * stride
+    if tf.is_tensor(room):
+        starts = tf.range(0, tf.maximum(room, 0), shift)
+    else:
+        starts = np.arange(0, room, shift)
+    return gather(tensors, starts, np.arange(size) * stride)
+
+
+def choose_device(choice: str) -> str:
+    """TensorFlow's name for the device that `execution.device` means on this machine."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if choice == "gpu" and not gpus:
+        raise ShardmillError(
+            "execution.device: TensorFlow sees no GPU here. Install the `gpu` extra and a "
+            "driver, or set the device to `auto`."
+        )
+    if choice == "cpu" or not gpus:
+        return "/CPU:0"
+    with contextlib.suppress(RuntimeError):  # too late once the caller's program has used one
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    return "/GPU:0"
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that `share` can hand to TensorFlow without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def share(array: np.ndarray, device: str) -> Any:
+    """A tensor on the device. On the CPU it uses the array's memory, so leave the array alone."""
+    tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    with tf.device(device):
+        return tf.identity(tensor)
+
+
+def on(device: str) -> contextlib.AbstractContextManager[None]:
+    """Places this thread's operations."""
+    return tf.device(device)  # type: ignore[no-any-return]
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    """A read-only array. On the CPU it uses the tensor's memory, where `.numpy()` would copy."""
+    return np.asarray(memoryview(tensor))

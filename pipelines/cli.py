@@ -1,0 +1,123 @@
+"""The `shardmill` command. Each command imports what it needs, so that the quick ones stay so."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import shardmill
+from shardmill.errors import ShardmillError
+
+_json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_set_flag = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Override a config key."
+)
+_version_flag = click.option("--version", type=int, help="A version other than the current one.")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from shardmill.pipelines.console import reporting
+
+        try:
+            with reporting():
+                return super().invoke(ctx)
+        except (ShardmillError, PermissionError) as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(2)
+
+
+def _print(as_json: bool, facts: Any, lines: Iterable[str]) -> None:
+    from shardmill.pipelines import text
+
+    click.echo(json.dumps(facts, indent=2, default=text.as_json) if as_json else "\n".join(lines))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="shardmill")
+def main() -> None:
+    """Turn xarray time series into shuffled training shards."""
+
+
+@main.command()
+@click.argument("config")
+@_set_flag
+@_json_flag
+def plan(config: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Say what a build would write. Writes nothing."""
+    from shardmill.pipelines.text import describe_plan
+
+    summary = shardmill.plan(shardmill.load_config(config, overrides))
+    _print(as_json, summary, describe_plan(summary))
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [BEAM FLAGS]...")
+@_set_flag
+@_json_flag
+def build(arguments: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) -> None:
+    """Build a new version of the dataset that CONFIG describes."""
+    flags = list(arguments)
+    path = next((each for each in flags if not each.startswith("-")), None)
+    if path is None:
+        raise ShardmillError("build: name a config, as in `shardmill build config.yaml`.")
+    flags.remove(path)
+    config = shardmill.load_config(path, overrides)
+    result = shardmill.build(config, flags)
+    _print(as_json, result, [_describe_result(result)])
+
+
+def _describe_result(result: Any) -> str:
+    counts = ", ".join(f"{count:,} in {name}" for name, count in result.examples.items())
+    return f"{result.status} version {result.version} of {result.path}; examples: {counts}"
+
+
+@main.command()
+@click.argument("dataset")
+@_version_flag
+@_json_flag
+def inspect(dataset: str, version: int | None, as_json: bool) -> None:
+    """Show a dataset's splits, keys and sizes."""
+    from shardmill.pipelines.text import dataset_facts, describe_dataset
+    from shardmill.store.folder import Folder
+
+    folder = Folder(dataset)
+    facts = dataset_facts(folder, folder.manifest(version))
+    _print(as_json, facts, describe_dataset(facts))
+
+
+@main.command()
+@click.argument("dataset")
+@_version_flag
+@_json_flag
+@click.pass_context
+def verify(ctx: click.Context, dataset: str, version: int | None, as_json: bool) -> None:
+    """Check every file against the manifest. Exits 1 if one is damaged or absent."""
+    problems = shardmill.verify(dataset, version)
+    whole = [f"{dataset}: every file matches the manifest"]
+    _print(as_json, {"ok": not problems, "problems": problems}, problems or whole)
+    ctx.exit(1 if problems else 0)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def demo(folder: Path) -> None:
+    """Make a small weather-like source in DIR, build it, and read a batch back."""
+    import numpy as np
+
+    from shardmill.pipelines.demo import write_demo
+
+    config = write_demo(folder)
+    click.echo(f"building {config}")
+    result = shardmill.build(config)
+    click.echo(_describe_result(result))
+    split = shardmill.open_dataset(result.path)["train"]
+    examples = [split[index] for index in range(8)]
+    click.echo("the first batch of 8:")
+    for key in split.schema:
+        batch = np.stack([example[key] for example in examples])
+        click.echo(f"  {key:<6} {batch.dtype} {batch.shape}")
+    days = np.array([example["_time"] for example in examples], "datetime64[s]").astype("M8[D]")
+    click.echo(f"  which start on {', '.join(map(str, days))}")

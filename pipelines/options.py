@@ -1,0 +1,69 @@
+"""Beam's options, from the config's `beam` section and from flags."""
+
+import argparse
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import apache_beam as beam
+from apache_beam.options import pipeline_options
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.portability.api import beam_provision_api_pb2
+from apache_beam.runners.portability.fn_api_runner import fn_runner
+
+from shardmill.errors import ShardmillError, suggest
+
+
+class _Parser(pipeline_options._BeamArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ShardmillError(f"Beam's options: {message}.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Beam itself passes over a flag that it does not know, and takes half of one for the whole."""
+    parser = _Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
+    for group in PipelineOptions.__subclasses__():
+        group._add_argparse_args(parser)
+    return parser
+
+
+def _as_flags(section: Mapping[str, Any], actions: Mapping[str, argparse.Action]) -> list[str]:
+    flags = []
+    for key, value in section.items():
+        if (action := actions.get(f"--{key}")) is None:
+            known = [flag.removeprefix("--") for flag in actions]
+            raise ShardmillError(f"beam.{key}: is no option of Beam. {suggest(key, known)}")
+        if action.nargs == 0:
+            switches = (each for each in actions.values() if each.dest == action.dest)
+            if value is True:
+                flags.append(f"--{key}")
+            else:
+                flags += [each.option_strings[0] for each in switches if each.const is False][:1]
+        elif value is not None:
+            items = value if isinstance(value, list) else [value]
+            flags += (f"--{key}={json.dumps(x) if isinstance(x, dict) else x}" for x in items)
+    return flags
+
+
+def make_pipeline(section: Mapping[str, Any], flags: Sequence[str]) -> beam.Pipeline:
+    """Flags override the config's section."""
+    parser = _parser()
+    actions = parser._option_string_actions
+    every = [*_as_flags(section, actions), *flags]
+    if unknown := parser.parse_known_args(every)[1]:
+        flag = unknown[0].partition("=")[0]
+        raise ShardmillError(
+            f"{flag}: is no flag of shardmill or of Beam. "
+            f"{suggest(flag, ['--set', '--json', *actions])}"
+        )
+    options = PipelineOptions(every)
+    name = options.view_as(StandardOptions).runner or "DirectRunner"
+    if name.lower().removesuffix("runner") in ("direct", "fnapi"):
+        # `DirectRunner` would try to download Prism first, and stall where it cannot.
+        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=options.to_runner_api())
+        runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+        return beam.Pipeline(runner, options)
+    try:
+        return beam.Pipeline(options=options)
+    except (ValueError, ImportError) as error:
+        raise ShardmillError(f"--runner={name}: {error}") from None

@@ -1,0 +1,91 @@
+"""Plans and datasets as text for a terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shardmill.planning.summary import Summary
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import Manifest
+from shardmill.store.schema import Feature, Schema
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} PB"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _reasons(what: str, counts: Mapping[str, int]) -> Iterator[str]:
+    if counts:
+        listed = (f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
+        yield f"  {what} left out: {', '.join(listed)}"
+
+
+def _keys(schema: Schema) -> Iterator[str]:
+    width = max(map(len, schema))
+    for key, feature in schema.items():
+        sizes = zip(feature.dims, feature.shape, strict=True)
+        shape = ", ".join(f"{dim}: {'varies' if n is None else n}" for dim, n in sizes)
+        yield f"  {key:<{width}}  {feature.dtype:<8} {f'({shape})' if shape else ''}".rstrip()
+
+
+def _split(name: str, examples: int, shards: int, total: int, exact: bool = True) -> str:
+    count = f"{'' if exact else 'at most '}{_counted(examples, 'example')}"
+    return f"\n{name}: {count} in {_counted(shards, 'shard')}, {size(total)}"
+
+
+def describe_plan(plan: Summary) -> Iterator[str]:
+    series = f" in each of {plan.series:,} series" * (plan.series > 1)
+    yield f"source: {_counted(plan.steps, 'step')} of {plan.step}{series}, {plan.extent}"
+    yield from _reasons("steps", plan.steps_left_out)
+    for name, split in plan.splits.items():
+        yield _split(name, split.examples, split.shards, split.bytes, split.exact)
+        yield from _keys(split.schema)
+        yield from _reasons("starts", split.left_out)
+        if not split.exact:
+            yield "  the count depends on the data: `missing: drop` may leave out more"
+    yield (
+        f"\noutput: {size(plan.bytes)}, {plan.expansion:.1f} times the decoded source "
+        f"({size(plan.source_bytes)})"
+    )
+    yield f"memory: about {size(plan.memory_bytes)} for each worker"
+    yield from (f"warning: {warning}" for warning in plan.warnings)
+
+
+def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
+    """The manifest, with totals in place of the lists of files."""
+    splits = {
+        name: {
+            "examples": sum(shard.examples for shard in split.shards),
+            "shards": len(split.shards),
+            "bytes": sum(shard.size for shard in split.shards),
+            "left_out": split.left_out,
+            "schema": split.features,
+        }
+        for name, split in manifest.splits.items()
+    }
+    facts = manifest.model_dump(mode="json", exclude={"splits", "static", "ids"})
+    return {"path": folder.location, **facts, "splits": splits}
+
+
+def describe_dataset(facts: dict[str, Any]) -> Iterator[str]:
+    time = facts["time"]
+    yield f"{facts['path']}: version {facts['version']}, built {facts['created']}"
+    yield f"  _time: {', '.join(filter(None, (time['units'] or time['kind'], time['calendar'])))}"
+    yield from _reasons("steps", facts["steps_left_out"])
+    for name, split in facts["splits"].items():
+        yield _split(name, split["examples"], split["shards"], split["bytes"])
+        yield from _keys(split["schema"])
+        yield from _reasons("starts", split["left_out"])
+    yield from (f"warning: {warning}" for warning in facts["warnings"])
+
+
+def as_json(value: Any) -> Any:
+    """For `json.dumps`, what it cannot write itself."""
+    return value.model_dump(mode="json") if isinstance(value, Feature) else vars(value)

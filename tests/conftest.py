@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.workspace import Workspace  # noqa: E402  (after the line above, for readable asserts)
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def _shared_folder(name: str) -> Path:
+    folder = SHARED / name
+    if not folder.is_dir():
+        reason = f"../shared/{name} is not beside the checkout"
+        if os.environ.get("CI", "").lower() == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_data() -> Path:
+    """The folder of real public files, which belong to their publishers."""
+    return _shared_folder("data")
+
+
+@pytest.fixture(scope="session")
+def reference_data() -> Path:
+    """The folder of answers recorded from other libraries."""
+    return _shared_folder("reference")
+
+
+@pytest.fixture
+def workspace(tmp_path_factory) -> Workspace:
+    # Not tmp_path: it holds the test's name, which would satisfy checks on error messages.
+    return Workspace(tmp_path_factory.mktemp("w"))

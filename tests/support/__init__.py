@@ -1,0 +1,1 @@
+"""Helpers for the tests: small sources, a plain oracle, and ways to look at what was built."""

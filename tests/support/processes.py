@@ -1,0 +1,58 @@
+"""Running shardmill in a process of its own."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+COMMAND = [sys.executable, "-c", "from shardmill.pipelines.cli import main; main()"]
+TIMEOUT = 600
+
+needs_proc = pytest.mark.skipif(
+    not Path("/proc/self/status").exists(), reason="peak memory is read from /proc"
+)
+
+# Not ru_maxrss, which a child inherits from its parent.
+_PRELUDE = """
+import json, sys
+
+def peak_megabytes():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1000
+
+given = json.loads(sys.argv[1])
+"""
+
+
+def run_command(*arguments, cwd) -> subprocess.CompletedProcess:
+    return subprocess.run(
+        [*COMMAND, *arguments], cwd=cwd, capture_output=True, text=True, timeout=TIMEOUT
+    )
+
+
+def run_script(script: str, given, *, cwd, prefix=()):
+    """Runs a script that may use `given` and `peak_megabytes()`, and returns its `answer`."""
+    code = f"{_PRELUDE}\n{textwrap.dedent(script)}\nprint(json.dumps(answer))"
+    done = subprocess.run(
+        [*prefix, sys.executable, "-c", code, json.dumps(given)],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def on_a_small_disk(folder: Path, size: str) -> list[str]:
+    """A command prefix under which `folder` is a tmpfs that only that command sees."""
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "-rm", "sh", "-c", mount, str(folder)]
+    try:
+        subprocess.run([*prefix, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("mounting a tmpfs under `unshare -rm` is not allowed here")
+    return prefix

@@ -1,0 +1,57 @@
+"""Ways to look at a built dataset."""
+
+import hashlib
+import struct
+from pathlib import Path
+
+
+def in_time_order(split) -> list[dict]:
+    """The split's examples, series by series."""
+    return sorted(split, key=lambda example: (example.get("_series", 0), example["_time"]))
+
+
+def windows(split, key="t2m") -> list:
+    return [example[key].tolist() for example in in_time_order(split)]
+
+
+def starts(split, key="t2m") -> list:
+    """The first value of each example. In a counting source, that is its first step."""
+    return [example[key].flat[0].item() for example in in_time_order(split)]
+
+
+def stored_order(split, key="t2m") -> list:
+    return [example[key].flat[0].item() for example in split]
+
+
+def shard_bytes(split) -> list[bytes]:
+    return [Path(file).read_bytes() for file in split.files]
+
+
+def records(shard: bytes) -> list[bytes]:
+    """Cuts a TFRecord file up: length (8 bytes), checksum (4), record, checksum (4)."""
+    found, position = [], 0
+    while position < len(shard):
+        (length,) = struct.unpack_from("<Q", shard, position)
+        found.append(shard[position + 12 : position + 12 + length])
+        position += length + 16
+    assert position == len(shard)
+    return found
+
+
+def shard_lengths(split) -> list[int]:
+    return [len(records(shard)) for shard in shard_bytes(split)]
+
+
+def snapshot(folder) -> dict[str, str]:
+    """Every file under a folder, with a digest of its content."""
+    return {
+        str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
+
+
+def flip_a_byte(file) -> None:
+    content = bytearray(Path(file).read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    Path(file).write_bytes(content)

@@ -1,0 +1,112 @@
+"""Takes the chunks of a user's own xarray-beam pipeline into a build."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import xarray
+import xarray_beam
+
+from shardmill.config.loading import ConfigLike, load_config
+from shardmill.errors import ShardmillError
+from shardmill.planning.blocks import Block
+from shardmill.planning.plan import Plan
+from shardmill.shuffling.commit import finish_plan
+from shardmill.shuffling.run import Run
+from shardmill.sources.opening import source_of
+from shardmill.transforms.blocks import Chunk
+from shardmill.transforms.elements import BlockKey
+from shardmill.transforms.plan import runner_kind
+from shardmill.transforms.threads import marking_mistakes
+
+
+class ChunksToBlocks(beam.PTransform):
+    """From any `(xarray_beam.Key, xarray.Dataset)` chunks to the blocks that `WindowBlocks` takes.
+
+    It stands in for `PlanBuild`, `ListBlocks` and `ReadBlocks`. `template` describes the whole
+    dataset, as for `xarray_beam.ChunksToZarr`: only its coordinates and static variables are read.
+    The config needs no `source.path`. The plan is made and stored as the graph is built.
+    """
+
+    def __init__(self, config: ConfigLike, template: xarray.Dataset) -> None:
+        super().__init__()
+        if isinstance(config, Mapping):
+            config = {**config, "source": {"path": "chunks://template", **config.get("source", {})}}
+        config = load_config(config)
+        self._plan = Plan.draft(config, source_of(template, config.source))
+        if self._plan.needs_survey or config.source.prepare:
+            raise ShardmillError(
+                "ChunksToBlocks sees each value only once, too late for `source.prepare`, or for "
+                "a config that needs a survey. Do that in your own steps, or write the chunks "
+                "to Zarr and build from there."
+            )
+
+    def expand(self, chunks: Any) -> Any:
+        plan = vars(self).pop("_plan")  # Beam pickles a transform, and this holds the template
+        run = Run.begin(plan.config.output.path, runner_kind(chunks.pipeline), None)
+        run = finish_plan(run, plan)
+        return (
+            chunks
+            | "Cut" >> beam.FlatMapTuple(_cut, run)
+            | beam.GroupByKey()
+            | "Join" >> beam.MapTuple(_join, run).with_output_types(Chunk)
+        )
+
+
+@functools.lru_cache(maxsize=2)
+def _blocks(run: Run) -> tuple[list[Block], dict[str, np.ndarray]]:
+    """The blocks, and their starts and stops along each dimension that they are cut in."""
+    blocks = list(run.workspace.plan.blocks())
+    bounds = {
+        dim: np.array([(block.box[dim].start, block.box[dim].stop) for block in blocks]).T
+        for dim in blocks[0].box
+    }
+    return blocks, bounds
+
+
+def _cut(key: xarray_beam.Key, chunk: xarray.Dataset, run: Run) -> Iterator[tuple[int, Any]]:
+    """Each block's share of each variable, with the places that it has in the block."""
+    source = run.workspace.plan.source
+    blocks, bounds = _blocks(run)
+    for name in source.variables.keys() & chunk.variables.keys():
+        variable = chunk.variables[name].to_base_variable()
+        taken, places = {}, {}
+        near = np.ones(len(blocks), bool)
+        for dim in map(str, variable.dims):
+            wanted = source.recipe.indexers.get(dim, slice(0, source.dataset.sizes.get(dim, 0)))
+            indices = np.r_[wanted] - key.offsets.get(dim, 0)
+            places[dim] = np.flatnonzero((indices >= 0) & (indices < variable.sizes[dim]))
+            taken[dim] = indices[places[dim]]
+            if dim in bounds:
+                near &= np.diff(places[dim].searchsorted(bounds[dim]), axis=0)[0] > 0
+        for number in np.flatnonzero(near).tolist():
+            own, at = dict(taken), dict(places)
+            for dim in bounds.keys() & own.keys():
+                start, stop = bounds[dim][:, number]
+                inside = slice(*places[dim].searchsorted([start, stop]))
+                own[dim], at[dim] = taken[dim][inside], places[dim][inside] - start
+            yield number, (name, at, variable.isel(own).compute())
+
+
+def _join(number: int, shares: Iterable[Any], run: Run) -> Chunk:
+    source, block = run.workspace.plan.source, _blocks(run)[0][number]
+    sizes = dict(source.dataset.sizes) | {dim: at.stop - at.start for dim, at in block.box.items()}
+    variables, covered = {}, {}
+    for name, planned in source.variables.items():
+        shape = [sizes[dim] for dim in planned.dims]
+        variables[name] = xarray.Variable(planned.dims, np.empty(shape, planned.dtype))
+        covered[name] = xarray.Variable(planned.dims, np.zeros(shape, np.uint8))
+    for name, places, values in shares:
+        variables[name][places] = values
+        covered[name][places] += 1
+    with marking_mistakes():
+        for name, counts in covered.items():
+            if (counts.values != 1).any():
+                first = source.timeline.axis.format(block.box[source.dim].start)
+                raise ShardmillError(
+                    f"The chunks do not hold each value of `{name}` exactly once, in the block "
+                    f"from {first}. They must cover the template, without overlap."
+                )
+    return BlockKey(run, block), xarray.Dataset(variables)

@@ -1,0 +1,60 @@
+"""What passes between the transforms."""
+
+import dataclasses
+import pickle
+from typing import Any
+
+import apache_beam as beam
+import xarray_beam
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.planning.blocks import Block
+from shardmill.shuffling.commit import Receipt
+from shardmill.shuffling.run import Run
+from shardmill.store.records import Arrays
+
+
+class BlockKey(xarray_beam.Key):
+    """An xarray-beam key that also says which block of which build its chunk is."""
+
+    def __init__(self, run: Run, block: Block) -> None:
+        super().__init__({dim: place.start for dim, place in block.box.items()})
+        self.run, self.block = run, block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BlockKey, (self.run, self.block)
+
+    def replace(self, *args: Any, **kwargs: Any) -> xarray_beam.Key:
+        """Another key is no longer this block's."""
+        return xarray_beam.Key(self.offsets, self.vars).replace(*args, **kwargs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """Examples on the first axis of `arrays`. The last tile of a block has its receipt."""
+
+    run: Run
+    split: str
+    ranks: Ints
+    arrays: Arrays
+    receipt: Receipt | None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+
+class _TileCoder(beam.coders.Coder):
+    """Beam measures sampled elements by encoding them, unless their coder knows their size."""
+
+    def encode(self, value: Tile) -> bytes:
+        return pickle.dumps(value)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: Tile) -> int:
+        return value.nbytes
+
+
+beam.coders.registry.register_coder(Tile, _TileCoder)

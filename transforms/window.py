@@ -1,0 +1,41 @@
+"""The kernel's step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+
+from shardmill.errors import ShardmillError
+from shardmill.shuffling.commit import Receipt
+from shardmill.transforms.blocks import Chunk
+from shardmill.transforms.elements import BlockKey, Tile
+from shardmill.transforms.threads import Task, Threaded
+
+
+class WindowBlocks(beam.PTransform):
+    """From blocks to tiles of examples, with the TensorFlow kernel, on a GPU where there is one."""
+
+    def expand(self, chunks: Any) -> Any:
+        return chunks | "Kernel" >> beam.ParDo(_Window()).with_output_types(Tile)
+
+
+class _Window(Threaded):
+    def submit(self, element: Chunk) -> Iterable[tuple[Task, int]]:
+        key, chunk = element
+        if not isinstance(key, BlockKey):
+            raise ShardmillError(
+                "WindowBlocks takes blocks with the keys that ReadBlocks gave them. Pass each key "
+                "on unchanged, or put ChunksToBlocks before it to take any chunks."
+            )
+        workspace, split = key.run.workspace, key.block.split
+        tiler = workspace.tiler(split)
+        block = tiler.load(key.block, chunk, workspace.workers)
+        receipt = Receipt(nans=block.nans, devices=frozenset([tiler.device.strip("/:0")]))
+        firsts = range(0, len(block.ranks), tiler.tile_size)
+
+        def cut(first: int) -> list[Tile]:
+            last = receipt if first == firsts[-1] else None
+            return [Tile(key.run, split, *tiler.cut(block, first), last)]
+
+        for first in firsts:
+            yield workspace.workers.submit(cut, first), workspace.threads
