@@ -59,11 +59,17 @@ def plan(config: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @_json_flag
 def build(arguments: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) -> None:
     """Build a new version of the dataset that CONFIG describes."""
-    flags = list(arguments)
-    path = next((each for each in flags if not each.startswith("-")), None)
-    if path is None:
+    # Only Beam knows which of its flags take a value, so the config is the word that follows none.
+    words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
+    free = [
+        index
+        for index in words
+        if not index or "=" in arguments[index - 1] or not arguments[index - 1].startswith("-")
+    ]
+    if not words:
         raise ShardmillError("build: name a config, as in `shardmill build config.yaml`.")
-    flags.remove(path)
+    flags = list(arguments)
+    path = flags.pop(free[0] if free else words[-1])
     config = shardmill.load_config(path, overrides)
     result = shardmill.build(config, flags)
     _print(as_json, result, [_describe_result(result)])

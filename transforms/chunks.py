@@ -7,7 +7,6 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import xarray
-import xarray_beam
 
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.errors import ShardmillError
@@ -44,14 +43,15 @@ class ChunksToBlocks(beam.PTransform):
             )
 
     def expand(self, chunks: Any) -> Any:
-        plan = vars(self).pop("_plan")  # Beam pickles a transform, and this holds the template
+        plan = self._plan
+        del self._plan  # or Beam would pickle it into the graph, with this transform
         run = Run.begin(plan.config.output.path, runner_kind(chunks.pipeline), None)
         run = finish_plan(run, plan)
         return (
             chunks
-            | "Cut" >> beam.FlatMapTuple(_cut, run)
+            | "Cut" >> beam.FlatMap(_cut, run)
             | beam.GroupByKey()
-            | "Join" >> beam.MapTuple(_join, run).with_output_types(Chunk)
+            | "Join" >> beam.Map(_join, run).with_output_types(Chunk)
         )
 
 
@@ -66,8 +66,9 @@ def _blocks(run: Run) -> tuple[list[Block], dict[str, np.ndarray]]:
     return blocks, bounds
 
 
-def _cut(key: xarray_beam.Key, chunk: xarray.Dataset, run: Run) -> Iterator[tuple[int, Any]]:
+def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
     """Each block's share of each variable, with the places that it has in the block."""
+    key, chunk = element
     source = run.workspace.plan.source
     blocks, bounds = _blocks(run)
     for name in source.variables.keys() & chunk.variables.keys():
@@ -90,7 +91,8 @@ def _cut(key: xarray_beam.Key, chunk: xarray.Dataset, run: Run) -> Iterator[tupl
             yield number, (name, at, variable.isel(own).compute())
 
 
-def _join(number: int, shares: Iterable[Any], run: Run) -> Chunk:
+def _join(grouped: tuple[int, Iterable[Any]], run: Run) -> Chunk:
+    number, shares = grouped
     source, block = run.workspace.plan.source, _blocks(run)[0][number]
     sizes = dict(source.dataset.sizes) | {dim: at.stop - at.start for dim, at in block.box.items()}
     variables, covered = {}, {}

@@ -56,7 +56,7 @@ class PlanBuild(beam.PTransform):
             | "GroupNeighbours" >> beam.GroupByKey()
             | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
             | "GroupAll" >> beam.GroupByKey()
-            | "Plan" >> beam.MapTuple(_conclude, secrets, self._selector)
+            | "Plan" >> beam.Map(_conclude, secrets, self._selector)
         )
 
 
@@ -109,9 +109,9 @@ def _merge_neighbours(group: int, parts: Iterable[Any]) -> tuple[int, Any]:
 
 
 def _conclude(
-    _: int, parts: Iterable[Any], storage_options: dict[str, Any], selector: Selector | None
+    grouped: tuple[int, Any], storage_options: dict[str, Any], selector: Selector | None
 ) -> Run:
-    run, findings = _merged(parts)
+    run, findings = _merged(grouped[1])
     with marking_mistakes():
         draft = run.workspace.plan
         draft.source.files.storage_options = storage_options

@@ -7,7 +7,7 @@ from shardmill.errors import ShardmillError
 
 def require_at_least(minimum: int, **arguments: object) -> None:
     for name, value in arguments.items():
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:  # type: ignore[operator]
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
             raise ShardmillError(
                 f"{name} must be a whole number of at least {minimum}, not {value!r}."
             )

@@ -35,6 +35,8 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
         _check_shape(text, where)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and has its own limit
+            check_limits(MAX_DEPTH + 1, 0, where)
         mark = error.problem_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))

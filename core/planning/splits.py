@@ -139,10 +139,9 @@ def _require_disjoint(ranges: dict[str, list[Range]], source: Source) -> None:
         ((name, each) for name, own in ranges.items() for each in own), key=lambda it: it[1].start
     )
     for index, (name, first) in enumerate(ordered):
-        later = itertools.islice(ordered, index + 1, None)
-        for other, second in itertools.takewhile(
-            lambda it, end=first.stop: it[1].start < end, later
-        ):  # type: ignore[misc]
+        for other, second in itertools.islice(ordered, index + 1, None):
+            if second.start >= first.stop:
+                break
             if (shared := first.series & second.series).any():
                 series = source.describe_series(int(shared.argmax()))
                 who = f"`{name}` and `{other}`" if name != other else f"two ranges of `{name}`"
@@ -187,7 +186,7 @@ def _schema(window: Window, source: Source) -> Schema:
         sizes = leading | source.step_sizes(name)
         dtype = source.dataset.variables[name].dtype.name
         shape, dims = tuple(sizes.values()), tuple(sizes)
-        return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)  # type: ignore[arg-type]
+        return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)
 
     schema = {
         part.prefix + name: feature(

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from shardmill.arithmetic.moments import Moments
+from shardmill.coordinates import is_vertical
 from shardmill.planning.splits import SplitPlan
-from shardmill.sources.agreement import is_vertical
 from shardmill.sources.axis import Flags
 from shardmill.sources.source import Source
 

@@ -31,7 +31,7 @@ def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
 def label_example(
     example: Mapping[str, Any], schema: Schema, manifest: Manifest, static: Static
 ) -> xarray.Dataset:
-    if np.ndim(example.get("_time")) or "_time" not in example:
+    if "_time" not in example or np.ndim(example["_time"]):
         raise ShardmillError("to_xarray takes one example, with its `_time`, and not a batch.")
     time_dim, times = manifest.time.dim, static.named("times")
     row = int(np.searchsorted(times, example["_time"]))

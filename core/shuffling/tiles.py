@@ -73,7 +73,7 @@ class Tiler:
         )
 
     def cut(self, block: LoadedBlock, first: int) -> tuple[Ints, Arrays]:
-        """The ranks and the arrays of the block's examples from the `first` on, one tile of them."""
+        """The ranks and the arrays of one tile of the block's examples, from the `first` on."""
         ranks = block.ranks.at(np.arange(first, min(first + self.tile_size, len(block.ranks))))
         series, rows = self._split.examples.locate(ranks)
         starts = np.empty(self.tile_size, np.int32)

@@ -42,7 +42,7 @@ class Transport(abc.ABC):
 
     @abc.abstractmethod
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
-        """Takes a bucket's parcels from the runner. The result, on any thread, writes its shards."""
+        """Takes a bucket's parcels from the runner. Any thread may call the result to write."""
 
     def _packed(
         self, split: SplitPlan, tiles: Tiles
@@ -124,7 +124,7 @@ class Staged(Transport):
 
     def _read(self, name: str, start: int, stop: int) -> bytes:
         path = self._folder.path(f"scratch/{self._build}/{name}")
-        return self._folder.fs.cat_file(path, start, stop)  # type: ignore[no-any-return]
+        return self._folder.fs.cat_file(path, start, stop)
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         pointers = list(arrivals)

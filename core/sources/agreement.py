@@ -5,13 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 import xarray
 
+from shardmill.coordinates import is_vertical
 from shardmill.errors import ShardmillError
-
-_VERTICAL_NAMES = ("level", "pressure_level", "plev")
-
-
-def is_vertical(name: Hashable, attrs: dict[Hashable, object]) -> bool:
-    return name in _VERTICAL_NAMES or str(attrs.get("axis")).upper() == "Z"
 
 
 def disagreement(what: str, first: str, second: str, detail: str) -> ShardmillError:

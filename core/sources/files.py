@@ -75,7 +75,7 @@ class Files:
         return Files, (self._group,)
 
     def _locate(self, path: str) -> tuple[Any, str]:
-        return fsspec.url_to_fs(path, **self.storage_options)  # type: ignore[no-any-return]
+        return fsspec.url_to_fs(path, **self.storage_options)
 
     def expand(self, patterns: list[str]) -> list[str]:
         """The files that paths and globs name, each once. A glob's are in natural order."""

@@ -177,11 +177,8 @@ def _merged_times(steps: dict[Hashable, _Steps]) -> tuple[Axis, Counter[str]]:
         )
     left_out = functools.reduce(Counter.__or__, (own.left_out for own in steps.values()))
     left_out["not_in_every_variable"] = len(np.unique(np.concatenate(every))) - len(common)
-    cuts = [
-        common.searchsorted(times, side)
-        for own in steps.values()
-        for times, side in zip(own.beside_no_time, ("right", "left"), strict=True)
-    ]
+    cuts = [common.searchsorted(own.beside_no_time[0], "right") for own in steps.values()]
+    cuts += [common.searchsorted(own.beside_no_time[1], "left") for own in steps.values()]
     breaks = np.setdiff1d(np.concatenate(cuts), [0, len(common)])
     if len(breaks):
         left_out["no_time"] -= len(breaks)  # the timeline counts these again

@@ -132,6 +132,6 @@ def _check_dims(dataset: xarray.Dataset, dim: str, config: model.Source) -> None
                 )
     if dim in (config.series_dims or []):
         raise ShardmillError(f"source.series_dims: `{dim}` is the time dimension. Take it out.")
-    for name, size in dataset.sizes.items():
+    for each, size in dataset.sizes.items():
         if not size:
-            raise ShardmillError(f"source: the dimension `{name}` is empty.")
+            raise ShardmillError(f"source: the dimension `{each}` is empty.")

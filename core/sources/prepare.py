@@ -60,7 +60,7 @@ def prepared(dataset: xarray.Dataset, target: str, dim: str | None) -> xarray.Da
     }
     lazy = with_dates(dataset).assign(data)
     for index in lazy.coords.keys() & lazy.dims - lazy.xindexes.keys():
-        lazy = lazy.set_xindex(index)
+        lazy = lazy.set_xindex([index])
     try:
         result = function(lazy)
     except Exception as error:

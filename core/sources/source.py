@@ -148,6 +148,12 @@ class Source:
                 f"`{name}` is {found} in a block where the plan has {expected}. A step before "
                 "WindowBlocks must keep the planned variables and sizes."
             )
+        planned = self.variables[name].dtype
+        if planned.kind in "biuf" and not np.can_cast(variable.dtype, planned, "same_kind"):
+            raise ShardmillError(
+                f"`{name}` is {variable.dtype} in a block where the plan has {planned}. A step "
+                "before WindowBlocks must keep the planned types."
+            )
         return variable.set_dims(sizes).values
 
     def static(self) -> xarray.Dataset:

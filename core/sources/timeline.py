@@ -111,13 +111,13 @@ class Timeline:
         kept = axis.take(rows)
         differences = np.diff(kept.values.astype(np.float64 if _is_float(kept) else np.int64))
         step = _step(kept, differences, config.step)
-        ratios = differences / float(step)
+        ratios: np.ndarray = differences / float(step)
         if (close := ratios < 0.5).any():
             row = int(close.argmax())
             raise ShardmillError(
-                f"source: {kept.format(row)} and {kept.format(row + 1)}, at {place(rows[row + 1])}, "
-                f"are less than half a step apart; the step is {_format(kept, step)}. "
-                "Set source.step, or thin the source out in `source.prepare`."
+                f"source: {kept.format(row)} and {kept.format(row + 1)}, at "
+                f"{place(rows[row + 1])}, are less than half a step apart; the step is "
+                f"{_format(kept, step)}. Set source.step, or thin it out in `source.prepare`."
             )
         gaps = ratios > 1.5
         if kept.clock and (months := _months(kept, step)):
@@ -174,9 +174,10 @@ class Timeline:
         """The row of a date, or of a position."""
         if not (self.axis.clock and isinstance(label, str) and not label.isdigit()):
             if not str(label).isdigit() or int(label) >= len(self):
+                hint = " Write a date as 2020-01-31." if self.axis.clock else ""
                 raise ShardmillError(
                     f"{where}: {label} is no position in the source, which has {len(self):,} "
-                    f"steps from position 0.{' Write a date as 2020-01-31.' * bool(self.axis.clock)}"
+                    f"steps from position 0.{hint}"
                 )
             return int(label)
         start, stop = self.axis.clock.period(label, where)

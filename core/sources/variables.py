@@ -55,9 +55,9 @@ def choose_variables(
         else:
             names.append(name)
     dims = {each for name in names for each in dataset[name].dims}
-    coords = [name for name, coord in dataset.coords.items() if set(coord.dims) <= dims]
+    coords = [str(name) for name, coord in dataset.coords.items() if set(coord.dims) <= dims]
     bounds = [dataset[name].attrs.get("bounds") for name in coords]
-    coords += [name for name in dataset.coords if name not in coords and name in bounds]
+    coords += [str(name) for name in dataset.coords if name not in coords and name in bounds]
     for name in list(coords):
         sizes = dataset[name].sizes
         if dim in sizes and dataset[name].size > _TIMED_COORDINATE_VALUES * sizes[dim]:

@@ -82,9 +82,9 @@ def describe_absent(absent: list[AbsentChunks], times: Axis) -> list[str]:
             entry = (first[inside][0], where, int(each.counts[inside].sum()), each.fill)
             found.setdefault(each.variable, []).append(entry)
     return [
-        f"`{name}` lacks {sum(entry[2] for entry in entries):,} of its Zarr chunks{min(entries)[1]}. "
-        f"They read as the fill value, {min(entries)[3]}. Zarr leaves out chunks that hold only "
-        "that value; if these should hold data, the store is incomplete."
+        f"`{name}` lacks {sum(entry[2] for entry in entries):,} of its Zarr chunks"
+        f"{min(entries)[1]}. They read as the fill value, {min(entries)[3]}. Zarr leaves out "
+        "chunks that hold only that value; if these should hold data, the store is incomplete."
         for name, entries in found.items()
     ]
 

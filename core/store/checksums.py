@@ -26,7 +26,7 @@ def mask(crcs: Words) -> Words:
 
 def unmask(masked: Words) -> Words:
     rotated = masked - _MASK
-    return (rotated << 15) | (rotated >> 17)
+    return ((rotated << 15) | (rotated >> 17)).astype(np.uint32)
 
 
 def joined(crcs: Iterable[int], size: int) -> int:

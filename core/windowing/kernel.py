@@ -113,7 +113,7 @@ def share(array: np.ndarray, device: str) -> Any:
 
 def on(device: str) -> contextlib.AbstractContextManager[None]:
     """Places this thread's operations."""
-    return tf.device(device)  # type: ignore[no-any-return]
+    return tf.device(device)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
