@@ -14,6 +14,7 @@ _MODULES = {
     "config.loading": "load_config",
     "config.model": "Config",
     "errors": "DamagedDatasetError ShardmillError",
+    "ops.registry": "register_op",
     "pipelines.graph": "build",
     "planning.summary": "plan",
     "reading.dataset": "Dataset Split open_dataset",
@@ -43,6 +44,7 @@ __all__ = [
     "load_config",
     "open_dataset",
     "plan",
+    "register_op",
     "rolling_window_tensors",
     "verify",
 ]
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from shardmill.config.loading import load_config
     from shardmill.config.model import Config
     from shardmill.errors import DamagedDatasetError, ShardmillError
+    from shardmill.ops.registry import register_op
     from shardmill.pipelines.graph import build
     from shardmill.planning.summary import plan
     from shardmill.reading.dataset import Dataset, Split, open_dataset

@@ -23,6 +23,10 @@ from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import find_mistake
 
 _log = logging.getLogger("shardmill")
+# `build` raises a user's mistake itself, so Beam need not log its traceback too.
+logging.getLogger("apache_beam.runners.common").addFilter(
+    lambda record: find_mistake(record.getMessage()) is None
+)
 
 
 def build(config: ConfigLike, beam_args: Sequence[str] = ()) -> BuildResult:

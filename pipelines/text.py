@@ -33,6 +33,9 @@ def _keys(schema: Schema) -> Iterator[str]:
         sizes = zip(feature.dims, feature.shape, strict=True)
         shape = ", ".join(f"{dim}: {'varies' if n is None else n}" for dim, n in sizes)
         yield f"  {key:<{width}}  {feature.dtype:<8} {f'({shape})' if shape else ''}".rstrip()
+        if feature.channels:
+            more = ", ..." * (len(feature.channels) > 12)
+            yield f"  {'':<{width}}  channels: {', '.join(feature.channels[:12])}{more}"
 
 
 def _split(name: str, examples: int, shards: int, total: int, exact: bool = True) -> str:

@@ -15,7 +15,6 @@ from shardmill.planning.summary import check
 from shardmill.planning.survey import Findings
 from shardmill.shuffling.commit import finish_plan
 from shardmill.shuffling.run import Run
-from shardmill.sources.opening import open_source
 from shardmill.sources.source import Box
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
 
@@ -61,7 +60,7 @@ class PlanBuild(beam.PTransform):
 
 
 def _begin(build: str | None, config: Config, runner: str) -> tuple[Run, Plan]:
-    plan = Plan.draft(config, open_source(config.source))
+    plan = Plan.draft(config)
     return Run.begin(config.output.path, runner, build), plan
 
 

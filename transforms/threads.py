@@ -29,7 +29,7 @@ def marking_mistakes() -> Iterator[None]:
         raise ShardmillError(marked) from error
 
 
-def find_mistake(error: BaseException) -> ShardmillError | None:
+def find_mistake(error: BaseException | str) -> ShardmillError | None:
     found = re.search(r"\[shardmill:([\w%/.~-]+)\]", str(error))
     return ShardmillError(urllib.parse.unquote(found[1])) if found else None
 

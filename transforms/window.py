@@ -1,5 +1,6 @@
 """The kernel's step."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,8 +35,10 @@ class _Window(Threaded):
         firsts = range(0, len(block.ranks), tiler.tile_size)
 
         def cut(first: int) -> list[Tile]:
-            last = receipt if first == firsts[-1] else None
-            return [Tile(key.run, split, *tiler.cut(block, first), last)]
+            tiles = [Tile(key.run, split, *each, None) for each in tiler.cut(block, first)]
+            if first == firsts[-1]:
+                tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
+            return tiles
 
         for first in firsts:
             yield workspace.workers.submit(cut, first), workspace.threads

@@ -70,6 +70,8 @@ CONTENDERS = {
     "floor": Contender("floor", _check_bytes),
     "xbatcher": Contender("with_xbatcher", _check_records),
     "beam": Contender("with_beam", _check_records),
-    # Its options are further keys of the config, such as {"preprocess": "cast('float16')"}.
     "shardmill": Contender("with_shardmill", _check_dataset),
+    "normalized": Contender(
+        "with_shardmill", _check_dataset, {"preprocess": "normalize | cast('float16')"}
+    ),
 }

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 # A piece and its float64 copy stay in the processor's cache.
-_PIECE_VALUES = 2**16
+_PIECE_VALUES = 2**18
 
 
 @dataclasses.dataclass(frozen=True)

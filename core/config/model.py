@@ -23,6 +23,8 @@ from shardmill.config.values import (
 )
 from shardmill.errors import suggest
 
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
 
 class KeyMistake(ValueError):
     """A mistake at one key of the mapping that is being checked."""
@@ -162,15 +164,13 @@ class Shuffle(Section):
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
-        return {} if str(value).lower() in ("true", "yes", "on") else value
+        return {} if str(value).lower() in _YES else value
 
 
 ShuffleChoice = Annotated[
     Annotated[Shuffle, Tag("<on>")]
     | Annotated[Literal[False], pydantic.BeforeValidator(lambda _: False), Tag("<off>")],
-    Discriminator(
-        lambda value: "<off>" if str(value).lower() in ("false", "no", "off") else "<on>"
-    ),
+    Discriminator(lambda value: "<off>" if str(value).lower() in _NO else "<on>"),
 ]
 
 
@@ -233,6 +233,29 @@ class Missing(Section):
         return self
 
 
+class Statistics(Section):
+    split: Name | None = None
+    per: list[Name] | None = None
+    weights: Literal["latitude"] | None = None
+    lag: PositiveSteps | None = None
+    dataset: Location | None = Field(None, alias="from")
+
+    @classmethod
+    def _longhand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("per"), str):
+            return {**value, "per": [value["per"]]}
+        return {} if str(value).lower() in _YES else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("split", "per", "weights", "lag"):
+            if self.dataset and getattr(self, key) is not None:
+                raise KeyMistake(
+                    key, "cannot go together with `from`, whose dataset has settled it"
+                )
+        return self
+
+
 class Output(Section):
     path: Location
     format: Literal["tfrecord"] = "tfrecord"
@@ -261,12 +284,30 @@ class Config(Section):
     window: Window
     splits: dict[Name, Split] = {"train": Split()}
     missing: Missing = Missing()
+    statistics: Statistics | None = None
+    preprocess: str | None = None
+    imports: list[Annotated[str, Field(pattern=r"^[\w.]+$")]] = []
     shuffle: ShuffleChoice = Shuffle()
     output: Output
     execution: Execution = Execution()
     beam: dict[str, Any] = Field({}, repr=False)
 
     _check_names = field_validator("splits")(_plain_names)
+
+    @classmethod
+    def _longhand(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        value = dict(value)
+        if str(value.get("statistics")).lower() in _NO:
+            del value["statistics"]
+        if isinstance(value.get("imports"), str):
+            value["imports"] = [value["imports"]]
+        if isinstance(ops := value.get("preprocess"), list) and all(
+            isinstance(x, str) for x in ops
+        ):
+            value["preprocess"] = " | ".join(ops)
+        return value
 
     @model_validator(mode="after")
     def _every_window_has_steps(self) -> Self:

@@ -11,12 +11,14 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
+import xarray
 
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.errors import ShardmillError, suggest
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags
 from shardmill.sources.source import Source
+from shardmill.store.statistics import Statistics
 
 _NO_RUNS = np.zeros((0, 4), np.int64)
 
@@ -96,7 +98,7 @@ def describe_kept(nans: dict[str, NaNs], source: Source) -> Iterator[str]:
 
 def require_none(nans: dict[str, NaNs], splits: Iterable[SplitPlan], source: Source) -> None:
     for split in splits:
-        used = {feature.variable for feature in split.schema.values()}
+        used = {feature.variable for feature in split.source_schema.values()}
         for name in filter(used.__contains__, nans):
             cells = _cells(source, name)
             series, start, stop = nans[name].missing_runs(cells).T
@@ -119,7 +121,7 @@ def keys_to_drop(patterns: list[str], splits: Iterable[SplitPlan]) -> set[str]:
     names = {
         key: (key, str(feature.variable), key.partition("/")[0])
         for split in splits
-        for key, feature in split.schema.items()
+        for key, feature in split.source_schema.items()
         if feature.variable
     }
     keys = set()
@@ -138,8 +140,8 @@ def keys_to_drop(patterns: list[str], splits: Iterable[SplitPlan]) -> set[str]:
 def drop(split: SplitPlan, keys: set[str], nans: dict[str, NaNs], source: Source) -> SplitPlan:
     """Leaves out each example that would hold a missing value under one of `keys`."""
     holes = [_NO_RUNS[:, :3]]
-    for key in keys & split.schema.keys():
-        feature = split.schema[key]
+    for key in keys & split.source_schema.keys():
+        feature = split.source_schema[key]
         runs = nans[str(feature.variable)].missing_runs(_cells(source, str(feature.variable)))
         offsets = np.unique(feature.offsets or (0,))
         adjacent = Runs.where(np.isin(np.arange(offsets[0], offsets[-1] + 1), offsets))
@@ -148,3 +150,35 @@ def drop(split: SplitPlan, keys: set[str], nans: dict[str, NaNs], source: Source
         ):
             holes.append(runs - [0, stop - 1, first])
     return split.without("missing", *np.concatenate(holes).T)
+
+
+def _fillable(source: Source) -> list[str]:
+    names = dict.fromkeys([*map(str, source.dataset.data_vars), *source.per_series()])
+    return [name for name in names if source.dataset.variables[name].dtype.kind == "f"]
+
+
+def fills_by_number(fill: float, source: Source) -> dict[str, np.ndarray]:
+    for name in _fillable(source):
+        if abs(fill) > float(np.finfo(dtype := source.dataset[name].dtype).max):
+            raise ShardmillError(f"missing.fill: {fill:g} does not fit `{name}`, a {dtype}.")
+    return dict.fromkeys(_fillable(source), np.array(fill))
+
+
+def fills_by_mean(statistics: Statistics, source: Source) -> dict[str, np.ndarray]:
+    """Each broadcasts against a step, after a first axis of series if the means are per series."""
+    fills = {}
+    for name in _fillable(source):
+        figures = statistics.values.get(name)
+        if figures is None or not figures["count"].any():
+            raise ShardmillError(
+                f"missing.fill: `{name}` has no value in the split `{statistics.split}`, and so no "
+                "mean. Fill with a number, or leave the variable out."
+            )
+        # A level that is all NaN, such as one below the sea floor, takes the variable's mean.
+        overall = np.average(
+            np.nan_to_num(figures["mean"]).ravel(), weights=figures["count"].ravel()
+        )
+        dims, sizes = statistics.dims[name], source.step_sizes(name)
+        means = xarray.Variable(dims, np.where(figures["count"], figures["mean"], overall))
+        fills[name] = means.set_dims([*(dim for dim in dims if dim not in sizes), *sizes]).values
+    return fills

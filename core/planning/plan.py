@@ -1,5 +1,6 @@
 """The plan of a build: all that its workers need to know, and no credentials."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Self
@@ -8,13 +9,22 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import Selector
+from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
-from shardmill.planning import blocks, missing, statistics
+from shardmill.ops.parser import parse
+from shardmill.ops.program import Program
+from shardmill.ops.scope import Context
+from shardmill.planning import blocks, missing, static_data
 from shardmill.planning.blocks import Block
+from shardmill.planning.borrowed import borrow_statistics
 from shardmill.planning.splits import SplitPlan, plan_splits
+from shardmill.planning.statistics import Recipe
+from shardmill.sources.opening import open_source
 from shardmill.sources.source import Source
 from shardmill.store.manifest import File, Ids
+from shardmill.store.static import Static
+from shardmill.store.statistics import Statistics
 
 _STEP_NOTICES = {
     "no_time": "have no time",
@@ -30,28 +40,83 @@ class Plan:
     source: Source
     splits: dict[str, SplitPlan]
     ids: Ids
-    statistics: statistics.Recipe | None
+    recipe: Recipe | None = None  # of statistics that the survey is to compute
+    statistics: Statistics | None = None
     fills: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # for NaN, by variable
+    static: Static | None = None  # before the ops, where there are any
+    op_files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     chosen_blocks: list[Block] | None = None  # where a selector has acted
     static_file: File | None = None  # once it is stored
 
     @classmethod
-    def draft(cls, config: Config, source: Source) -> Self:
-        """From the time axis alone. It is the final plan unless it `needs_survey`."""
-        splits = plan_splits(config, source)
-        missing.keys_to_drop(config.missing.drop or [], splits.values())
-        recipe = statistics.Recipe.of(splits, source) if config.missing.fill == "mean" else None
+    def draft(cls, config: Config, source: Source | None = None) -> "Plan":
+        """From the source's metadata alone. It is the final plan unless it `needs_survey`."""
+        calls = parse(config.preprocess, "preprocess")
+        texts = {text for call in calls for text in call.texts()}
+        if any(call.name == "lookup" for call in calls):
+            texts |= set(config.source.variables or ())
+        source = source or open_source(config.source, texts)
         public_source = config.source.model_copy(update={"storage_options": {}})
         config = config.model_copy(update={"source": public_source, "beam": {}})
-        plan = cls(config, source, splits, _ids(source), recipe)
-        if isinstance(fill := config.missing.fill, float):
-            for name in plan.fillable():
-                if abs(fill) > float(np.finfo(dtype := source.dataset[name].dtype).max):
-                    raise ShardmillError(
-                        f"missing.fill: {fill:g} does not fit `{name}`, a {dtype}."
-                    )
-                plan.fills[name] = np.array(fill)
-        return plan
+        with contextlib.closing(source.files):
+            splits = plan_splits(config, source)
+            missing.keys_to_drop(config.missing.drop or [], splits.values())
+            plan = cls(config, source, splits, _ids(source))
+            if isinstance(fill := config.missing.fill, float):
+                plan.fills.update(missing.fills_by_number(fill, source))
+            if config.statistics and config.statistics.dataset:
+                return plan.with_statistics(borrow_statistics(config.statistics.dataset, source))
+            plan = dataclasses.replace(plan, recipe=Recipe.of(config, splits, source))
+            plan, ops_need_them = plan._with_ops()
+        if config.statistics or ops_need_them or fill == "mean":
+            return plan
+        return dataclasses.replace(plan, recipe=None)
+
+    def with_statistics(self, found: Statistics) -> "Plan":
+        plan = dataclasses.replace(self, statistics=found, recipe=None)
+        if self.config.missing.fill == "mean":
+            plan = dataclasses.replace(plan, fills=missing.fills_by_mean(found, self.source))
+        return plan._with_ops()[0]
+
+    def _with_ops(self) -> tuple["Plan", bool]:
+        """The plan with the schemas that the ops give, and whether they use statistics."""
+        if not parse(self.config.preprocess, "preprocess"):
+            return self, False
+        static = static_data.before_ops(self.source, self.fills, self.statistics)
+        plan = dataclasses.replace(self, static=static)
+        programs = {name: plan.program(name) for name in self.splits}
+        splits = {
+            name: dataclasses.replace(
+                self.splits[name], schema=program.schema(), largest_sizes=program.largest_sizes()
+            ).checked()
+            for name, program in programs.items()
+        }
+        needed = any(program.scope.needs_statistics for program in programs.values())
+        return dataclasses.replace(plan, splits=splits), needed
+
+    def program(self, split: str) -> Program:
+        """The ops, bound anew in each process: functions do not travel in the plan."""
+        for module in self.config.imports:
+            import_module(module, "imports")
+        source, spacing = self.source, self.statistics or self.recipe
+        assert self.static is not None
+        context = Context(
+            static=self.static,
+            time_dim=source.dim,
+            series_dim=source.stored_series_dim,
+            clock=source.timeline.axis.clock,
+            split=split,
+            lag=spacing.lag if spacing else 0,
+            target="build",
+            files=self.op_files,
+        )
+        calls = parse(self.config.preprocess, "preprocess")
+        return Program(calls, self.splits[split].source_schema, context)
+
+    def stored_static(self) -> Static:
+        if self.static is None:
+            return static_data.before_ops(self.source, self.fills, self.statistics)
+        return static_data.after_ops(self.static, [self.program(name) for name in self.splits])
 
     @property
     def looks_for_missing(self) -> bool:
@@ -63,12 +128,7 @@ class Plan:
 
     @property
     def needs_survey(self) -> bool:
-        return self.looks_for_missing or self.statistics is not None
-
-    def fillable(self) -> list[str]:
-        dataset = self.source.dataset
-        names = dict.fromkeys([*map(str, dataset.data_vars), *self.source.per_series()])
-        return [name for name in names if dataset.variables[name].dtype.kind == "f"]
+        return self.looks_for_missing or self.recipe is not None
 
     def blocks(self) -> Iterator[Block]:
         if self.chosen_blocks is not None:

@@ -16,7 +16,7 @@ from shardmill.planning.windows import Window
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.source import Source
 from shardmill.store.records import MAX_RECORD_BYTES, Template
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.schema import Feature, Schema, in_records
 
 _SHARD_BYTES = 256_000_000
 _MAX_SHARDS = 100_000
@@ -31,6 +31,15 @@ class Range:
     series: Flags
 
 
+def covers(ranges: list[Range], series: Ints, rows: slice) -> Flags:
+    """For each of these series and rows, whether it lies in one of the ranges."""
+    flags = np.zeros((len(series), rows.stop - rows.start), bool)
+    for each in ranges:
+        start, stop = (max(row - rows.start, 0) for row in (each.start, each.stop))
+        flags[each.series[series], start:stop] = True
+    return flags
+
+
 @dataclasses.dataclass(frozen=True)
 class SplitPlan:
     name: str
@@ -38,18 +47,29 @@ class SplitPlan:
     window: Window
     examples: ExampleIndex
     left_out: Counter[str]
+    source_schema: Schema  # before the ops
     schema: Schema
     seed: int | None
     output: model.Output
+    largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
 
     def __len__(self) -> int:
         return len(self.examples)
 
     @functools.cached_property
     def record_size(self) -> int:
-        template = Template.of(self.schema)
-        assert template is not None
-        return template.size
+        """Of the largest record, where they differ."""
+        sizes = {key: feature.nbytes for key, feature in in_records(self.schema).items()}
+        return Template(sizes | self.largest_sizes).size + self._shape_bytes
+
+    @property
+    def _shape_bytes(self) -> int:
+        varying = {key: len(x.shape) for key, x in in_records(self.schema).items() if x.varies}
+        return sum(len(key.encode()) + 8 * rank + 24 for key, rank in varying.items())
+
+    @property
+    def has_one_size(self) -> bool:
+        return not self._shape_bytes
 
     @property
     def shards(self) -> int:
@@ -67,12 +87,7 @@ class SplitPlan:
         return ShuffleSelector(self.seed).positions(ranks, len(self))
 
     def covers(self, series: Ints, rows: slice) -> Flags:
-        """For each of these series and rows, whether it belongs to the split."""
-        flags = np.zeros((len(series), rows.stop - rows.start), bool)
-        for each in self.ranges:
-            start, stop = (max(row - rows.start, 0) for row in (each.start, each.stop))
-            flags[each.series[series], start:stop] = True
-        return flags
+        return covers(self.ranges, series, rows)
 
     def without(self, reason: str, series: Ints, start: Ints, stop: Ints) -> "SplitPlan":
         examples = self.examples.without(series, start, stop)
@@ -177,14 +192,15 @@ def _plan_split(name: str, ranges: list[Range], config: model.Config, source: So
     seed = shuffle.seed if shuffle else None
     schema = _schema(window, source)
     return SplitPlan(
-        name, ranges, window, examples, left_out, schema, seed, config.output
+        name, ranges, window, examples, left_out, schema, schema, seed, config.output
     ).checked()
 
 
 def _schema(window: Window, source: Source) -> Schema:
     def feature(name: str, leading: dict[str, int], **more: object) -> Feature:
         sizes = leading | source.step_sizes(name)
-        dtype = source.dataset.variables[name].dtype.name
+        stored = source.dataset.variables[name].dtype
+        dtype = "str" if stored.kind in "OSUT" else stored.name
         shape, dims = tuple(sizes.values()), tuple(sizes)
         return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)
 

@@ -7,7 +7,6 @@ from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config, Execution
 from shardmill.planning.blocks import block_capacity
 from shardmill.planning.plan import Plan
-from shardmill.sources.opening import open_source
 from shardmill.store.folder import Folder
 from shardmill.store.schema import Schema
 
@@ -52,11 +51,7 @@ def plan(config: ConfigLike) -> Summary:
 def check(config: Config) -> Plan:
     """Finds every mistake that can be found without reading the source's values."""
     Folder(config.output.path).check_usable()
-    source = open_source(config.source)
-    try:
-        return Plan.draft(config, source)
-    finally:
-        source.files.close()
+    return Plan.draft(config)
 
 
 def thread_count(execution: Execution) -> int:

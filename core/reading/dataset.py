@@ -1,10 +1,13 @@
 """A stored dataset and its splits."""
 
 import functools
+import itertools
 import operator
 import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
 
 from shardmill.errors import ShardmillError, suggest
 from shardmill.reading.shards import ShardReader
@@ -56,6 +59,19 @@ class Dataset(Mapping[str, "Split"]):
         from shardmill.reading.labelled import with_dates
 
         return with_dates(self._static.undecoded())
+
+    @property
+    def statistics(self) -> dict[str, dict[str, Any]]:
+        """By variable: mean, std, min, max, count, missing, diff_mean and diff_std.
+
+        They are in the source's units. Each is a number, or an array over the dimensions that
+        `statistics.per` keeps. A dataset that was built without statistics has none.
+        """
+        stored = self._static.statistics
+        return {
+            variable: {name: values.copy()[()] for name, values in own.items()}
+            for variable, own in (stored.values if stored else {}).items()
+        }
 
     def __getitem__(self, name: str) -> "Split":
         if name not in self._splits:
@@ -113,7 +129,9 @@ class Split:
 
     def _with_series_values(self, batch: Arrays) -> Arrays:
         return {
-            key: self._dataset._static.named(f"series/{key}")[batch["_series"]]
+            key: self._dataset._static.named(f"series/{key}")[batch["_series"]].astype(
+                feature.numpy_dtype, copy=False
+            )
             if feature.per_series
             else batch[key]
             for key, feature in self._entry.features.items()
@@ -133,6 +151,42 @@ class Split:
 
         dataset = self._dataset
         return label_example(example, self._entry.features, dataset._manifest, dataset._static)
+
+    def denormalize(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes an example, a batch or predictions back to the source's units.
+
+        It undoes `normalize`, `value_range` and the scaling of `difference`, also through `cast`
+        and `stack_channels`. Increments stay increments, and other keys pass unchanged.
+
+            kelvin = split.denormalize({"targets/t2m": predictions})["targets/t2m"]
+        """
+        results = dict(arrays)
+        for key, values in arrays.items():
+            if (feature := self._entry.features.get(key)) is None:
+                raise ShardmillError(
+                    f"denormalize: there is no key {key!r}. {suggest(key, self.schema)}"
+                )
+            if feature.changed_units and not feature.invertible:
+                raise ShardmillError(
+                    f"denormalize: the ops on `{key}` are more than a scale and an offset. "
+                    "Leave it out, and undo them with `dataset.statistics`."
+                )
+            if feature.invertible:
+                scale, offset = (self._scaling(x, key, arrays) for x in ("scale", "offset"))
+                precise = np.asarray(values).astype(np.float64) * scale + offset
+                results[key] = precise if feature.dtype == "float64" else precise.astype(np.float32)
+        return results
+
+    def _scaling(self, part: str, key: str, arrays: Mapping[str, Any]) -> np.ndarray:
+        values = self._dataset._static.named(f"{part}/{self._name}/{key}")
+        if values.ndim > len(self._entry.features[key].shape):
+            if "_series" not in arrays:
+                raise ShardmillError(
+                    f"denormalize: `{key}` is scaled per series. Give `_series` too."
+                )
+            return values[np.asarray(arrays["_series"])]
+        # Leading axes of length 1 go, so that a prediction may lack the window axis.
+        return values.reshape(tuple(itertools.dropwhile((1).__eq__, values.shape)))
 
     def __repr__(self) -> str:
         return f"<shardmill.Split {self._name}: {len(self):,} examples of {', '.join(self.schema)}>"

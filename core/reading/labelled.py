@@ -46,6 +46,10 @@ def label_example(
         if key not in example or (key.startswith("_") and feature.variable is None):
             continue
         attrs = static.layout["variable_attrs"].get(feature.variable, {})
+        if feature.changed_units:
+            attrs = {name: value for name, value in attrs.items() if name != "units"}
+        if feature.channels:
+            result.coords[feature.dims[-1]] = list(feature.channels)
         result[key] = (feature.dims, np.asarray(example[key]), attrs)
         if feature.offsets is not None and time_dim in feature.dims[0]:
             dim = feature.dims[0]

@@ -17,7 +17,6 @@ from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.shuffling.run import Run
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import File, Manifest, Segment, Shard, SplitEntry, Time
-from shardmill.store.static import Static
 
 _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
 
@@ -63,14 +62,7 @@ class Receipt:
 def finish_plan(run: Run, plan: Plan) -> Run:
     """Stores the static data, while the source is at hand, and then the final plan."""
     source = plan.source
-    static = source.static()
-    for name in plan.fills.keys() & static.variables.keys():
-        values = static.variables[name].values
-        filled = np.where(np.isnan(values), plan.fills[name].astype(values.dtype), values)
-        static[name] = static.variables[name].copy(data=filled)
-    named = {f"series/{name}": static[name].values for name in source.per_series()}
-    attrs = {str(name): each.attrs for name, each in source.dataset.variables.items()}
-    content = Static.of(static, attrs, named | {"times": source.timeline.times}).to_bytes()
+    content = plan.stored_static().to_bytes()
     file = Folder(run.output).write(f"data/{run.build}/static-{uuid.uuid4().hex[:8]}.npz", content)
     if plan.keeps_missing:
         source.warnings += missing.describe_kept(missing.static_nans(source), source)
@@ -100,7 +92,7 @@ def _entry(split: SplitPlan, receipt: Receipt) -> SplitEntry:
     segment = Segment(examples=len(split), seed=split.seed, shards=list(filter(None, shards)))
     return SplitEntry(
         features=split.schema,
-        record_size=split.record_size,
+        record_size=split.record_size if split.has_one_size else None,
         left_out=dict(split.left_out),
         segments=[segment],
     )

@@ -51,16 +51,13 @@ class Transport(abc.ABC):
         order = np.argsort(positions)
         slots = np.empty_like(order)
         slots[order] = np.arange(len(order))
-        positions, rows = positions[order], np.empty((len(order), split.record_size), np.uint8)
         cuts = np.cumsum([len(ranks) for ranks, _ in tiles])[:-1]
-        for (_, arrays), places in zip(tiles, np.split(slots, cuts), strict=True):
-            rows[places] = records.encode(arrays, split.schema)
+        encoded = (Records.of_rows(records.encode(arrays, split.schema)) for _, arrays in tiles)
+        ordered = records.scatter(list(zip(np.split(slots, cuts), encoded, strict=True)))
+        positions = positions[order]
         for key, own in self._buckets.divide(split, positions):
-            yield (
-                key,
-                own.stop - own.start,
-                parcels.pack(positions[own], Records.of_rows(rows[own])),
-            )
+            content = parcels.pack(positions[own], ordered.between(own.start, own.stop))
+            yield key, own.stop - own.start, content
 
     def _stem(self, split: SplitPlan, shard: int, attempt: str) -> str:
         return f"data/{self._build}/{split.name}-{shard:05d}-of-{split.shards:05d}-{attempt}"
@@ -207,5 +204,6 @@ def choose_transport(choice: str, runner: str, folder: Folder, split: SplitPlan)
     """`runner` is `local` (one machine), `dataflow` or `other`."""
     if choice == "inline" or (choice == "auto" and runner == "dataflow"):
         return Inline
-    can_place = runner == "local" and folder.is_local and split.record_size >= _PLACED_RECORD_BYTES
+    is_large = split.has_one_size and split.record_size >= _PLACED_RECORD_BYTES
+    can_place = runner == "local" and folder.is_local and is_large
     return Placed if choice == "auto" and can_place else Staged

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Container
 
 import xarray
 
@@ -21,7 +22,7 @@ from shardmill.sources.variables import choose_variables, require_known
 from shardmill.sources.zarr_chunks import AbsentChunks, describe_absent, written_part
 
 
-def open_source(config: model.Source) -> Source:
+def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
     files = Files(config.group, config.storage_options)
     with contextlib.closing(files):
         datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path)}
@@ -39,7 +40,7 @@ def open_source(config: model.Source) -> Source:
         left_out: Counter[str] = Counter()
         for path, dataset in datasets.items():
             if dim and not config.prepare:
-                dataset, own_warnings = choose_variables(dataset, wanted, dim)
+                dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
                 warnings += own_warnings
             written, lacking = written_part(files, path, dataset, dim or "")
             absent += lacking
@@ -52,7 +53,7 @@ def open_source(config: model.Source) -> Source:
         if dim and len(opened) > 1:
             raw, joining = join(files, opened, dim, config)
             left_out.update(joining)
-        source = _choose(files, raw, dim, config, [files.stamp(path) for path in datasets])
+        source = _choose(files, raw, dim, config, [files.stamp(path) for path in datasets], texts)
     source.steps_left_out.update(left_out)
     source.warnings[:0] = [*dict.fromkeys(warnings), *describe_absent(absent, source.timeline.axis)]
     return source
@@ -94,13 +95,14 @@ def _choose(
     dim: str | None,
     config: model.Source,
     stamps: list[list[str]],
+    texts: Container[str] = (),
 ) -> Source:
     dataset, raw_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
     warnings: list[str] = []
     if config.prepare or not dim:
         dim = find_sample_dim([dataset], config.sample_dim)
         require_known(config.variables, [dataset])
-        dataset, warnings = choose_variables(dataset, config.variables, dim)
+        dataset, warnings = choose_variables(dataset, config.variables, dim, texts)
     if not any(dim in each.dims for each in dataset.data_vars.values()):
         raise ShardmillError(
             f"source.variables: no numeric variable has the dimension `{dim}`, so there is "

@@ -1,38 +1,18 @@
 """Runs a user's `source.prepare` function on the lazy dataset."""
 
-import importlib
 import operator
-import os
-import sys
 import uuid
 from collections.abc import Hashable
-from types import ModuleType
 
 import xarray
 
+from shardmill.config.imports import import_module
 from shardmill.errors import ShardmillError
 from shardmill.reading.labelled import with_dates
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.lazy import chunks_of
 
 _DASK_CHUNK_BYTES = 8 * 2**20
-
-
-def import_module(name: str, where: str) -> ModuleType:
-    """Also looks in the working directory, where a config's relative paths start."""
-    sys.path.append(os.getcwd())
-    importlib.invalidate_caches()
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        raise ShardmillError(
-            f"{where}: cannot import {name} ({type(error).__name__}: {error}). "
-            "Install it, or put it in the working directory."
-        ) from error
-    finally:
-        sys.path.reverse()
-        sys.path.remove(os.getcwd())
-        sys.path.reverse()
 
 
 def with_numbers(dataset: xarray.Dataset) -> xarray.Dataset:

@@ -161,7 +161,7 @@ class Source:
         dataset = self.dataset.drop_vars(self.variables)
         variables = {name: as_numbers(self._read(name, {})) for name in dataset.variables}
         if self.timeline.axis.kind != "position":
-            variables[self.dim] = self.timeline.axis.as_variable(variables[self.dim].attrs)
+            variables[self.dim] = self.timeline.axis.as_variable(self.dataset[self.dim].attrs)
         series = dict(zip(self.series_dims, self.series_shape, strict=True))
         for dim in series.keys() - variables.keys():
             variables[dim] = xarray.Variable(dim, np.arange(series[dim]))

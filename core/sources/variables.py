@@ -1,11 +1,12 @@
 """Which of a source's variables a build takes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 
 import xarray
 
 from shardmill.errors import ShardmillError, suggest
-from shardmill.sources.axis import holds_dates
+from shardmill.sources.axis import holds_dates, unused_dates
+from shardmill.sources.files import REPEATED
 
 # Larger coordinates that change with time are data, and too large to store once.
 _TIMED_COORDINATE_VALUES = 8
@@ -25,6 +26,8 @@ def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) 
 def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None:
     if name in _RESERVED:
         return "shardmill uses that name itself"
+    if any(f"{each}{REPEATED}" in variable.dims for each in variable.dims):
+        return "it has one dimension twice"
     if dim not in variable.dims:
         return None
     if holds_dates(variable) or variable.dtype.kind == "m":
@@ -35,16 +38,21 @@ def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None
 
 
 def choose_variables(
-    dataset: xarray.Dataset, wanted: list[str] | None, dim: str
+    dataset: xarray.Dataset, wanted: list[str] | None, dim: str, texts: Container[str] = ()
 ) -> tuple[xarray.Dataset, list[str]]:
-    """The wanted variables, or all that can be stored, with their coordinates; and warnings."""
-    warnings = []
+    """The wanted variables, or all that can be stored, with their coordinates; and warnings.
+
+    `texts` may hold text, because an op will turn it into numbers.
+    """
+    warnings = unused_dates(dataset, dim)
     if wanted is not None:
         named = [name for name in wanted if name in dataset.variables and name not in dataset.dims]
         dataset = dataset.reset_coords([name for name in named if name in dataset.coords])
     names = []
     for name in map(str, dataset.data_vars) if wanted is None else named:
         obstacle = _obstacle(name, dataset.variables[name], dim)
+        if name in texts and dataset[name].dtype.kind in "OSUT":
+            obstacle = None
         if obstacle and wanted is not None:
             raise ShardmillError(
                 f"source.variables: `{name}` cannot be stored, because {obstacle}. "

@@ -2,8 +2,15 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pydantic
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    if name == "bfloat16":
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype("U1" if name == "str" else name).newbyteorder("<")
 
 
 class Stored(pydantic.BaseModel):
@@ -21,10 +28,13 @@ class Feature(Stored):
     variable: str | None = None  # the source's, whose attributes it has
     offsets: tuple[int, ...] | None = None  # of the window's steps, from `_time`
     per_series: bool = False  # stored once per series, and not in the records
+    channels: tuple[str, ...] | None = None  # names along the last axis
+    changed_units: bool = False  # an op has taken it out of its variable's units
+    invertible: bool = False  # the static file has the scale and offset that lead back
 
     @property
     def numpy_dtype(self) -> np.dtype:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return numpy_dtype(self.dtype)
 
     @property
     def varies(self) -> bool:

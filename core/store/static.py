@@ -1,6 +1,7 @@
 """What a dataset stores once: static variables, coordinates and attributes, in one `.npz`."""
 
 import dataclasses
+import functools
 import io
 import json
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from shardmill.store.records import Arrays
+from shardmill.store.statistics import Statistics
 
 if TYPE_CHECKING:
     import xarray
@@ -23,7 +25,11 @@ class Static:
 
     @classmethod
     def of(
-        cls, dataset: "xarray.Dataset", attrs: Mapping[str, Mapping[Any, Any]], named: Arrays
+        cls,
+        dataset: "xarray.Dataset",
+        attrs: Mapping[str, Mapping[Any, Any]],
+        named: Arrays,
+        statistics: Statistics | None = None,
     ) -> Self:
         """`attrs` are those of the windowed variables, and `named` are further plain arrays."""
         arrays: Arrays = {}
@@ -32,10 +38,12 @@ class Static:
             if values.dtype.kind in "OST":
                 texts = [str(_plain(value)) for value in values.ravel().tolist()]
                 values = np.array(texts, str).reshape(values.shape)
+            if values.dtype.name == "bfloat16":  # `.npy` has no such type
+                values = values.astype(np.float32)
             arrays[name := str(len(arrays))] = values.astype(values.dtype.newbyteorder("<"))
             return name
 
-        layout = {
+        layout: dict[str, Any] = {
             "variables": {
                 str(name): {
                     "array": add(variable.values),
@@ -49,6 +57,13 @@ class Static:
             "attrs": _plain(dataset.attrs),
             "variable_attrs": _plain(attrs),
         }
+        if statistics:
+            layout["statistics"] = vars(statistics) | {
+                "values": {
+                    variable: {name: add(values) for name, values in own.items()}
+                    for variable, own in statistics.values.items()
+                }
+            }
         return cls(layout, arrays)
 
     def to_bytes(self) -> bytes:
@@ -65,6 +80,16 @@ class Static:
 
     def named(self, name: str) -> np.ndarray:
         return self.arrays[self.layout["named"][name]]
+
+    @functools.cached_property
+    def statistics(self) -> Statistics | None:
+        if not (stored := self.layout.get("statistics")):
+            return None
+        values = {
+            variable: {name: self.arrays[array] for name, array in own.items()}
+            for variable, own in stored["values"].items()
+        }
+        return Statistics(stored["split"], stored["lag"], stored["weights"], stored["dims"], values)
 
     def undecoded(self) -> "xarray.Dataset":
         import xarray

@@ -1,7 +1,9 @@
 """The TensorFlow kernel: one XLA-compiled gather, which every window goes through."""
 
 import contextlib
+import functools
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from shardmill.arithmetic.checks import require_at_least
 from shardmill.errors import ShardmillError
 
 _ALIGNMENT = 64
+_tracing = threading.Lock()
 
 
 def _take_windows(block: Any, starts: Any, offsets: Any) -> Any:
@@ -18,7 +21,18 @@ def _take_windows(block: Any, starts: Any, offsets: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: tf.gather(tensor, steps), block)
 
 
-_compiled = tf.function(_take_windows, jit_compile=True, autograph=False, reduce_retracing=True)
+@functools.lru_cache(maxsize=64)
+def _compiled(block: tuple[Any, ...], starts: Any, offsets: Any) -> Any:
+    """By the tensors' specifications. A function each, as TensorFlow warns when one is retraced."""
+    function = tf.function(functools.partial(_take_windows), jit_compile=True, autograph=False)
+    return function.get_concrete_function(list(block), starts, offsets)
+
+
+def _take_compiled(block: list[Any], starts: Any, offsets: Any) -> Any:
+    *specs, first, second = (tf.TensorSpec(x.shape, x.dtype) for x in (*block, starts, offsets))
+    with _tracing:
+        function = _compiled(tuple(specs), first, second)
+    return function(block, starts, offsets)
 
 
 def gather(block: Any, starts: Any, offsets: Any) -> Any:
@@ -30,7 +44,7 @@ def gather(block: Any, starts: Any, offsets: Any) -> Any:
     starts, offsets = tf.cast(starts, tf.int32), tf.cast(offsets, tf.int32)
     tensors = [tf.convert_to_tensor(each) for each in tf.nest.flatten(block)]
     numeric = [tensor for tensor in tensors if tensor.dtype != tf.string]
-    compiled = iter(_compiled(numeric, starts, offsets) if numeric else ())
+    compiled = iter(_take_compiled(numeric, starts, offsets) if numeric else ())
     results = []
     for tensor in tensors:  # XLA cannot gather text
         is_text = tensor.dtype == tf.string
@@ -118,4 +132,10 @@ def on(device: str) -> contextlib.AbstractContextManager[None]:
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """A read-only array. On the CPU it uses the tensor's memory, where `.numpy()` would copy."""
+    if tensor.dtype == tf.bfloat16 or not tensor.shape.num_elements():  # these have no buffer
+        return np.asarray(tensor.numpy())
     return np.asarray(memoryview(tensor))
+
+
+def from_numpy(array: np.ndarray) -> Any:
+    return tf.constant(array.astype(object) if array.dtype.kind in "UT" else array)

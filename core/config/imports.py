@@ -1,0 +1,25 @@
+"""Imports the modules that a config names."""
+
+import importlib
+import os
+import sys
+from types import ModuleType
+
+from shardmill.errors import ShardmillError
+
+
+def import_module(name: str, where: str) -> ModuleType:
+    """Also looks in the working directory, where a config's relative paths start."""
+    sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise ShardmillError(
+            f"{where}: cannot import {name} ({type(error).__name__}: {error}). "
+            "Install it, or put it in the working directory."
+        ) from error
+    finally:
+        sys.path.reverse()
+        sys.path.remove(os.getcwd())
+        sys.path.reverse()

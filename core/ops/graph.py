@@ -1,0 +1,90 @@
+"""The graph that ops are bound into. Each node is one array of one example.
+
+The graph says what depends on what, so it decides where each part runs: once for the dataset,
+once per series, once per step before windowing, or once per example.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from shardmill.ops.arrays import Namespace
+
+
+class Level(enum.IntEnum):
+    STATIC = 0
+    SERIES = 1
+    STEP = 2  # a window, each of whose steps is a function of that step of one variable
+    EXAMPLE = 3
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scaling:
+    """The source's value is `value * scale + offset`. Both have the value's rank."""
+
+    scale: "Node"
+    offset: "Node"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node:
+    level: Level
+    dtype: np.dtype
+    smallest: tuple[int, ...]  # shape
+    largest: tuple[int, ...]
+    dims: tuple[str, ...]
+    function: Callable[..., Any] | None = None  # of a namespace and the inputs' values
+    inputs: tuple["Node", ...] = ()
+    name: str | None = None  # of a node without a function: whoever runs the graph gives its value
+    compiles: bool = True
+    variable: str | None = None  # the source's, whose statistics apply
+    offsets: tuple[int, ...] | None = None
+    scaling: Scaling | None = None  # None: the source's units, unless `nonlinear`
+    nonlinear: bool = False
+    channels: tuple[str, ...] | None = None
+    is_label: bool = False  # a coordinate, or one of the example's own keys, such as `_id`
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return tuple(
+            a if a == b else None for a, b in zip(self.smallest, self.largest, strict=True)
+        )
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "U"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
+
+    def made_up(self, largest: bool, one_step: bool = False) -> np.ndarray:
+        shape = self.largest if largest else self.smallest
+        if one_step and self.level == Level.STEP:
+            shape = (1, *shape[1:])
+        return np.broadcast_to(np.ones((), self.dtype), shape)
+
+
+def ancestry(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """The nodes that `outputs` need, inputs first. It looks no further back than `stop`."""
+    ordered: dict[Node, None] = {}
+    pending = [(node, False) for node in reversed(list(outputs))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready or stop(node):
+            ordered[node] = None
+        elif node not in ordered:
+            pending += [(node, True), *((each, False) for each in reversed(node.inputs))]
+    return list(ordered)
+
+
+def evaluate(xp: Namespace, outputs: list[Node], known: dict[Node, Any]) -> list[Any]:
+    values = dict(known)
+    for node in ancestry(outputs, values.__contains__):
+        if node not in values:
+            assert node.function is not None, f"`{node.name}` was not given."
+            values[node] = node.function(xp, *(values[each] for each in node.inputs))
+    return [values[node] for node in outputs]

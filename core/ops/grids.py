@@ -1,0 +1,195 @@
+"""Ops on a grid's dimensions: coarsening, and stacking variables into channels."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from shardmill.coordinates import is_vertical
+from shardmill.errors import ShardmillError, suggest
+from shardmill.ops.arrays import Namespace
+from shardmill.ops.graph import Level, Node, Scaling
+from shardmill.ops.registry import op
+from shardmill.ops.scope import Keys, Scope
+from shardmill.ops.values import require_real, spread, working_type
+
+
+@op
+def coarsen(
+    scope: Scope,
+    factor: PositiveInt | Mapping[str, PositiveInt] | None = None,
+    key: Keys = None,
+    boundary: Literal["exact", "trim"] = "exact",
+    **by_dim: PositiveInt,
+) -> None:
+    keys = scope.find(key, lambda node: not node.is_text)
+    spatial = [scope.nodes[each].dims[bool(scope.nodes[each].offsets) :] for each in keys]
+    factors = dict(by_dim)
+    if isinstance(factor, int):
+        factors |= dict.fromkeys(max(spatial, key=len)[-2:], factor)
+    else:
+        factors |= factor or {}
+    known = dict.fromkeys(itertools.chain(*spatial))
+    for dim in factors:
+        if not dim or dim not in known:
+            raise ShardmillError(f"no step has a dimension {dim!r}. {suggest(dim, known)}")
+    if not factors:
+        raise ShardmillError(
+            "give a factor for keys that have a grid, as in coarsen(lat=2, lon=2)."
+        )
+    # Where other keys keep the fine grid, the coarse one needs dimensions of its own.
+    names = {dim: dim if key is None else f"{dim}_by_{n}" for dim, n in factors.items()}
+
+    def coarse(name: str, node: Node) -> Node:
+        return _block_means(scope, name, node, factors, names, boundary == "trim")
+
+    for name, node in list(scope.coords.items()):
+        if factors.keys() & set(node.dims):
+            if key is None:
+                del scope.coords[name]
+                scope.remove([name] * (name in scope.nodes and scope.nodes[name].is_label))
+            if not node.is_text and (name in names or (key is None and not scope.is_bounds(name))):
+                scope.coords[names.get(name, name)] = coarse(name, node)
+    scope.put(
+        {
+            name: coarse(name, scope.nodes[name])
+            for name in keys
+            if factors.keys() & set(scope.nodes[name].dims)
+        }
+    )
+
+
+def _block_means(
+    scope: Scope, key: str, node: Node, factors: dict[str, int], names: dict[str, str], trim: bool
+) -> Node:
+    dtype = working_type(key, node)
+    cuts, axes = [], []
+    shape: list[int | None] = []
+    for dim, size in zip(node.dims, node.shape, strict=True):
+        factor = factors.get(dim)
+        if factor and (size is None or size < factor or (size % factor and not trim)):
+            raise ShardmillError(
+                f"`{dim}` has {size} entries, which is no multiple of {factor}. "
+                "Choose another factor, or boundary='trim' to leave the rest out."
+            )
+        cuts.append(slice(size // factor * factor if size and factor else None))
+        shape += [size // factor, factor] if size and factor else [None]
+        axes += [len(shape) - 1] * bool(factor)
+    if node.scaling and any(
+        size > 1 and dim in factors
+        for part in (node.scaling.scale, node.scaling.offset)
+        for dim, size in zip(node.dims, part.largest, strict=True)
+    ):
+        node = scope.derive(lambda xp, x: x, node, per_step=True, scaling=None, nonlinear=True)
+
+    def mean(xp: Namespace, x: Any) -> Any:
+        kept = (xp.length(x, axis) for axis, dim in enumerate(node.dims) if dim not in factors)
+        cells = xp.reshape(xp.astype(x, dtype)[tuple(cuts)], [size or next(kept) for size in shape])
+        present = xp.logical_not(xp.isnan(cells))
+        total = xp.sum(xp.where(present, cells, xp.constant(0, dtype)), axis=tuple(axes))
+        return total / xp.sum(xp.astype(present, dtype), axis=tuple(axes))
+
+    return scope.derive(mean, node, per_step=True, dims=tuple(names.get(x, x) for x in node.dims))
+
+
+@op
+def stack_channels(
+    scope: Scope,
+    key: Keys = None,
+    outkey: str = "channels",
+    fold: Sequence[str] | str | None = None,
+) -> None:
+    keys = scope.find(key, lambda node: node.is_float and node.offsets is not None)
+    parts: dict[str, list[str]] = {}
+    for name in keys:
+        if (node := scope.nodes[name]).offsets is not None:
+            parts.setdefault(node.dims[0], []).append(name)
+    results = {}
+    for time, own in parts.items() or [("", [])]:
+        names = [each for each in keys if each in own or scope.nodes[each].offsets is None]
+        prefix = time.removesuffix(scope.context.time_dim)
+        results[prefix + outkey] = _stacked(scope, names, prefix, fold)
+    scope.remove([name for name in keys if scope.nodes[name].level > Level.STATIC])
+    scope.put(results)
+
+
+def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | str | None) -> Node:
+    nodes = [scope.nodes[key] for key in keys]
+    sizes: dict[str, int] = {}
+    for key, node in sorted(
+        zip(keys, nodes, strict=True), key=lambda it: (not it[1].offsets, -len(it[1].dims))
+    ):
+        require_real(key, node)
+        for dim, size in zip(node.dims, node.shape, strict=True):
+            if size is None or (dim and sizes.setdefault(dim, size) != size):
+                raise ShardmillError(f"`{key}` differs from the other keys in `{dim}`.")
+    folded = [fold] if isinstance(fold, str) else fold
+    for dim in folded or ():
+        if dim not in sizes:
+            raise ShardmillError(f"fold: the keys have no dimension {dim!r}. {suggest(dim, sizes)}")
+    if folded is None:
+        folded = [dim for dim in sizes if is_vertical(dim, scope.attrs(dim))]
+    kept = [dim for dim in sizes if dim not in (*folded, "channel")]
+    if not any(set(kept[1:]) <= set(node.dims) for node in nodes):
+        raise ShardmillError(
+            f"the keys lie on different grids ({', '.join(kept)}). Use key= or fold=."
+        )
+    # Static fields follow the windowed ones' type.
+    types = {node.dtype for node in [x for x in nodes if x.offsets] or nodes if node.is_float}
+    dtype = (
+        types.pop() if len(types) == 1 else np.result_type(np.float32, *types & {np.dtype("f8")})
+    )
+
+    def stack(xp: Namespace, arrays: Sequence[Any], dtype: np.dtype) -> Any:
+        """Arrays may have length 1 where their node has more."""
+        pieces = []
+        for node, x in zip(nodes, arrays, strict=True):
+            lengths = list(x.shape)
+            extra = [axis for axis, dim in enumerate(node.dims) if dim not in kept]
+            own = [node.dims.index(dim) for dim in kept if dim in node.dims]
+            full = [node.largest[i] if i in extra else n for i, n in enumerate(lengths)]
+            x = xp.transpose(xp.broadcast_to(xp.astype(x, dtype), full), own + extra) if full else x
+            shape = [lengths[node.dims.index(dim)] if dim in node.dims else 1 for dim in kept]
+            pieces.append(
+                xp.reshape(xp.astype(x, dtype), [*shape, math.prod(full[i] for i in extra)])
+            )
+        common = np.broadcast_shapes(*(tuple(x.shape[:-1]) for x in pieces))
+        return xp.concatenate([xp.broadcast_to(x, (*common, x.shape[-1])) for x in pieces], -1)
+
+    facts: dict[str, Any] = {"dims": (*kept, "channel"), "variable": None, "scaling": None}
+    facts["nonlinear"] = any(node.nonlinear for node in nodes)
+    if any(node.scaling for node in nodes) and not facts["nonlinear"]:
+        scalings = [x.scaling or Scaling(spread(scope, x, 1), spread(scope, x, 0)) for x in nodes]
+        scale, offset = (
+            scope.derive(lambda xp, *each: stack(xp, each, np.dtype("f8")), *parts, **facts)
+            for parts in ([each.scale for each in scalings], [each.offset for each in scalings])
+        )
+        facts["scaling"] = Scaling(scale, offset)
+    result = scope.derive(lambda xp, *arrays: stack(xp, arrays, dtype), *nodes, **facts)
+    channels = [
+        name
+        for key, node in zip(keys, nodes, strict=True)
+        for name in _channel_names(scope, key.removeprefix(prefix), node, kept)
+    ]
+    offsets = next((node.offsets for node in nodes if node.offsets), None)
+    return dataclasses.replace(result, channels=tuple(channels), offsets=offsets)
+
+
+def _channel_names(scope: Scope, name: str, node: Node, kept: list[str]) -> list[str]:
+    """`t2m`, or `z_500` for each label of the folded dimensions."""
+    labels: list[Sequence[Any]] = []
+    for dim, size in zip(node.dims, node.largest, strict=True):
+        if dim == "channel" and node.channels:
+            return list(node.channels)
+        if dim not in kept:
+            labels.append(
+                scope.value(scope.coords[dim]).tolist() if dim in scope.coords else range(size)
+            )
+    return [
+        "_".join([name, *(f"{x:g}" if isinstance(x, float) else str(x) for x in each)])
+        for each in itertools.product(*labels)
+    ]

@@ -1,0 +1,141 @@
+"""Ops that use the dataset's statistics."""
+
+import dataclasses
+from typing import Any, Literal
+
+import numpy as np
+
+from shardmill.errors import ShardmillError
+from shardmill.ops.arrays import Namespace
+from shardmill.ops.graph import Level, Node, Scaling
+from shardmill.ops.registry import keyed_op, op
+from shardmill.ops.scope import Keys, Scope
+from shardmill.ops.values import spread, working_type
+
+
+def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) -> Node:
+    """With the node's rank. A group without a value, such as a level of NaN, has the default."""
+    scope.needs_statistics = True
+    stored = scope.context.static.statistics
+    if node.variable is None or node.nonlinear:
+        raise ShardmillError(
+            f"`{key}` no longer holds a source variable's values, so no statistics apply to it. "
+            "Put this op earlier, leave the key out, or derive it in `source.prepare`."
+        )
+    if stored is None:
+        if scope.context.target != "build":
+            raise ShardmillError("the dataset has no statistics. Build it with `statistics: true`.")
+        return spread(scope, node, default)  # a stand-in until the survey has run
+    if node.variable not in stored.dims:
+        raise ShardmillError(f"there are no statistics of `{node.variable}`.")
+    values, dims = stored.values[node.variable][name], stored.dims[node.variable]
+    by_series = dims[:1] == [scope.context.series_dim]
+    sizes = dict(zip(dims[by_series:], values.shape[by_series:], strict=True))
+    if any(dict(zip(node.dims, node.shape, strict=True)).get(x) != sizes[x] for x in sizes):
+        raise ShardmillError(f"the statistics are per {', '.join(sizes)}, which `{key}` has lost.")
+    counts = stored.values[node.variable]["count"]
+    if by_series and not counts.reshape(len(counts), -1).any(axis=1).all():
+        raise ShardmillError(
+            f"the statistics are per series, and some series has no `{node.variable}` in the "
+            "split that they come from. Take the series out of statistics.per."
+        )
+    if np.isinf([stored.values[node.variable][end] for end in ("min", "max")]).any():
+        raise ShardmillError(f"`{node.variable}` holds infinity. Mask it in `source.prepare`.")
+    order = [list(sizes).index(dim) + by_series for dim in node.dims if dim in sizes]
+    values = np.where(np.isnan(values), default, values).transpose([0] * by_series + order)
+    shape = [*values.shape[:by_series], *(sizes.get(dim, 1) for dim in node.dims)]
+    return scope.constant(values.reshape(shape), node.dims)
+
+
+def _nonzero(scope: Scope, scale: Node) -> Node:
+    return scope.derive(lambda xp, x: np.where(x == 0, 1.0, x), scale)
+
+
+@keyed_op()
+def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = "std") -> Node:
+    dtype = working_type(key, node)
+    if node.scaling:
+        raise ShardmillError(
+            f"`{key}` is rescaled already, and the statistics are in the source's units. "
+            "Put normalize first, and once."
+        )
+    if by == "std":
+        offset, scale = (
+            _statistic(scope, key, node, "mean", 0),
+            _statistic(scope, key, node, "std", 1),
+        )
+    else:
+        offset, top = _statistic(scope, key, node, "min", 0), _statistic(scope, key, node, "max", 1)
+        scale = scope.derive(lambda xp, high, low: high - low, top, offset)
+    scale = _nonzero(scope, scale)
+    # float32 cannot hold a mean of 101325.003, so what its rounding loses is taken off afterwards.
+    inner = np.dtype(np.float64) if node.dtype.kind in "iu" and node.dtype.itemsize > 2 else dtype
+    near = scope.derive(lambda xp, x: np.asarray(x).astype(inner), offset)
+    rest = scope.derive(lambda xp, x, y, z: np.asarray((x - y) / z, inner), offset, near, scale)
+    divisor = scope.derive(lambda xp, x: np.asarray(x).astype(inner), scale)
+
+    def function(xp: Namespace, x: Any, near: Any, rest: Any, divisor: Any) -> Any:
+        return xp.astype((xp.astype(x, inner) - near) / divisor - rest, dtype)
+
+    scaling = Scaling(scale, offset)
+    return scope.derive(function, node, near, rest, divisor, per_step=True, scaling=scaling)
+
+
+@op
+def difference(
+    scope: Scope,
+    key: Keys = None,
+    scale: bool = False,
+    inputs: str = "inputs",
+    targets: str = "targets",
+) -> None:
+    has_parts = any(node.offsets and "/" in node.dims[0] for node in scope.nodes.values())
+    keys = scope.find(key, lambda node: node.is_float and node.offsets is not None)
+    if has_parts and not (keys := [each for each in keys if each.startswith(f"{targets}/")]):
+        raise ShardmillError(f"no such key is in a part `{targets}`. Name the part in targets=.")
+    results = {}
+    for name in keys:
+        node = scope.nodes[name]
+        before = scope.require(inputs + name.removeprefix(targets)) if has_parts else None
+        results[name] = _increments(scope, name, node, before, scale)
+    scope.put(results)
+
+
+def _same_scaling(scope: Scope, first: Scaling | None, second: Scaling | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    pairs = ((first.scale, second.scale), (first.offset, second.offset))
+    return all(np.array_equal(scope.value(a), scope.value(b)) for a, b in pairs)
+
+
+def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: bool) -> Node:
+    """Each step less the one before it. The first target's is the last input."""
+    if node.offsets is None or (before and before.offsets is None):
+        raise ShardmillError(f"`{key}` has no window axis here.")
+    if before and not (
+        _same_scaling(scope, node.scaling, before.scaling) and node.nonlinear == before.nonlinear
+    ):
+        raise ShardmillError(f"`{key}` and its input are in different units. Treat them alike.")
+    offsets = (*(before.offsets[-1:] if before and before.offsets else ()), *node.offsets)
+    if len(offsets) < 2:
+        raise ShardmillError(f"`{key}` has one step, and a difference needs two.")
+    dtype = working_type(key, node)
+    unit = node.scaling.scale if node.scaling else spread(scope, node, 1)
+    new_unit = unit
+    if scale:
+        new_unit = _nonzero(scope, _statistic(scope, key, node, "diff_std", 1))
+        spacings, lag = sorted(set(np.diff(offsets).tolist())), scope.context.lag
+        if spacings != [lag]:
+            raise ShardmillError(
+                f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag} apart. "
+                "Space the steps evenly, and set statistics.lag to that."
+            )
+    factor = scope.derive(lambda xp, old, new: np.asarray(old / new, dtype), unit, new_unit)
+
+    def function(xp: Namespace, x: Any, factor: Any, *earlier: Any) -> Any:
+        steps = xp.concatenate([xp.astype(y, dtype) for y in (*(z[-1:] for z in earlier), x)], 0)
+        return (steps[1:] - steps[:-1]) * factor
+
+    result = scope.derive(function, node, factor, *filter(None, [before]), level=Level.EXAMPLE)
+    scaling = None if node.nonlinear else Scaling(new_unit, spread(scope, node, 0))
+    return dataclasses.replace(result, offsets=offsets[1:], scaling=scaling)

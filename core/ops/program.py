@@ -1,0 +1,140 @@
+"""Ops bound to a schema: what they give, and where each part of them runs."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.errors import ShardmillError
+from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
+    choices,
+    grids,
+    keys_and_shapes,
+    labels,
+    normalizing,
+    time_features,
+    values,
+)
+from shardmill.ops.arrays import Namespace
+from shardmill.ops.graph import Level, Node, ancestry, evaluate
+from shardmill.ops.parser import Call
+from shardmill.ops.registry import bind
+from shardmill.ops.scope import NESTED, OWN_KEYS, Context, Scope
+from shardmill.store.records import Arrays
+from shardmill.store.schema import Feature, Schema
+
+
+class Program:
+    """Binding runs each op once on made-up values, so it finds mistakes without any data."""
+
+    def __init__(self, calls: list[Call], schema: Schema, context: Context) -> None:
+        self.scope = scope = Scope(schema, context, {x for call in calls for x in call.texts()})
+        self._before, self._coords = dict(scope.nodes), dict(scope.coords)
+        for scope.salt, call in enumerate(calls):
+            bind(scope, call)
+        outputs = {
+            key: node
+            for key, node in scope.nodes.items()
+            if node.level > Level.STATIC and (key in schema or node is not self._before.get(key))
+        }
+        self.outputs = dict(sorted(outputs.items(), key=lambda item: item[0] in OWN_KEYS))
+        if context.target == "build":
+            self._require_storable(calls[-1])
+
+    def _require_storable(self, last: Call) -> None:
+        for key, node in self.outputs.items():
+            if NESTED in key:
+                name = key.partition(NESTED)[0]
+                raise last.place.error(f"`{name}` is a nested dict. Add `| flatten` after this.")
+            if not node.is_float and node.dtype.kind not in "biuc":
+                raise last.place.error(
+                    f"`{key}` is no number after the last op, and cannot be stored. "
+                    "Turn text into numbers with lookup, or drop it."
+                )
+        if not self.outputs.keys() - OWN_KEYS:
+            raise last.place.error("no key is left to store.")
+
+    def schema(self) -> Schema:
+        return {
+            key: Feature(
+                dtype=node.dtype.name,
+                shape=node.shape,
+                dims=named_dims(key, node),
+                variable=node.variable,
+                offsets=node.offsets,
+                per_series=node.level == Level.SERIES,
+                channels=node.channels,
+                changed_units=node.nonlinear or node.scaling is not None,
+                invertible=node.scaling is not None,
+            )
+            for key, node in self.outputs.items()
+        }
+
+    def largest_sizes(self) -> dict[str, int]:
+        """The most bytes that each key of a record can take."""
+        return {
+            key: math.prod(node.largest) * node.dtype.itemsize
+            for key, node in self.outputs.items()
+            if node.level > Level.SERIES
+        }
+
+    def stored_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        """What a reader needs beside the records, by its name in the static file."""
+        split, value = self.scope.context.split, self.scope.value
+        for key, node in self.outputs.items():
+            if node.level == Level.SERIES:
+                yield f"series/{key}", value(node)
+            if node.scaling:
+                yield f"scale/{split}/{key}", value(node.scaling.scale)
+                yield f"offset/{split}/{key}", value(node.scaling.offset)
+
+    def static_changes(self) -> tuple[dict[str, Node], dict[str, Node], set[str]]:
+        """The static variables and the coordinates that are new, and the names that are gone."""
+        scope = self.scope
+        variables = {
+            key: node
+            for key, node in scope.nodes.items()
+            if node.level <= Level.SERIES
+            and node is not self._before.get(key)
+            and key not in self._coords
+        }
+        coords = {name: x for name, x in scope.coords.items() if x is not self._coords.get(name)}
+        gone = {
+            key
+            for key, node in self._before.items()
+            if node.level == Level.STATIC and key not in scope.nodes and not node.is_label
+        }
+        return variables, coords, gone | (self._coords.keys() - scope.coords.keys())
+
+    def inputs(self, outputs: list[Node], level: Level) -> list[Node]:
+        """The nodes that must be given to compute `outputs` at a level."""
+
+        def is_given(node: Node) -> bool:
+            return node.level < level or node.function is None
+
+        return [node for node in ancestry(outputs, is_given) if is_given(node)]
+
+    def apply(self, example: Arrays, seed: int, epoch: int) -> Arrays:
+        """Runs the ops on one example, in NumPy."""
+        scope, outputs = self.scope, list(self.outputs.values())
+        row = scope.context.static.named("times").searchsorted(example["_time"])
+        given = {**example, "#seed": np.int64(seed % 2**63), "#epoch": np.int64(epoch), "#row": row}
+        known = {}
+        for node in self.inputs(outputs, Level.STEP):
+            if node.level <= Level.SERIES:
+                stored = scope.value(node)
+                known[node] = stored[example["_series"]] if node.level == Level.SERIES else stored
+            elif node.name in given:
+                known[node] = np.asarray(given[str(node.name)])
+            else:
+                raise ShardmillError(f"The example lacks the key `{node.name}`.")
+        with np.errstate(all="ignore"):
+            return dict(zip(self.outputs, evaluate(Namespace(), outputs, known), strict=True))
+
+
+def named_dims(key: str, node: Node) -> tuple[str, ...]:
+    """An axis that an op has made is named after its key, so that no two clash."""
+    dims = [dim or f"{key}_dim{axis}" for axis, dim in enumerate(node.dims)]
+    if node.channels and dims[-1] == "channel":
+        dims[-1] = key[:-1] if key.endswith("channels") else f"{key}_channel"
+    return tuple(dims)

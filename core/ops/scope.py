@@ -1,0 +1,233 @@
+"""The keys of an example while ops are bound to it, and the means by which an op changes them."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardmill.calendars import Clock
+from shardmill.errors import ShardmillError, suggest
+from shardmill.ops.arrays import Namespace, Probe
+from shardmill.ops.graph import Level, Node, Scaling, evaluate
+from shardmill.store.schema import Schema, numpy_dtype
+from shardmill.store.static import Static
+
+OWN_KEYS = ("_id", "_time", "_series", "_patch", "_mask", "_inside")
+# Joins the names of a nested dict, until `flatten` has made a plain key of them.
+NESTED = "\0"
+Keys = str | Sequence[str] | None
+_INHERITED = ("variable", "offsets", "scaling", "nonlinear", "channels")
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What ops may know beyond the example."""
+
+    static: Static
+    time_dim: str
+    series_dim: str | None
+    clock: Clock | None
+    split: str
+    lag: int  # of the statistics' differences
+    target: str  # build, numpy or tensorflow
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)  # those that ops have read
+
+
+class Scope:
+    def __init__(self, schema: Schema, context: Context, mentioned: set[str]) -> None:
+        self.context = context
+        self.stored: dict[Node, np.ndarray] = {}  # of leaves that are static, or by series first
+        self.coords: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}
+        self.needs_statistics = False
+        self.salt = 0  # the op's position, so that no two ops draw the same numbers
+        static = context.static
+        for name, entry in static.layout["variables"].items():
+            if context.time_dim not in entry["dims"]:
+                values, is_label = static.arrays[entry["array"]], entry["coordinate"]
+                dims = [dim for dim in entry["dims"] if dim != context.series_dim]
+                node = self.constant(values, dims, variable=name, is_label=is_label)
+                if is_label:
+                    self.coords[name] = node
+                if name in mentioned or not (is_label or node.is_text):
+                    self.nodes[name] = node
+        statics, self.nodes = self.nodes, {}
+        for key, feature in schema.items():
+            if feature.per_series:
+                is_label = key in self.coords and not feature.changed_units
+                values = static.named(f"series/{key}").astype(feature.numpy_dtype)
+                node = self.constant(values, feature.dims, is_label=is_label)
+            else:
+                level = (
+                    Level.STEP if feature.offsets and context.target == "build" else Level.EXAMPLE
+                )
+                node = self.leaf(key, feature.dtype, feature.shape, feature.dims, level)
+            self.nodes[key] = dataclasses.replace(
+                node,
+                variable=feature.variable,
+                offsets=feature.offsets,
+                channels=feature.channels,
+                nonlinear=feature.changed_units and not feature.invertible,
+                scaling=self._stored_scaling(key, feature.dims) if feature.invertible else None,
+            )
+            if node in self.stored:
+                self.stored[self.nodes[key]] = self.stored[node]
+        self.nodes |= {name: node for name, node in statics.items() if name not in self.nodes}
+        self.seed, self.epoch, self.row = (self.leaf(name) for name in ("#seed", "#epoch", "#row"))
+
+    def _stored_scaling(self, key: str, dims: Sequence[str]) -> Scaling:
+        names = (f"{part}/{self.context.split}/{key}" for part in ("scale", "offset"))
+        return Scaling(*(self.constant(self.context.static.named(x), dims) for x in names))
+
+    def leaf(
+        self,
+        name: str,
+        dtype: str = "int64",
+        shape: Sequence[int | None] = (),
+        dims: Sequence[str] = (),
+        level: Level = Level.EXAMPLE,
+    ) -> Node:
+        smallest, largest = (
+            tuple(size if size is not None else n for size in shape) for n in (2, 3)
+        )
+        is_label = name in OWN_KEYS
+        return Node(
+            level, numpy_dtype(dtype), smallest, largest, tuple(dims), name=name, is_label=is_label
+        )
+
+    def constant(self, values: np.ndarray, dims: Sequence[str], **facts: Any) -> Node:
+        """With one axis more than `dims`, the first is that of the series."""
+        level = Level.SERIES if values.ndim > len(dims) else Level.STATIC
+        shape = values.shape[values.ndim - len(dims) :]
+        node = Node(level, values.dtype, shape, shape, tuple(dims), **facts)
+        self.stored[node] = values
+        return node
+
+    def value(self, node: Node) -> np.ndarray:
+        """Of a static node, or of each series for a node that differs by series."""
+        if node in self.stored:
+            return self.stored[node]
+        inputs = {each: self.value(each) for each in node.inputs}
+        count = max((len(inputs[x]) for x in inputs if x.level == Level.SERIES), default=1)
+        with np.errstate(all="ignore"):
+            results = [
+                evaluate(
+                    Namespace(),
+                    [node],
+                    {x: v[series] if x.level == Level.SERIES else v for x, v in inputs.items()},
+                )[0]
+                for series in range(count)
+            ]
+        self.stored[node] = (
+            np.stack(results) if node.level == Level.SERIES else np.asarray(results[0])
+        )
+        return self.stored[node]
+
+    def derive(
+        self,
+        function: Callable[..., Any],
+        *inputs: Node,
+        per_step: bool = False,
+        level: Level | None = None,
+        **facts: Any,
+    ) -> Node:
+        """A new node. It has the first input's dimensions and meaning, but for `facts`.
+
+        `per_step` promises that the function treats each entry of the first axis alone.
+        """
+        changing = [each for each in inputs if each.level > Level.STATIC]
+        if level is None:
+            level = max(each.level for each in inputs)
+            if level == Level.STEP and not (per_step and len(changing) == 1):
+                level = Level.EXAMPLE
+        one_step = level == Level.STEP
+        varies = level == Level.EXAMPLE and (
+            facts.pop("draws_shape", False) or any(None in each.shape for each in inputs)
+        )
+        with np.errstate(all="ignore"):
+            probes = [
+                np.asarray(function(Probe(end), *(x.made_up(end, one_step) for x in inputs)))
+                for end in ((False, True) if varies else (True,))
+            ]
+        smallest, largest = probes[0].shape, probes[-1].shape
+        if one_step:
+            smallest = largest = (changing[0].largest[0], *largest[1:])
+        first = inputs[0]
+        inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED} | {
+            "dims": first.dims
+        }
+        if "dims" not in facts and len(largest) != len(first.dims):
+            inherited |= {"dims": ("",) * len(largest), "offsets": None, "channels": None}
+        node = Node(
+            level, probes[-1].dtype, smallest, largest, function=function, inputs=inputs,
+            **inherited | facts,
+        )  # fmt: skip
+        plain = not any(each.is_text or None in each.shape for each in (node, *inputs))
+        return dataclasses.replace(node, compiles=node.compiles and plain)
+
+    def require(self, key: str) -> Node:
+        if key not in self.nodes:
+            raise self._unknown(key)
+        return self.nodes[key]
+
+    def _unknown(self, key: str) -> ShardmillError:
+        return ShardmillError(f"the example has no key {key!r} here. {suggest(key, self.nodes)}")
+
+    def find(self, keys: Keys, default: Callable[[Node], bool] = lambda x: x.is_float) -> list[str]:
+        """The keys that names and globs stand for. `t2m` also finds `inputs/t2m`."""
+        if keys is None:
+            found = [key for key, x in self.nodes.items() if not x.is_label and default(x)]
+            if not found:
+                raise ShardmillError("the example has no key that suits this op. Name one in key=.")
+            return found
+        found = []
+        for pattern in [keys] if isinstance(keys, str) else keys:
+            matches = [
+                key
+                for key, node in self.nodes.items()
+                if pattern in (key, short := key.rpartition("/")[2])
+                or (not node.is_label and fnmatch.filter([key, short], pattern))
+            ]
+            if not matches:
+                raise self._unknown(pattern)
+            found += [pattern] if pattern in self.nodes else matches
+        return list(dict.fromkeys(found))
+
+    def pairs(self, key: Keys, inkey: Keys, outkey: Keys, **default: Any) -> list[tuple[str, str]]:
+        """What `key=`, or `inkey=` and `outkey=`, read and write."""
+        if key is not None and inkey is not None:
+            raise ShardmillError("give key=, or else inkey= and outkey=.")
+        inkeys = self.find(inkey if key is None else key, **default)
+        if outkey is None:
+            return list(zip(inkeys, inkeys, strict=True))
+        outkeys = list(outkey) if not isinstance(outkey, str) else [outkey]
+        if isinstance(outkey, str) and "{key}" in outkey:
+            outkeys = [outkey.replace("{key}", each) for each in inkeys]
+        if len(set(outkeys)) != len(inkeys):
+            raise ShardmillError(
+                f"outkey must give one name for each of {', '.join(inkeys)}. "
+                "Give a list, or a name with {key} in it."
+            )
+        return list(zip(inkeys, outkeys, strict=True))
+
+    def put(self, nodes: Mapping[str, Node]) -> None:
+        for key, node in nodes.items():
+            if key in OWN_KEYS or not key or key.startswith(("_shape/", "#")):
+                raise ShardmillError(f"the key {key!r} is shardmill's own. Write to another.")
+            if node.is_label:
+                node = self.derive(lambda xp, x: x, node)
+            self.nodes[key] = node
+
+    def remove(self, keys: Sequence[str]) -> None:
+        self.nodes = {key: x for key, x in self.nodes.items() if key in OWN_KEYS or key not in keys}
+
+    def attrs(self, name: str) -> dict[str, Any]:
+        return dict(self.context.static.layout["variables"].get(name, {}).get("attrs", {}))
+
+    def is_bounds(self, name: str) -> bool:
+        return any(
+            self.attrs(each).get("bounds") == name
+            for each in self.context.static.layout["variables"]
+        )

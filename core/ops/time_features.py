@@ -1,0 +1,72 @@
+"""The time of day and of year, as sines and cosines."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from shardmill.calendars import Clock
+from shardmill.coordinates import is_longitude
+from shardmill.errors import ShardmillError
+from shardmill.ops.arrays import Namespace
+from shardmill.ops.graph import Level, Node
+from shardmill.ops.registry import op
+from shardmill.ops.scope import Scope
+
+
+@op
+def time_features(scope: Scope, local: bool = False) -> None:
+    context = scope.context
+    if context.clock is None:
+        raise ShardmillError(f"`{context.time_dim}` has no dates, and so no time of day or year.")
+    phases = _phases(context.static.named("times"), context.clock)
+    longitude = _longitude(scope) if local else None
+    windows = {node.dims[0]: node.offsets for node in scope.nodes.values() if node.offsets}
+    if not windows:
+        raise ShardmillError("no key has a window axis here. Put this op earlier.")
+    for dim, offsets in windows.items():
+        for name, table in phases.items():
+            phase = scope.derive(
+                functools.partial(_at_steps, table, np.array(offsets)),
+                scope.row,
+                dims=(dim,),
+                offsets=offsets,
+            )
+            if longitude and name == "time_of_day":
+                phase = scope.derive(_local, phase, longitude, dims=(dim, *longitude.dims))
+            for wave in ("sin", "cos"):
+                node = scope.derive(functools.partial(_wave, wave), phase, level=Level.EXAMPLE)
+                key = f"{dim.removesuffix(context.time_dim)}{name}_{wave}"
+                scope.put({key: node})
+
+
+def _phases(times: np.ndarray, clock: Clock) -> dict[str, np.ndarray]:
+    """For each row, how much of its day and of its own year has passed, from 0 to 1."""
+    day = 86400 * clock.per_second
+    starts = clock.year_starts(int(times[0]), int(times[-1]))
+    year = starts.searchsorted(times, "right") - 1
+    of_year = (times - starts[year]) / np.diff(starts)[year]
+    return {"time_of_day": times % day / day, "time_of_year": of_year}
+
+
+def _longitude(scope: Scope) -> Node:
+    for name, node in scope.coords.items():
+        if is_longitude(name, scope.attrs(name)) and not scope.is_bounds(name):
+            return node
+    raise ShardmillError("local time needs a coordinate lon or longitude, or in degrees_east.")
+
+
+def _at_steps(table: np.ndarray, offsets: np.ndarray, xp: Namespace, row: Any) -> Any:
+    rows = xp.minimum(xp.maximum(row + xp.constant(offsets), 0), len(table) - 1)
+    return xp.take(xp.constant(table), rows, axis=0)
+
+
+def _local(xp: Namespace, phase: Any, longitude: Any) -> Any:
+    return (
+        xp.reshape(phase, [-1, *[1] * len(longitude.shape)])
+        + xp.astype(longitude, np.float64) / 360
+    )
+
+
+def _wave(name: str, xp: Namespace, phase: Any) -> Any:
+    return xp.astype(getattr(xp, name)(phase * (2 * np.pi)), np.float32)

@@ -1,0 +1,98 @@
+"""Applies a build's ops around the gather: per-step ones to a block, and the rest to each tile."""
+
+import concurrent.futures
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.errors import ShardmillError
+from shardmill.ops.graph import Level, Node
+from shardmill.ops.program import Program
+from shardmill.store.records import Arrays
+from shardmill.windowing import kernel
+from shardmill.windowing.stages import Refusals, Stage
+
+
+class TileOps:
+    """XLA's rounding varies with shape, so both kinds of tile have one that the schema fixes."""
+
+    def __init__(self, program: Program, tile_bytes: int, most_entries: int) -> None:
+        self._program = program
+        self._outputs = {k: x for k, x in program.outputs.items() if x.level > Level.SERIES}
+        self._examples = Stage(program, list(dict.fromkeys(self._outputs.values())), Level.EXAMPLE)
+        self.windowed = [node for node in self._examples.inputs if node.level == Level.STEP]
+        self._steps = Stage(program, self.windowed, Level.STEP)
+        self.leaves = [node for node in self._steps.inputs if node.level == Level.STEP]
+
+        def entries(sizes: list[int]) -> int:
+            return min(max(1, tile_bytes // max(1, *sizes)), most_entries)
+
+        steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self.windowed)]
+        self.steps_per_tile = entries(steps)
+        examples = (self.windowed, list(self._outputs.values()))
+        self.examples_per_tile = entries([sum(map(_bytes, nodes)) for nodes in examples])
+
+    def on_block(
+        self, variables: dict[str, Any], steps: int, device: str, pool: concurrent.futures.Executor
+    ) -> tuple[dict[Node, Any], Refusals]:
+        """From the source's variables, padded to whole tiles, to the tensors to gather from."""
+        given = {node: variables[str(node.variable)] for node in self.leaves}
+        changed = [node for node in self.windowed if node not in given]
+        if not changed:
+            return given, {}
+        length, capacity = self.steps_per_tile, len(next(iter(given.values())))
+
+        def one_tile(start: int) -> tuple[dict[Node, Any], Refusals]:
+            with kernel.on(device):
+                return self._steps(
+                    {x: tensor[start : start + length] for x, tensor in given.items()}
+                )
+
+        tiles = list(pool.map(one_tile, range(0, steps, length)))
+        tiles += tiles[-1:] * (capacity // length - len(tiles))
+        with kernel.on(device):
+            joined = {x: tf.concat([results[x] for results, _ in tiles], 0) for x in changed}
+        none = np.zeros(length, bool)
+        refusals = {
+            message: np.concatenate([found.get(message, none) for _, found in tiles])
+            for message in dict.fromkeys(message for _, found in tiles for message in found)
+        }
+        return {node: (given | joined)[node] for node in self.windowed}, refusals
+
+    def on_tile(
+        self, windows: dict[Node, Any], scalars: Arrays, count: int
+    ) -> list[tuple[Ints, Arrays]]:
+        """The first `count` examples after the ops, grouped by shape: their places and arrays."""
+        given = dict(windows)
+        for node in self._examples.inputs:
+            if node.level == Level.SERIES:
+                given[node] = kernel.from_numpy(self._program.scope.value(node)[scalars["_series"]])
+            elif node.level == Level.EXAMPLE:
+                given[node] = kernel.from_numpy(scalars[str(node.name)])
+        if not self._examples.one_by_one:
+            arrays = self._run(given)
+            return [(np.arange(count), {key: values[:count] for key, values in arrays.items()})]
+        by_shape: dict[Any, dict[int, Arrays]] = {}
+        for index in range(count):
+            example = self._run({node: tensor[index] for node, tensor in given.items()})
+            by_shape.setdefault(tuple(x.shape for x in example.values()), {})[index] = example
+        return [
+            (
+                np.array(list(own)),
+                {k: np.stack([x[k] for x in own.values()]) for k in self._outputs},
+            )
+            for own in by_shape.values()
+        ]
+
+    def _run(self, given: dict[Node, Any]) -> Arrays:
+        results, refusals = self._examples(given)
+        for message in refusals:
+            raise ShardmillError(f"preprocess: {message}")
+        return {key: kernel.to_numpy(results[node]) for key, node in self._outputs.items()}
+
+
+def _bytes(node: Node, skipped_axes: int = 0) -> int:
+    return math.prod(node.largest[skipped_axes:]) * max(node.dtype.itemsize, 1)

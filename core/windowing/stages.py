@@ -1,0 +1,95 @@
+"""Runs a part of a program's graph in TensorFlow, on a tile of steps or of examples."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.errors import ShardmillError
+from shardmill.ops.graph import Level, Node, ancestry, evaluate
+from shardmill.ops.program import Program
+from shardmill.windowing.tf_arrays import TensorFlowNamespace
+
+Tensors = dict[Node, Any]
+Refusals = dict[str, np.ndarray]  # for each message, which entries of the tile it is about
+
+
+class _Piece:
+    """Nodes that are traced as one function, with the tile on the first axis of all tensors."""
+
+    def __init__(self, program: Program, outputs: list[Node], inputs: list[Node], how: str) -> None:
+        self._program, self.outputs, self._how = program, outputs, how
+        self._constants = [node for node in inputs if node.level == Level.STATIC]
+        self._inputs = [node for node in inputs if node.level > Level.STATIC]
+        self._messages: list[str] = []
+        self._lock = threading.Lock()
+        self._traced: Callable[..., Any] | None = None
+
+    def _evaluate(self, tensors: list[Any]) -> tuple[list[Any], list[Any]]:
+        xp = TensorFlowNamespace()
+        known = dict(zip(self._inputs, tensors, strict=True))
+        known |= {node: xp.constant(self._program.scope.value(node)) for node in self._constants}
+        results = evaluate(xp, self.outputs, known)
+        self._messages = [message for _, message in xp.refusals]
+        first = int(self._how == "steps")
+        return results, [tf.reduce_any(x, list(range(first, x.shape.rank))) for x, _ in xp.refusals]
+
+    def _over_examples(self, tensors: list[Any]) -> Any:
+        return tf.vectorized_map(self._evaluate, tensors, warn=False)
+
+    def __call__(self, given: Tensors, compiled: bool) -> tuple[Tensors, Refusals]:
+        tensors = [tf.convert_to_tensor(given[node]) for node in self._inputs]
+        with self._lock:
+            if self._traced is None:
+                body = self._over_examples if self._how == "examples" else self._evaluate
+                function = tf.function(body, jit_compile=compiled, autograph=False)
+                self._traced = function.get_concrete_function(tensors)
+        try:
+            results, flags = self._traced(tensors)
+        except tf.errors.OpError as error:
+            reason = next(
+                (line for line in error.message.splitlines() if "Error: " in line), error.message
+            )
+            raise ShardmillError(
+                f"preprocess: an op failed in TensorFlow: {reason:.500}"
+            ) from error
+        refusals: Refusals = {}
+        for message, each in zip(self._messages, flags, strict=True):
+            if (found := each.numpy()).any():
+                refusals[message] = refusals.get(message, False) | found
+        return dict(zip(self.outputs, results, strict=True)), refusals
+
+
+class Stage:
+    """XLA compiles what it can. Text, and all that leads up to it, runs before that."""
+
+    def __init__(self, program: Program, outputs: list[Node], level: Level) -> None:
+        self.inputs = program.inputs(outputs, level)
+        self.outputs = outputs
+        given = set(self.inputs)
+        own = [node for node in ancestry(outputs, given.__contains__) if node not in given]
+        # Tensors of different shapes make no tile, so such examples go through one by one.
+        self.one_by_one = any(None in node.shape for node in own)
+        how = "steps" if level == Level.STEP else "one" if self.one_by_one else "examples"
+        loose = [node for node in own if self.one_by_one or not node.compiles]
+        early = set(ancestry(loose, given.__contains__)) - given
+        late = [node for node in outputs if node not in early | given]
+        needed = [x for x in ancestry(late, (early | given).__contains__) if x in early | given]
+        first = list(dict.fromkeys(node for node in (*needed, *outputs) if node in early))
+        self._pieces = [
+            (_Piece(program, wanted, inputs, how), compiled)
+            for wanted, inputs, compiled in (
+                (first, program.inputs(first, level), False),
+                (late, needed, True),
+            )
+            if wanted
+        ]
+
+    def __call__(self, given: Tensors) -> tuple[Tensors, Refusals]:
+        refusals: Refusals = {}
+        for piece, compiled in self._pieces:
+            results, found = piece(given, compiled)
+            given, refusals = given | results, found | refusals
+        return {node: given[node] for node in self.outputs}, refusals
