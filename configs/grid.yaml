@@ -19,6 +19,9 @@ splits:  # both ends are included, and no example reaches from one split into an
 
 missing: fail  # a reanalysis should have no holes
 
+statistics: {weights: latitude}  # of the train split, for each level
+preprocess: normalize | cast('float16')  # split.denormalize takes predictions back to kelvin
+
 output:
   path: datasets/grid
   shard_size: 256MB
