@@ -73,6 +73,8 @@ def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
     blocks, bounds = _blocks(run)
     for name in source.variables.keys() & chunk.variables.keys():
         variable = chunk.variables[name].to_base_variable()
+        if any(offset and dim not in variable.dims for dim, offset in key.offsets.items()):
+            continue  # each chunk along a dimension that the variable lacks repeats it
         taken, places = {}, {}
         near = np.ones(len(blocks), bool)
         for dim in map(str, variable.dims):

@@ -1,12 +1,20 @@
 """Checks that the files of one source describe the same grid, in the same units."""
 
+import re
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import xarray
 
-from shardmill.coordinates import is_vertical
+from shardmill.coordinates import is_latitude, is_longitude, is_vertical
 from shardmill.errors import ShardmillError
+
+_PRESSURE_UNITS = ("pa", "hpa", "kpa", "mb", "mbar", "millibar", "millibars", "bar", "dbar")
+_IDENTITY = re.compile(
+    r"(height|depth|altitude|lev|realization|number|(ensemble_)?member|ensemble|ens"
+    r"|station|site|platform|basin|gauge)(_?(id|name|number|code))?"
+)
 
 
 def disagreement(what: str, first: str, second: str, detail: str) -> ShardmillError:
@@ -52,6 +60,43 @@ def _equal(first: xarray.Variable, second: xarray.Variable) -> bool:
     return bool(np.array_equal(first.values, second.values))
 
 
+def require_time_in_all(datasets: dict[str, xarray.Dataset], dim: str) -> None:
+    """A variable's files without `dim` would otherwise be lost."""
+    seen: dict[Hashable, tuple[str, tuple[Hashable, ...]]] = {}
+    for path, dataset in datasets.items():
+        for name, data in dataset.data_vars.items():
+            first, dims = seen.setdefault(name, (path, data.dims))
+            if (dim in dims) != (dim in data.dims):
+                detail = f"they are {dims} and {data.dims}, and only one has `{dim}`"
+                raise disagreement(f"the dimensions of `{name}`", first, path, detail)
+
+
+def _says_whose(name: Hashable, attrs: dict[Any, Any]) -> bool:
+    """Whether a scalar tells the level, place, station or member that a file's values are of."""
+    names = (str(name).lower(), str(attrs.get("standard_name")))
+    return (
+        any(test(name, attrs) for test in (is_vertical, is_latitude, is_longitude))
+        or bool({"positive", "cf_role"} & attrs.keys())
+        or str(attrs.get("units")).lower() in _PRESSURE_UNITS
+        or any(map(_IDENTITY.fullmatch, names))
+    )
+
+
+def require_same_series(datasets: dict[str, xarray.Dataset], dim: str) -> None:
+    """Files of one variable must not continue it on another level, station or member."""
+    seen: dict[tuple[Hashable, Hashable], tuple[str, xarray.Variable]] = {}
+    for path, dataset in datasets.items():
+        timed = [name for name, data in dataset.data_vars.items() if dim in data.dims]
+        for label, scalar in dataset.variables.items():
+            if scalar.ndim or not _says_whose(label, scalar.attrs):
+                continue
+            for name in timed:
+                first, known = seen.setdefault((name, label), (path, scalar.load()))
+                if not _equal(known, scalar):
+                    detail = f"{known.values} and {scalar.values}"
+                    raise disagreement(f"the `{label}` of `{name}`", first, path, detail)
+
+
 def shared_statics(
     datasets: dict[str, xarray.Dataset], dim: str
 ) -> dict[Hashable, xarray.Variable]:
@@ -59,6 +104,8 @@ def shared_statics(
     seen: dict[Hashable, tuple[str, xarray.Variable]] = {}
     varying = set()
     for path, dataset in datasets.items():
+        scalars = [each for each in dataset.variables.values() if not each.ndim]
+        scalar_bounds = [str(each.attrs.get("bounds")) for each in scalars]
         for name, variable in dataset.variables.items():
             if dim in variable.dims or name == dim:
                 continue
@@ -68,11 +115,9 @@ def shared_statics(
                     require_same_units(name, (known, variable), (first, path))
                 continue
             # A file's own stamp, or the height of one variable among several, says nothing
-            # about the whole. The same variable on another level is another grid.
-            shared = datasets[first].data_vars.keys() & dataset.data_vars.keys()
-            is_level = bool(shared) and is_vertical(name, variable.attrs)
+            # about the whole.
             is_note = name in dataset.data_vars and variable.dtype.kind in "OSUT"
-            if (variable.ndim == 0 and not is_level) or is_note:
+            if variable.ndim == 0 or name in scalar_bounds or is_note:
                 varying.add(name)
             else:
                 what = _grid_of(dataset, name) if name in dataset.coords else f"`{name}`"

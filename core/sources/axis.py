@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Hashable
 from typing import Any, Literal, Self
 
 import cftime
@@ -10,16 +11,27 @@ import numpy.typing as npt
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.calendars import NO_TIME, Clock, decode_dates
+from shardmill.calendars import (
+    NO_TIME,
+    Clock,
+    decode_dates,
+    is_integer_fill,
+    is_plain,
+    looks_like_dates,
+)
 from shardmill.config.model import Between
+from shardmill.coordinates import is_longitude
 from shardmill.errors import ShardmillError, suggest
 
 Flags = npt.NDArray[np.bool_]
 
 
+def _units_and_calendar(variable: xarray.Variable) -> tuple[str, str]:
+    return str(variable.attrs.get("units", "")), str(variable.attrs.get("calendar", "standard"))
+
+
 def dates_of(variable: xarray.Variable) -> tuple[Ints, Clock] | None:
-    units, calendar = variable.attrs.get("units", ""), variable.attrs.get("calendar", "standard")
-    return decode_dates(variable.values, str(units), str(calendar))
+    return decode_dates(variable.values, *_units_and_calendar(variable))
 
 
 def holds_dates(variable: xarray.Variable) -> bool:
@@ -28,8 +40,37 @@ def holds_dates(variable: xarray.Variable) -> bool:
     return variable.dtype.kind == "M" or dates_of(empty) is not None
 
 
+def is_dated(variable: xarray.Variable) -> bool:
+    """Whether it is meant to hold dates, even if they cannot be decoded."""
+    return holds_dates(variable) or looks_like_dates(_units_and_calendar(variable)[0])
+
+
+def _dated_coordinates(dataset: xarray.Dataset, dim: str) -> list[Hashable]:
+    coords = dataset.coords.items()
+    return [name for name, each in coords if dim in each.dims and is_dated(each.variable)]
+
+
+def time_coordinate(dataset: xarray.Dataset, dim: str) -> Hashable | None:
+    """The dimension's own coordinate, or else the dates along it, as in `time(obs)`."""
+    if dim in dataset.variables and dataset.variables[dim].dims == (dim,):
+        return dim
+    names = [name for name in _dated_coordinates(dataset, dim) if dataset[name].ndim == 1]
+    return "time" if "time" in names else names[0] if len(names) == 1 else None
+
+
+def unused_dates(dataset: xarray.Dataset, dim: str) -> list[str]:
+    """A warning, if positions stand for time although there are dates."""
+    if time_coordinate(dataset, dim) or not (names := _dated_coordinates(dataset, dim)):
+        return []
+    return [
+        f"The dates in {' and '.join(f'`{name}`' for name in names)} are not used, because they "
+        f"are not one date for each step of `{dim}`. Positions are the time, so windows may cross "
+        f"gaps. Give `{dim}` a coordinate in `source.prepare`."
+    ]
+
+
 def as_numbers(variable: xarray.Variable) -> xarray.Variable:
-    """Decoded dates and durations as CF numbers again. Other variables pass as they are."""
+    """Dates and durations as CF numbers that xarray reads too. Other variables pass as they are."""
     attrs = dict(variable.attrs)
     if variable.dtype.kind in "Mm":
         values = variable.values
@@ -48,6 +89,13 @@ def as_numbers(variable: xarray.Variable) -> xarray.Variable:
             attrs |= {"units": "microseconds since 1970-01-01", "calendar": first.calendar}
             numbers = cftime.date2num(variable.values, attrs["units"], first.calendar)
             return xarray.Variable(variable.dims, np.asarray(numbers, np.int64), attrs)
+    if holds_dates(variable):
+        has_fill = variable.ndim == 1 and is_integer_fill(variable.values).any()
+        if (has_fill or not is_plain(*_units_and_calendar(variable))) and (
+            dates := dates_of(variable)
+        ):
+            attrs |= {"units": dates[1].units, "calendar": dates[1].calendar}
+            return xarray.Variable(variable.dims, dates[0], attrs)
     return variable
 
 
@@ -60,19 +108,21 @@ class Axis:
     values: npt.NDArray[Any]
     clock: Clock | None = None
     units: str = ""
+    is_longitude: bool = False
 
     @classmethod
-    def of(cls, dataset: xarray.Dataset, dim: str) -> Self:
-        if dim not in dataset.variables or dataset.variables[dim].dims != (dim,):
+    def of(cls, dataset: xarray.Dataset, dim: str, coordinate: Hashable | None = None) -> Self:
+        variable = dataset.variables.get(coordinate or dim)
+        if variable is None or variable.dims != (dim,):
             return cls(dim, "position", np.arange(dataset.sizes[dim]))
-        variable = dataset.variables[dim]
         if dates := dates_of(variable):
             return cls(dim, "date", *dates, dates[1].units)
         values = variable.values
         if values.dtype.kind not in "iuf":
             texts = [each.decode() if isinstance(each, bytes) else str(each) for each in values]
             return cls(dim, "text", np.array([text.strip() for text in texts], str))
-        return cls(dim, "number", values, None, str(variable.attrs.get("units", "")))
+        units = str(variable.attrs.get("units", ""))
+        return cls(dim, "number", values, None, units, is_longitude(dim, variable.attrs))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -143,27 +193,30 @@ class Axis:
             flags &= self.values <= high[1]
         return flags
 
-    def _across_the_seam(self, bounds: Between, where: str) -> Ints | None:
-        """Longitudes from 350 to 10 mean the 20 degrees around Greenwich."""
-        if self.kind != "number" or bounds.start is None or bounds.stop is None:
+    def _eastwards(self, bounds: Between, where: str) -> Ints | None:
+        """Longitudes from 350 to 10 are the 20 degrees around Greenwich, on any axis."""
+        if not self.is_longitude or bounds.start is None or bounds.stop is None:
             return None
-        is_longitude = self.dim in ("lon", "longitude") or self.units.startswith("degrees_e")
-        if not is_longitude or not len(self) or self.values[0] > self.values[-1]:
+        values = self.values.astype(np.float64)
+        if len(values) < 2 or not np.ptp(values) < 720:  # or they are no degrees
             return None
-        start, stop = self._covered(bounds.start, where)[0], self._covered(bounds.stop, where)[1]
-        if start < 0 <= self.values[0] and self.values[-1] > max(180, start + 360):
-            start += 360
-            stop += 360 * (stop < 0)
-        elif start <= stop or self.values[-1] - self.values[0] < 180:
-            return None
-        if start <= stop:
-            return np.flatnonzero((self.values >= start) & (self.values <= stop))
-        return np.r_[np.flatnonzero(self.values >= start), np.flatnonzero(self.values <= stop)]
+        start, stop = (sum(self._covered(end, where)) / 2 for end in (bounds.start, bounds.stop))
+        slack = 1e-4 if self.values.dtype == np.float32 else 1e-9
+        if abs(stop - start) >= 360 - slack:
+            return np.arange(len(self))
+        is_regional = np.ptp(values) + 2 * np.median(np.diff(np.sort(values))) <= 360
+        ends_inside = values.min() - slack <= stop and start <= values.max() + slack
+        if is_regional and start > stop and (ends_inside or start - stop < 180):
+            start, stop = stop, start
+        # Unique, since some grids repeat their first column at the end.
+        east, order = np.unique((values % 360 - start + slack) % 360, return_index=True)
+        found = order[east <= (stop - start) % 360 + 2 * slack]
+        return found[::-1] if (np.diff(values) < 0).all() else found
 
     def find(self, selection: Between | list[Any], where: str) -> Ints:
         """The positions of a range of labels, or of listed labels in the list's order."""
         if isinstance(selection, Between):
-            found = self._across_the_seam(selection, where)
+            found = self._eastwards(selection, where)
             if found is None:
                 found = np.flatnonzero(self.between(selection, where))
             if not len(found):

@@ -20,6 +20,7 @@ from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.errors import ShardmillError
 
+REPEATED = "_repeated"
 _OPEN_FILES = 32
 _ZARR_GROUP_FILES = ("zarr.json", ".zgroup", ".zmetadata")
 # The NetCDF and HDF5 libraries are not safe for threads, in opening and closing as in reading.
@@ -61,6 +62,13 @@ def reading(path: str) -> Iterator[None]:
         raise ShardmillError(
             f"source.path: cannot read {path} ({reason}). Check that it is whole and readable."
         ) from error
+
+
+def _rename_repeated_dims(dataset: xarray.Dataset) -> None:
+    """xarray cannot index `adjacency(x, x)`, so it becomes `adjacency(x, x_repeated)`."""
+    for variable in dataset.variables.values():
+        if len(set(dims := variable.dims)) < len(dims):
+            variable.dims = [f"{dim}{REPEATED * dims[:i].count(dim)}" for i, dim in enumerate(dims)]
 
 
 class Files:
@@ -109,6 +117,7 @@ class Files:
                     with warnings.catch_warnings():
                         warnings.simplefilter("ignore")
                         self._open[path] = self._open_new(path)
+                        _rename_repeated_dims(self._open[path].dataset)
                     if len(self._open) > _OPEN_FILES:
                         self._open.popitem(last=False)[1].dataset.close()
                 self._open.move_to_end(path)

@@ -13,7 +13,7 @@ from shardmill.calendars import NO_TIME, Clock
 from shardmill.config import model
 from shardmill.errors import ShardmillError
 from shardmill.sources import agreement
-from shardmill.sources.axis import Axis, dates_of
+from shardmill.sources.axis import Axis, dates_of, holds_dates
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import FileArray, Piece, Rows, chunks_of
 from shardmill.sources.timeline import (
@@ -25,6 +25,8 @@ from shardmill.sources.timeline import (
 
 # Seconds from 1970 back to 1582-10-15, since when the two Gregorian calendars agree.
 _GREGORIAN_REFORM = -12_219_292_800
+_PROJECTION_NAMES = ("crs", "spatial_ref", "projection", "rotated_pole")
+_PROJECTION_ATTRS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +54,11 @@ def join(
     """The dataset on the times that all variables have, and the steps left out by reason."""
     datasets = {file.path: file.dataset for file in opened}
     agreement.require_same_sizes(datasets, dim)
-    opened = _with_scalar_times(opened, dim)
-    variables = agreement.shared_statics({file.path: file.dataset for file in opened}, dim)
+    opened = _with_invariants(_with_scalar_times(opened, dim), dim)
+    stacked = {file.path: file.dataset for file in opened}
+    agreement.require_time_in_all(stacked, dim)
+    agreement.require_same_series(stacked, dim)
+    variables = agreement.shared_statics(stacked, dim)
     timed = [file for file in opened if dim in file.dataset.dims]
     by_variable: dict[Hashable, list[File]] = {}
     for file in timed:
@@ -62,7 +67,7 @@ def join(
                 by_variable.setdefault(name, []).append(file)
     if not by_variable:
         return xarray.Dataset(variables), Counter()
-    axes = _common_axes(timed, dim)
+    axes = _common_axes(timed, dim, bool(config.prepare))
     steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
     axis, left_out = _merged_times(steps)
     # A row without a time is never read; it points at its neighbour.
@@ -80,9 +85,21 @@ def join(
     return xarray.Dataset(variables, xarray.Coordinates(labels, indexes={}), attrs), left_out
 
 
+def _can_change(name: Hashable, variable: xarray.Variable) -> bool:
+    """Text, dates and projections describe a file, and are no measurements."""
+    is_projection = str(name).lower() in _PROJECTION_NAMES or _PROJECTION_ATTRS & set(
+        variable.attrs
+    )
+    is_number = variable.dtype.kind in "biufc" and not holds_dates(variable)
+    return is_number and not (is_projection and variable.size == 1)
+
+
 def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
     """A file per step often has its time as a scalar. So may a static field, but only once."""
     uses = Counter(name for file in opened for name in file.dataset.data_vars)
+    for dataset in (file.dataset for file in opened if dim in file.dataset.dims):
+        for name, data in dataset.data_vars.items():
+            uses[name] *= dim in data.dims  # static beside a time axis, so static everywhere
     result = []
     for file in opened:
         dataset = file.dataset
@@ -93,24 +110,48 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
                     data.attrs,
                 )  # only its shape counts: `FileArray` reads the values
                 for name, data in dataset.data_vars.items()
-                if uses[name] > 1
+                if uses[name] > 1 and _can_change(name, data.variable)
             }  # fmt: skip
-            time, dataset = dataset.variables[dim].set_dims(dim), dataset.drop_vars(dim)
+            bounds = {str(dataset[dim].attrs.get("bounds"))} & dataset.coords.keys()
+            times = {name: dataset.variables[name] for name in (dim, *bounds)}
+            dataset = dataset.drop_vars(times)
             if stepped:
-                dataset = dataset.assign(stepped).assign_coords({dim: time})
+                times = {name: each.set_dims((dim, *each.dims)) for name, each in times.items()}
+                dataset = dataset.assign(stepped).assign_coords(times)
         result.append(dataclasses.replace(file, dataset=dataset))
     return result
 
 
-def _common_axes(timed: list[File], dim: str) -> dict[str, Axis]:
+def _with_invariants(opened: list[File], dim: str) -> list[File]:
+    """The CDS gives a land mask one step of time. Beside longer variables, that is static."""
+    timed = [
+        [name for name, data in file.dataset.data_vars.items() if dim in data.dims]
+        for file in opened
+    ]
+    steps: Counter[Hashable] = Counter()
+    for file, names in zip(opened, timed, strict=True):
+        steps.update(dict.fromkeys(names, file.dataset.sizes.get(dim, 0)))
+    if max(steps.values(), default=0) < 2:
+        return opened
+    result = []
+    for file, names in zip(opened, timed, strict=True):
+        dataset = file.dataset
+        if dataset.sizes.get(dim) == 1 and {steps[name] for name in names} == {1}:
+            stamps = [name for name, coord in dataset.coords.items() if dim in coord.dims]
+            dataset = dataset.drop_vars(stamps).isel({dim: 0})
+        result.append(dataclasses.replace(file, dataset=dataset))
+    return result
+
+
+def _common_axes(timed: list[File], dim: str, before_prepare: bool) -> dict[str, Axis]:
     """Each file's times, on one clock."""
-    axes = {file.path: time_axis(file.dataset, dim) for file in timed}
-    (first_path, first), *_ = axes.items()
+    axes = {file.path: time_axis(file.dataset, dim, before_prepare) for file in timed}
+    # The two Gregorian calendars differ only in early dates, so a file with those decides.
+    first_path, first = max(axes.items(), key=lambda item: _is_early(item[1]))
     for path, axis in axes.items():
-        if _calendar(axis) != _calendar(first):
-            names = [
-                each.clock.calendar if each.clock else _calendar(each) for each in (first, axis)
-            ]
+        names = [_calendar(first), _calendar(axis)]
+        is_gregorian = set(names) == {"standard", "proleptic_gregorian"} and not _is_early(axis)
+        if names[0] != names[1] and not is_gregorian:
             what = f"the {'calendar' if axis.clock and first.clock else 'units'} of `{dim}`"
             raise agreement.disagreement(what, first_path, path, " and ".join(names))
     clocks = [axis.clock for axis in axes.values() if axis.clock]
@@ -124,11 +165,13 @@ def _common_axes(timed: list[File], dim: str) -> dict[str, Axis]:
 
 
 def _calendar(axis: Axis) -> str:
+    return axis.clock.calendar if axis.clock else f"{axis.kind}s {axis.units}".strip()
+
+
+def _is_early(axis: Axis) -> bool:
     if not axis.clock:
-        return f"{axis.kind}s {axis.units}".strip()
-    early = axis.values[~axis.absent()] // axis.clock.per_second < _GREGORIAN_REFORM
-    is_gregorian = axis.clock.calendar in ("standard", "proleptic_gregorian")
-    return "gregorian" if is_gregorian and not early.any() else axis.clock.calendar
+        return False
+    return bool((axis.values[~axis.absent()] // axis.clock.per_second < _GREGORIAN_REFORM).any())
 
 
 def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model.Source) -> _Steps:
@@ -169,6 +212,13 @@ def _merged_times(steps: dict[Hashable, _Steps]) -> tuple[Axis, Counter[str]]:
     common = functools.reduce(np.intersect1d, every)
     axis = dataclasses.replace(next(iter(steps.values())).axis, values=common)
     lengths = {len(values) for values in every}
+    if axis.kind == "position" and len(lengths) > 1:
+        counts = ", ".join(f"`{name}` has {len(own.axis):,}" for name, own in steps.items())
+        raise ShardmillError(
+            f"source.path: the files have no coordinate for `{axis.dim}`, and the variables differ "
+            f"in their number of steps ({counts}), so they cannot be lined up. Add the files that "
+            "are absent, or name variables of one length in source.variables."
+        )
     if not len(common) or (len(common) == 1 < max(lengths)):
         extents = "; ".join(f"`{name}` is {own.axis.extent()}" for name, own in steps.items())
         raise ShardmillError(

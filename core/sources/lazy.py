@@ -10,7 +10,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.sources.axis import holds_dates
+from shardmill.calendars import FLOAT_FILL
+from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.files import Files
 
 _EAGER_BYTES = 2**16
@@ -91,6 +92,10 @@ class FileArray(BackendArray):
             variable = file.dataset.variables[piece.name].to_base_variable()
             loaded = xarray.Variable(piece.dims, variable.isel(from_file).values)
         values = loaded.isel(afterwards).set_dims(self._dims).values
+        is_unmasked = file.store is None and "_FillValue" not in variable.encoding
+        is_wide_float = values.dtype.kind == "f" and values.itemsize >= 4
+        if is_unmasked and is_wide_float and (unwritten := values == FLOAT_FILL).any():
+            values = np.where(unwritten, np.nan, values)
         return values.astype(self.dtype, copy=False)
 
 
@@ -112,9 +117,14 @@ def lazy_dataset(files: Files, path: str) -> xarray.Dataset:
             variables[name] = array.as_variable(dict(variable.attrs), chunks_of(variable))
         attrs = file.dataset.attrs
         coords = set(file.dataset.coords) | _describing_others(variables)
+    if "time" in variables and holds_dates(variables["time"]):
+        coords.add("time")
     for name in coords:
         if variables[name].dims == (name,) or variables[name].nbytes <= _EAGER_BYTES:
             variables[name].load()
+    for name, variable in variables.items():
+        if holds_dates(variable) or (name in coords and variable.dtype.kind == "m"):
+            variables[name] = as_numbers(variable)
     labels = {name: each for name, each in variables.items() if name in coords}
     data = {name: each for name, each in variables.items() if name not in coords}
     return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)

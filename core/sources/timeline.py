@@ -11,10 +11,18 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.calendars import DAY, Duration, format_seconds, unit_seconds
+from shardmill.calendars import (
+    DAY,
+    NO_TIME,
+    Duration,
+    format_seconds,
+    is_integer_fill,
+    looks_like_dates,
+    unit_seconds,
+)
 from shardmill.config import model
 from shardmill.errors import ShardmillError, suggest
-from shardmill.sources.axis import Axis, Flags, holds_dates
+from shardmill.sources.axis import Axis, Flags, is_dated, time_coordinate
 
 
 def find_sample_dim(datasets: list[xarray.Dataset], named: str | None) -> str:
@@ -22,19 +30,26 @@ def find_sample_dim(datasets: list[xarray.Dataset], named: str | None) -> str:
     scalars = {str(name) for each in datasets for name in each.coords if not each[name].ndim}
     if (named or "time") in dims or (len(datasets) > 1 and named in scalars):
         return named or "time"
+    # For each dimension with dates, the coordinate that has them.
+    labels = {
+        str(dim): name
+        for dataset in datasets
+        for dim in dataset.dims
+        if (name := time_coordinate(dataset, str(dim))) and is_dated(dataset.variables[name])
+    }
     if named:
+        for dim, name in labels.items():
+            if name == named:
+                return dim
         raise ShardmillError(
             f"source.sample_dim: the source has no dimension {named!r}. {suggest(named, dims)}"
         )
-    dated = [
-        dim
-        for dim in dims
-        if any(dim in each.variables and holds_dates(each.variables[dim]) for each in datasets)
-    ]
-    if len(dated) == 1:
-        return dated[0]
+    dated = [dim for dim, name in labels.items() if name == dim]
     if not dated and len(datasets) > 1 and "time" in scalars:
         return "time"
+    dated = dated or [dim for dim, name in labels.items() if name == "time"] or list(labels)
+    if len(dated) == 1:
+        return dated[0]
     found = f"{' and '.join(dated)} have" if dated else "none has"
     raise ShardmillError(
         f"source.sample_dim: no dimension is named `time`, and {found} dates. "
@@ -42,8 +57,19 @@ def find_sample_dim(datasets: list[xarray.Dataset], named: str | None) -> str:
     )
 
 
-def time_axis(dataset: xarray.Dataset, dim: str) -> Axis:
-    axis = Axis.of(dataset, dim)
+def time_axis(dataset: xarray.Dataset, dim: str, before_prepare: bool = False) -> Axis:
+    name = time_coordinate(dataset, dim)
+    axis = Axis.of(dataset, dim, name)
+    if axis.kind == "number" and looks_like_dates(axis.units) and not before_prepare:
+        calendar = dataset.variables[name].attrs.get("calendar", "standard")
+        raise ShardmillError(
+            f"source: `{name}` cannot be read as dates in one way only: its units are "
+            f"{axis.units!r}, in the calendar {calendar!r}. In `source.prepare`, set attributes "
+            "such as 'days since 1950-01-01' and 'noleap', or delete `units` to use plain numbers."
+        )
+    if (unwritten := is_integer_fill(axis.values)).any():
+        values = np.where(unwritten, NO_TIME, axis.values.astype(np.int64))
+        axis = dataclasses.replace(axis, values=values)
     if axis.kind == "text":
         raise ShardmillError(
             f"source.sample_dim: `{dim}` has text labels, and needs dates or numbers. "
@@ -172,8 +198,11 @@ class Timeline:
 
     def row_at(self, label: int | float | str, where: str) -> int:
         """The row of a date, or of a position."""
-        if not (self.axis.clock and isinstance(label, str) and not label.isdigit()):
-            if not str(label).isdigit() or int(label) >= len(self):
+        text = str(label)
+        is_compact = text.isdigit() and len(text) in (6, 8, 10, 12) and int(text) >= len(self)
+        is_date = is_compact or (isinstance(label, str) and not text.isdigit())
+        if not (self.axis.clock and is_date):
+            if not text.isdigit() or int(label) >= len(self):
                 hint = " Write a date as 2020-01-31." if self.axis.clock else ""
                 raise ShardmillError(
                     f"{where}: {label} is no position in the source, which has {len(self):,} "

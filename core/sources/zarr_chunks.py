@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
+import os
 import posixpath
 import re
 from typing import Any
 
 import numpy as np
 import xarray
+from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.sources.axis import Axis
+from shardmill.sources.axis import Axis, time_coordinate
 from shardmill.sources.files import Files, Store
 
 _EMPTY = 2**64 - 1
@@ -23,7 +25,7 @@ class AbsentChunks:
     variable: str
     fill: str
     counts: Ints
-    first: Axis | None = None  # None for a static variable
+    first: Axis | None = None  # None for a static variable or a coordinate
     last: Axis | None = None
 
 
@@ -36,7 +38,7 @@ def written_part(
             return slice(None), []
         arrays: dict[str, Any] = {
             str(name): file.store.group[str(name)]
-            for name, variable in dataset.data_vars.items()
+            for name, variable in dataset.variables.items()
             if variable.ndim and variable.size
         }
         held = {name: _held_chunks(file.store, name, array) for name, array in arrays.items()}
@@ -45,22 +47,28 @@ def written_part(
     absent, lacking = [], {}
     for name, array in arrays.items():
         grid = _grid(array)
+        if name in dataset.coords and fills[name] != "NaN" and math.prod(array.chunks) == 1:
+            continue  # a single label may well be 0
         if dim not in dataset[name].dims:
             if count := math.prod(grid) - len(held[name]):
                 absent.append(AbsentChunks(name, fills[name], np.array([count])))
             continue
         axis = dataset[name].dims.index(dim)
         present = np.bincount(held[name][:, axis], minlength=grid[axis])
-        written |= np.repeat(present > 0, array.chunks[axis])[: len(written)]
+        if name in dataset.data_vars:
+            written |= np.repeat(present > 0, array.chunks[axis])[: len(written)]
         lacking[name] = (math.prod(grid) // grid[axis] - present, array.chunks[axis])
     start, stop = 0, len(written)
-    if written.any() and any(fills[name] == "NaN" for name in lacking):
+    if written.any() and any(fills[name] == "NaN" for name in lacking if name in dataset.data_vars):
         start, stop = int(written.argmax()), len(written) - int(written[::-1].argmax())
     for name, (counts, length) in lacking.items():
         first = np.maximum(np.arange(len(counts)) * length, start)
         last = np.minimum((np.arange(len(counts)) + 1) * length, stop) - 1
-        if (found := (counts > 0) & (first <= last)).any():
-            times = Axis.of(dataset, dim)
+        found = (counts > 0) & (first <= last)
+        if found.any() and name in dataset.coords:
+            absent.append(AbsentChunks(name, fills[name], counts[found].sum(keepdims=True)))
+        elif found.any():
+            times = Axis.of(dataset, dim, time_coordinate(dataset, dim))
             ends = times.take(first[found]), times.take(last[found])
             absent.append(AbsentChunks(name, fills[name], counts[found], *ends))
     return slice(start, stop), absent
@@ -99,11 +107,22 @@ def _fill(variable: xarray.Variable, array: Any) -> str:
     masked = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
     if fill is not None and (fill != fill or any(np.any(fill == each) for each in masked)):
         return "NaN"
-    return str(fill or 0)
+    scale, offset = variable.encoding.get("scale_factor"), variable.encoding.get("add_offset")
+    if scale is None and offset is None:
+        return str(fill or 0)
+    return f"{float(fill or 0) * (scale or 1) + (offset or 0):g}"
 
 
 def _grid(array: Any) -> list[int]:
     return [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
+
+
+def _keys(fs: Any, folder: str) -> list[str]:
+    if not isinstance(fs, LocalFileSystem):
+        return list(fs.find(folder))
+    # fsspec does not look into linked folders, but Zarr reads through them.
+    walk = os.walk(folder, followlinks=True)
+    return [f"{root}/{name}".replace(os.sep, "/") for root, _, names in walk for name in names]
 
 
 def _held_chunks(store: Store, name: str, array: Any) -> Ints:
@@ -112,7 +131,7 @@ def _held_chunks(store: Store, name: str, array: Any) -> Ints:
     store.fs.invalidate_cache()
     pattern = re.compile(r"(?:c[./])?" + "[./]".join([r"(\d+)"] * array.ndim))
     start = len(store.fs._strip_protocol(folder)) + 1
-    matches = {key: pattern.fullmatch(key[start:]) for key in store.fs.find(folder)}
+    matches = {key: pattern.fullmatch(key[start:]) for key in _keys(store.fs, folder)}
     keys = {key: list(map(int, match.groups())) for key, match in matches.items() if match}
     positions = np.array(list(keys.values()), np.int64).reshape(-1, array.ndim)
     if array.shards and keys:

@@ -99,3 +99,28 @@ def test_prepare_can_make_the_time_axis(workspace):
 def test_a_prepare_that_does_not_work_is_an_error(workspace, prepare, word):
     with refused("source.prepare", word):
         workspace.plan(counting_source(3), source={"prepare": prepare})
+
+
+FROM_ZERO, CENTRED = np.arange(0, 360, 60), np.arange(-180, 180, 60)
+
+
+@pytest.mark.parametrize(
+    ("labels", "start", "stop", "expected"),
+    [
+        (FROM_ZERO, 300, 60, [300, 0, 60]),
+        (FROM_ZERO, -60, 60, [300, 0, 60]),
+        (FROM_ZERO, -180, 180, FROM_ZERO),
+        (CENTRED, 0, 360, CENTRED),
+        (CENTRED, 300, 60, [-60, 0, 60]),
+        (CENTRED, 120, 240, [120, -180, -120]),
+        (np.float32([0.1, 120, 240, 359.9]), -0.1, 0.1, np.float32([359.9, 0.1])),
+        ([0, 120, 240, 360], 240, 120, [240, 0, 120]),
+        ([-20, -10, 0, 10, 20], 10, -10, [-10, 0, 10]),
+        ([-20, -10, 0, 10, 20], 350, 10, [-10, 0, 10]),
+        ([30, 20, 10, 0], 10, 20, [20, 10]),
+    ],
+)
+def test_a_range_of_longitudes_runs_eastwards(workspace, labels, start, stop, expected):
+    source = {"select": {"lon": {"from": start, "to": stop}}}
+    split = workspace.train(levels(labels).rename(level="lon"), source=source, window={"size": 2})
+    assert split[0]["t2m"][0].tolist() == list(expected)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from shardmill.calendars import Clock
 from support.errors import refused
 from support.sources import HOUR, START_SECONDS, counting_on, counting_source, dates
 from support.stored import in_time_order, windows
@@ -164,3 +165,22 @@ def test_any_dimension_can_be_named_as_the_sample_dimension(workspace):
 def test_an_unclear_sample_dimension_is_an_error(workspace, source):
     with refused("sample_dim"):
         workspace.plan(source)
+
+
+@pytest.mark.parametrize("label", [20200102, "20200102", 2020010200])
+def test_digits_past_the_last_position_are_a_date(workspace, label):
+    assert workspace.windows(counting_source(8), window={"size": 2, "at": [label]}) == [[4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("calendar", "days"),
+    [
+        ("standard", [365, 730, 1096]),
+        ("noleap", [365, 730, 1095]),
+        ("all_leap", [366, 732, 1098]),
+        ("360_day", [360, 720, 1080]),
+    ],
+)
+def test_years_start_where_the_calendar_has_them(calendar, days):
+    starts = Clock(calendar, "microseconds").year_starts(400 * DAY * 10**6, days[1] * DAY * 10**6)
+    assert starts.tolist() == [day * DAY * 10**6 for day in days]
