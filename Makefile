@@ -5,6 +5,9 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 # mypy and import-linter see the package only in a strict editable install. That is a tree of
 # links, one per file, so it is laid again whenever a source folder gains or loses a file.
 EDITABLE := --config-settings editable_mode=strict --editable
+# Pinned here and not in the lock file, since what it depends on differs between its CPU and CUDA
+# builds. pip takes the CPU build where its index offers one.
+TORCH := torch==2.13.0
 FOLDERS := $(shell find core transforms pipelines -type d -not -name __pycache__)
 
 .PHONY: demo test lint install dev lock
@@ -38,7 +41,7 @@ $(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
 	touch $@ $(VENV)/.links
 
 $(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/python
-	$(PIP) $(EDITABLE) ".[dev]"
+	$(PIP) $(EDITABLE) ".[dev]" $(TORCH)
 	touch $@ $(VENV)/.base $(VENV)/.links
 
 $(VENV)/.links: setup.py $(FOLDERS) | $(BIN)/python

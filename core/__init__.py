@@ -8,16 +8,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _MODULES = {
+    "adapters.streaming": "read_shuffled_shard read_timeseries",
+    "arithmetic.batches": "batch_sizes_for_worker",
     "arithmetic.selectors": (
         "CompleteSelector ComposedSelector CustomSelector Selector ShardSelector ShuffleSelector"
     ),
     "config.loading": "load_config",
     "config.model": "Config",
     "errors": "DamagedDatasetError ShardmillError",
-    "ops.registry": "register_op",
+    "ops.users": "register_op",
     "pipelines.graph": "build",
     "planning.summary": "plan",
-    "reading.dataset": "Dataset Split open_dataset",
+    "dataset": "Dataset Split open_dataset",
     "reading.verification": "verify",
     "windowing.kernel": "rolling_window_tensors",
     "windowing.samplers": "Sampler Splitter Windower WindowerAtOffsets",
@@ -40,16 +42,21 @@ __all__ = [
     "Splitter",
     "Windower",
     "WindowerAtOffsets",
+    "batch_sizes_for_worker",
     "build",
     "load_config",
     "open_dataset",
     "plan",
+    "read_shuffled_shard",
+    "read_timeseries",
     "register_op",
     "rolling_window_tensors",
     "verify",
 ]
 
 if TYPE_CHECKING:
+    from shardmill.adapters.streaming import read_shuffled_shard, read_timeseries
+    from shardmill.arithmetic.batches import batch_sizes_for_worker
     from shardmill.arithmetic.selectors import (
         CompleteSelector,
         ComposedSelector,
@@ -60,11 +67,11 @@ if TYPE_CHECKING:
     )
     from shardmill.config.loading import load_config
     from shardmill.config.model import Config
+    from shardmill.dataset import Dataset, Split, open_dataset
     from shardmill.errors import DamagedDatasetError, ShardmillError
-    from shardmill.ops.registry import register_op
+    from shardmill.ops.users import register_op
     from shardmill.pipelines.graph import build
     from shardmill.planning.summary import plan
-    from shardmill.reading.dataset import Dataset, Split, open_dataset
     from shardmill.reading.verification import verify
     from shardmill.windowing.kernel import rolling_window_tensors
     from shardmill.windowing.samplers import Sampler, Splitter, Windower, WindowerAtOffsets

@@ -258,7 +258,8 @@ class Statistics(Section):
 
 class Output(Section):
     path: Location
-    format: Literal["tfrecord"] = "tfrecord"
+    format: Literal["tfrecord", "array_record"] = "tfrecord"
+    compression: Literal["zstd"] | None = None
     layout: Literal["windows"] = "windows"
     shards: Count | None = None
     shard_size: Size | None = None

@@ -58,7 +58,7 @@ class SplitPlan:
 
     @functools.cached_property
     def record_size(self) -> int:
-        """Of the largest record, where they differ."""
+        """Before compression, and of the largest record where they differ."""
         sizes = {key: feature.nbytes for key, feature in in_records(self.schema).items()}
         return Template(sizes | self.largest_sizes).size + self._shape_bytes
 
@@ -69,7 +69,9 @@ class SplitPlan:
 
     @property
     def has_one_size(self) -> bool:
-        return not self._shape_bytes
+        """Whether a record's place in its shard follows from its position."""
+        is_plain = self.output.format == "tfrecord" and not self.output.compression
+        return is_plain and not self._shape_bytes
 
     @property
     def shards(self) -> int:

@@ -7,6 +7,7 @@ from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config, Execution
 from shardmill.planning.blocks import block_capacity
 from shardmill.planning.plan import Plan
+from shardmill.store import array_records
 from shardmill.store.folder import Folder
 from shardmill.store.schema import Schema
 
@@ -51,6 +52,8 @@ def plan(config: ConfigLike) -> Summary:
 def check(config: Config) -> Plan:
     """Finds every mistake that can be found without reading the source's values."""
     Folder(config.output.path).check_usable()
+    if config.output.format == "array_record":
+        array_records.library()
     return Plan.draft(config)
 
 

@@ -1,74 +1,107 @@
-"""Random access to the examples of a split's shards."""
+"""Random access to the examples of a stored split."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.store import records
-from shardmill.store.checksums import Bytes
+from shardmill.store import array_records, records, tfrecords
 from shardmill.store.folder import Folder
-from shardmill.store.manifest import Shard, SplitEntry
+from shardmill.store.manifest import Manifest, Shard
 from shardmill.store.records import Arrays, Template
+from shardmill.store.schema import in_records
+from shardmill.store.static import Static
 
-_READ_BYTES = 8 * 2**20
-_CACHED_INDEXES = 256
+_LARGE_RECORD_BYTES = 2**17
 
 
-class ShardReader:
-    """Checks every record that it reads. It holds no file open, so it survives a fork."""
+class StoredVersion:
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
 
-    def __init__(self, folder: Folder, entry: SplitEntry) -> None:
-        self._folder, self._entry = folder, entry
-        self.shards = entry.shards
+    @functools.cached_property
+    def static(self) -> Static:
+        return Static.from_bytes(self.folder.read(self.manifest.static))
+
+
+class SplitReader:
+    """Checks every record that it reads. It pickles, and any thread or process may use it."""
+
+    def __init__(self, version: StoredVersion, name: str) -> None:
+        self.version, self.name = version, name
+        self.entry = version.manifest.splits[name]
+        self.shards = self.entry.shards
         self.bounds = np.cumsum([0, *(shard.examples for shard in self.shards)])
-        self._template = Template.of(entry.features)
-        self._offsets = functools.lru_cache(_CACHED_INDEXES)(self._read_offsets)
+        self._template = Template.of(self.entry.features) if self.entry.record_size else None
+        self.has_one_shape = not any(each.varies for each in self.entry.features.values())
+        stored = sum(shard.size for shard in self.shards) // len(self)
+        self.example_bytes = max(stored, sum(x.nbytes for x in self.entry.features.values()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ShardReader, (self._folder, self._entry)
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
 
-    def _read_offsets(self, number: int) -> Ints | range:
-        shard = self.shards[number]
-        self._folder.check_size(shard)
-        if size := self._entry.record_size:
-            return range(0, (shard.examples + 1) * size, size)
-        return np.frombuffer(self._folder.read(shard.index), "<i8")
+    @property
+    def has_large_records(self) -> bool:
+        return self.example_bytes >= _LARGE_RECORD_BYTES
 
-    def _rows(self, number: int, start: int, stop: int) -> Bytes:
-        """Neighbouring records of one size."""
-        shard, offsets = self.shards[number], self._offsets(number)
-        first, last = int(offsets[start]), int(offsets[stop])
-        try:
-            content = self._folder.fs.cat_file(self._folder.path(shard.path), first, last)
-        except FileNotFoundError:
-            raise self._folder.damage(shard, "is absent") from None
-        if len(content) != last - first:
-            raise self._folder.damage(shard, "is cut short")
-        return self._checked(shard, np.frombuffer(content, np.uint8).reshape(stop - start, -1))
+    def _by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
+        """Each shard, its records' ascending numbers, and their places among `positions`."""
+        order = np.argsort(positions)
+        shards = self.bounds.searchsorted(positions[order], "right") - 1
+        numbers, starts = np.unique(shards, return_index=True)
+        for number, places in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
+            yield self.shards[number], positions[places] - self.bounds[number], places
 
-    def _checked(self, shard: Shard, rows: Bytes) -> Bytes:
-        if records.damaged(rows).any():
-            raise self._folder.damage(shard, "holds a record that does not match its checksum")
-        return rows
+    def batch(self, positions: Ints) -> Arrays:
+        """The examples at these positions, stacked. They must have one shape."""
+        folder, template, features = self.version.folder, self._template, self.entry.features
+        if template is None:
+            examples = self.examples(positions)
+            return {key: np.stack([each[key] for each in examples]) for key in features}
+        if self.has_large_records and tfrecords.can_read_in_place(folder, template):
+            shapes: dict[str, Any] = {key: x.shape for key, x in in_records(features).items()}
+            batch = {
+                key: np.empty((len(positions), *shape), features[key].numpy_dtype)
+                for key, shape in shapes.items()
+            }
+            raw = {key: records.raw_rows(array) for key, array in batch.items()}
+            for shard, numbers, places in self._by_shard(positions):
+                targets = [{key: rows[place] for key, rows in raw.items()} for place in places]
+                tfrecords.read_in_place(folder, shard, numbers, template, targets)
+        else:
+            rows = np.empty((len(positions), template.size), np.uint8)
+            for shard, numbers, places in self._by_shard(positions):
+                rows[places] = tfrecords.read_rows(folder, shard, numbers, template.size)
+            batch = records.decode_rows(rows, features, template)
+        return self._with_series_values(batch)
 
-    def _decode(self, rows: Bytes) -> Arrays:
-        return records.decode(rows, self._entry.features, self._template)
+    def examples(self, positions: Ints) -> list[Arrays]:
+        if self._template is not None:
+            batch = self.batch(positions)
+            return [
+                dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)
+            ]
+        folder, manifest = self.version.folder, self.version.manifest
+        examples: dict[int, Arrays] = {}
+        for shard, numbers, places in self._by_shard(positions):
+            payloads: list[Any]
+            if manifest.record_format == "array_record":
+                payloads = array_records.read(folder, shard, numbers.tolist())
+            else:
+                payloads = tfrecords.read_payloads(folder, shard, numbers)
+            for place, payload in zip(places.tolist(), payloads, strict=True):
+                example = records.decode(payload, self.entry.features, manifest.compression)
+                examples[place] = self._with_series_values(example)
+        return [examples[place] for place in range(len(positions))]
 
-    def one(self, position: int) -> Arrays:
-        """The example at a position of the split, as a batch of one."""
-        number = int(np.searchsorted(self.bounds, position, side="right")) - 1
-        start = position - int(self.bounds[number])
-        return self._decode(self._rows(number, start, start + 1))
+    def _with_series_values(self, arrays: Arrays) -> Arrays:
+        def of_series(key: str, dtype: np.dtype) -> np.ndarray:
+            values = self.version.static.named(f"series/{key}")
+            return values.take(arrays["_series"], axis=0).astype(dtype, copy=False)
 
-    def batches(self) -> Iterator[Arrays]:
-        """All examples in stored order, a few megabytes at a time."""
-        size = self._entry.record_size
-        count = max(1, _READ_BYTES // size) if size else 1
-        for number, shard in enumerate(self.shards):
-            cuts = itertools.chain(range(0, shard.examples, count), [shard.examples])
-            for start, stop in itertools.pairwise(cuts):
-                yield self._decode(self._rows(number, start, stop))
+        return {
+            key: of_series(key, feature.numpy_dtype) if feature.per_series else arrays[key]
+            for key, feature in self.entry.features.items()
+        }

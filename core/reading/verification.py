@@ -22,12 +22,10 @@ def verify(path: str | os.PathLike[str], version: int | None = None) -> list[str
 
 
 def _problem(folder: Folder, file: File) -> str | None:
-    crc = 0
     try:
         folder.check_size(file)
         with folder.fs.open(folder.path(file.path), "rb") as stream:
-            while piece := stream.read(4 * 2**20):
-                crc = checksums.extend(crc, piece)
+            crc = checksums.of_stream(stream)
     except DamagedDatasetError as error:
         return str(error)
     except OSError as error:

@@ -113,6 +113,8 @@ def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
             calendar=timeline.axis.clock.calendar if timeline.axis.clock else None,
             step=float(timeline.step),
         ),
+        record_format=plan.config.output.format,
+        compression=plan.config.output.compression,
         series_dim=source.stored_series_dim,
         ids=plan.ids,
         splits={name: _entry(split, receipt) for name, split in plan.splits.items()},

@@ -15,7 +15,7 @@ from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.parcels import StoredParcel
-from shardmill.store import records, shard_writer
+from shardmill.store import array_records, records, shard_writer
 from shardmill.store.checksums import Bytes, Words
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
@@ -23,6 +23,7 @@ from shardmill.store.records import Records
 
 # Smaller records cost more in system calls, written one by one, than in being staged.
 _PLACED_RECORD_BYTES = 32_000
+_WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
 Tiles = list[tuple[Ints, records.Arrays]]  # the ranks and the arrays of each
 Written = dict[int, Shard]
 
@@ -52,7 +53,12 @@ class Transport(abc.ABC):
         slots = np.empty_like(order)
         slots[order] = np.arange(len(order))
         cuts = np.cumsum([len(ranks) for ranks, _ in tiles])[:-1]
-        encoded = (Records.of_rows(records.encode(arrays, split.schema)) for _, arrays in tiles)
+        encoded = (
+            records.encode_compressed(arrays, split.schema)
+            if split.output.compression
+            else Records.of_rows(records.encode(arrays, split.schema))
+            for _, arrays in tiles
+        )
         ordered = records.scatter(list(zip(np.split(slots, cuts), encoded, strict=True)))
         positions = positions[order]
         for key, own in self._buckets.divide(split, positions):
@@ -65,7 +71,7 @@ class Transport(abc.ABC):
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
         return {
-            shard: shard_writer.write_shard(
+            shard: _WRITERS[bucket.split.output.format](
                 self._folder, self._stem(bucket.split, shard, attempt), sections
             )
             for shard, sections in parcels.in_order(bucket, stored, self.batch_bytes)

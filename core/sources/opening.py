@@ -76,6 +76,19 @@ def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
     return _choose(Files(None), dataset, None, config, [])
 
 
+def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
+    """A source that reads all of a caller's variables along `dim`, whatever their type."""
+    if not isinstance(dataset, xarray.Dataset):
+        raise ShardmillError(f"source: expected an xarray.Dataset, not {type(dataset).__name__}.")
+    names = [name for name, each in dataset.data_vars.items() if dim in each.dims]
+    if not names:
+        raise ShardmillError(f"sample_dim: no variable has {dim!r}. {suggest(dim, dataset.dims)}")
+    dataset = with_numbers(dataset[names])
+    timeline = Timeline.of(time_axis(dataset, dim), model.Source(path=["memory://dataset"]))
+    recipe = Recipe(dataset, dim, None, names, [], {dim: as_slice(timeline.source_rows)})
+    return Source(Files(None), recipe, timeline, [], Counter(), [], "")
+
+
 def _raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
     """The files' own time dimension, which `prepare` may yet rename, or make."""
     if config.prepare:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import IO
 
 import google_crc32c
 import numpy as np
@@ -13,6 +14,13 @@ _MASK = np.uint32(0xA282EAD8)
 
 crc = google_crc32c.value
 extend = google_crc32c.extend
+
+
+def of_stream(stream: IO[bytes]) -> int:
+    total = 0
+    while piece := stream.read(4 * 2**20):
+        total = extend(total, piece)
+    return total
 
 
 def row_crcs(rows: Bytes) -> Words:

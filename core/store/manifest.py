@@ -26,7 +26,7 @@ class File(Stored):
 
 class Shard(File):
     examples: int
-    index: File
+    index: File | None = None  # an ArrayRecord file holds its own
 
 
 class Segment(Stored):
@@ -43,7 +43,7 @@ class Segment(Stored):
 
 class SplitEntry(Stored):
     features: Schema
-    record_size: int | None  # framing included, where all records have one size
+    record_size: int | None  # of a framed TFRecord record, where all have one size
     left_out: dict[str, int]
     segments: list[Segment]
 
@@ -77,6 +77,7 @@ class Manifest(Stored):
     build: str
     created: str
     record_format: str = "tfrecord"
+    compression: str | None = None
     layout: str = "windows"
     time: Time
     series_dim: str | None
@@ -107,4 +108,4 @@ class Manifest(Stored):
 
     def files(self) -> list[File]:
         shards = [shard for split in self.splits.values() for shard in split.shards]
-        return [self.static, *shards, *(shard.index for shard in shards)]
+        return [self.static, *shards, *(shard.index for shard in shards if shard.index)]

@@ -14,11 +14,12 @@ from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
+import zstandard
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.store import checksums
 from shardmill.store.checksums import Bytes
-from shardmill.store.schema import Feature, Schema, in_records
+from shardmill.store.schema import Schema, in_records
 
 HEADER = 12  # the payload's length, and that length's checksum
 FOOTER = 4  # the payload's checksum
@@ -119,19 +120,39 @@ class Template:
         return cls({key: feature.nbytes for key, feature in features.items()})
 
 
-def encode(arrays: Arrays, schema: Schema) -> Bytes:
-    """One row of bytes per example. Each array has the examples on its first axis."""
-    count = len(next(iter(arrays.values())))
+def _columns(arrays: Arrays, schema: Schema) -> dict[str, Bytes]:
     columns = {}
     for key, feature in in_records(schema).items():
-        columns[key] = np.ascontiguousarray(arrays[key], feature.numpy_dtype)
+        array = np.ascontiguousarray(arrays[key], feature.numpy_dtype)
+        columns[key] = raw_rows(array)
         if feature.varies:
-            shape = np.array(columns[key].shape[1:], "<i8")
-            columns[SHAPE_PREFIX + key] = np.tile(shape, (count, 1))
-    raw = {
-        key: column.reshape(count, column.size // count).view(np.uint8)
-        for key, column in columns.items()
-    }
+            shapes = np.tile(np.array(array.shape[1:], "<i8"), (len(array), 1))
+            columns[SHAPE_PREFIX + key] = raw_rows(shapes)
+    return columns
+
+
+def encode(arrays: Arrays, schema: Schema) -> Bytes:
+    """One row of bytes per example. Each array has the examples on its first axis."""
+    return _frame(_columns(arrays, schema))
+
+
+def encode_compressed(arrays: Arrays, schema: Schema) -> Records:
+    """Each array but the scalars is a zstd frame of its own, so random access stays."""
+    columns, compressor = _columns(arrays, schema), zstandard.ZstdCompressor(level=1)
+
+    def value(key: str, row: Bytes) -> Bytes:
+        is_array = key in schema and schema[key].shape
+        return np.frombuffer(compressor.compress(row.data), np.uint8) if is_array else row
+
+    framed = [
+        _frame({key: value(key, row)[None] for key, row in zip(columns, rows, strict=True)})[0]
+        for rows in zip(*columns.values(), strict=True)
+    ]
+    return Records(np.concatenate(framed), np.cumsum([0, *map(len, framed)]))
+
+
+def _frame(raw: dict[str, Bytes]) -> Bytes:
+    count = len(next(iter(raw.values())))
     template = Template({key: column.shape[1] for key, column in raw.items()})
     rows = np.empty((count, template.size), np.uint8)
     for place, constant in template.constants:
@@ -166,24 +187,33 @@ def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
     return wrong_header | (_payload_crcs(rows) != _footers(rows))
 
 
-def decode(rows: Bytes, schema: Schema, template: Template | None) -> Arrays:
-    """The arrays of records that have one shape. Without a template, there is one record."""
-    payloads = template.payloads if template else _find_payloads(rows[0])
+def raw_rows(array: np.ndarray) -> Bytes:
+    """A contiguous array's bytes, a row for each entry of its first axis."""
+    return array.reshape(len(array), math.prod(array.shape[1:])).view(np.uint8)
 
-    def column(key: str, feature: Feature) -> npt.NDArray[Any]:
+
+def decode_rows(rows: Bytes, schema: Schema, template: Template) -> Arrays:
+    """The stacked arrays of framed records that fit a template."""
+    arrays = {}
+    for key, feature in in_records(schema).items():
+        arrays[key] = np.empty([len(rows), *(n or 0 for n in feature.shape)], feature.numpy_dtype)
+        raw_rows(arrays[key])[:] = rows[:, template.payloads[key]]
+    return arrays
+
+
+def decode(message: Any, schema: Schema, compression: str | None = None) -> Arrays:
+    """The arrays of one serialised example, without a frame."""
+    values, arrays = _values(memoryview(message)), {}
+    for key, feature in in_records(schema).items():
         shape: Any = feature.shape
         if feature.varies:
-            shape = rows[0, payloads[SHAPE_PREFIX + key]].copy().view("<i8").tolist()
-        array = np.empty((len(rows), *shape), feature.numpy_dtype)
-        array.reshape(len(rows), math.prod(shape)).view(np.uint8)[:] = rows[:, payloads[key]]
-        return array
-
-    return {key: column(key, feature) for key, feature in in_records(schema).items()}
+            shape = np.frombuffer(values[SHAPE_PREFIX + key], "<i8").tolist()
+        content = zstandard.decompress(values[key]) if compression and shape else values[key]
+        arrays[key] = np.frombuffer(content, feature.numpy_dtype).reshape(shape).copy()[()]
+    return arrays
 
 
-def _find_payloads(record: Bytes) -> dict[str, slice]:
-    data = record.data
-
+def _values(data: memoryview) -> dict[str, memoryview]:
     def enter(position: int) -> tuple[int, int]:
         """The start and end of the content of the field whose tag is at `position`."""
         size = shift = 0
@@ -194,10 +224,10 @@ def _find_payloads(record: Bytes) -> dict[str, slice]:
             if data[position] < 128:
                 return position + 1, position + 1 + size
 
-    payloads = {}
-    position, end = enter(HEADER)
+    values = {}
+    position, end = enter(0)
     while position < end:
         key_start, key_end = enter(enter(position)[0])
         start, position = enter(enter(enter(key_end)[0])[0])
-        payloads[bytes(data[key_start:key_end]).decode()] = slice(start, position)
-    return payloads
+        values[bytes(data[key_start:key_end]).decode()] = data[start:position]
+    return values

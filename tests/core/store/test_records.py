@@ -46,7 +46,7 @@ def test_each_key_holds_its_little_endian_c_order_bytes():
     for number, row in enumerate(rows):
         expected = example(**{key: array[number].tobytes() for key, array in little.items()})
         assert tf.train.Example.FromString(row[12:-4].tobytes()) == expected
-    np.testing.assert_equal(records.decode(rows, schema, Template.of(schema)), arrays)
+    np.testing.assert_equal(records.decode_rows(rows, schema, Template.of(schema)), arrays)
 
 
 @pytest.mark.parametrize("length", [0, 1, 40, 5000])
@@ -55,7 +55,7 @@ def test_a_shape_that_varies_is_stored_beside_its_array(length):
     rows = records.encode({"x": values}, VARYING)
     expected = example(x=values.tobytes(), **{"_shape/x": np.array([length, 2], "<i8").tobytes()})
     assert tf.train.Example.FromString(rows[0, 12:-4].tobytes()) == expected
-    decoded = records.decode(rows, VARYING, Template.of(VARYING))["x"]
+    decoded = records.decode(rows[0, 12:-4], VARYING)["x"][None]
     np.testing.assert_array_equal(decoded, values, strict=True)
 
 

@@ -1,6 +1,7 @@
 """A stored dataset and its splits."""
 
 import functools
+import importlib.util
 import itertools
 import operator
 import os
@@ -10,14 +11,16 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from shardmill.errors import ShardmillError, suggest
-from shardmill.reading.shards import ShardReader
+from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folder import Folder
-from shardmill.store.records import Arrays
 from shardmill.store.schema import Schema
-from shardmill.store.static import Static
 
 if TYPE_CHECKING:
     import xarray
+
+    from shardmill.reading.loader import Collate, Loader
+
+_READ_BYTES = 4 * 2**20
 
 
 class UnknownSplitError(ShardmillError, KeyError):
@@ -37,9 +40,9 @@ class Dataset(Mapping[str, "Split"]):
     """One version of a stored dataset: a mapping from names to splits."""
 
     def __init__(self, folder: Folder, version: int | None) -> None:
-        self._folder = folder
-        self._manifest = folder.manifest(version)
-        self._splits = {name: Split(self, name) for name in self._manifest.splits}
+        self._folder, self._manifest = folder, folder.manifest(version)
+        self._stored = StoredVersion(folder, self._manifest)
+        self._splits = {x: Split(SplitReader(self._stored, x)) for x in self._manifest.splits}
 
     @property
     def version(self) -> int:
@@ -50,15 +53,11 @@ class Dataset(Mapping[str, "Split"]):
         return list(self._splits)
 
     @functools.cached_property
-    def _static(self) -> Static:
-        return Static.from_bytes(self._folder.read(self._manifest.static))
-
-    @functools.cached_property
     def static(self) -> "xarray.Dataset":
         """The variables without a time axis, the coordinates and the source's attributes."""
         from shardmill.reading.labelled import with_dates
 
-        return with_dates(self._static.undecoded())
+        return with_dates(self._stored.static.undecoded())
 
     @property
     def statistics(self) -> dict[str, dict[str, Any]]:
@@ -67,7 +66,7 @@ class Dataset(Mapping[str, "Split"]):
         They are in the source's units. Each is a number, or an array over the dimensions that
         `statistics.per` keeps. A dataset that was built without statistics has none.
         """
-        stored = self._static.statistics
+        stored = self._stored.static.statistics
         return {
             variable: {name: values.copy()[()] for name, values in own.items()}
             for variable, own in (stored.values if stored else {}).items()
@@ -94,15 +93,14 @@ class Dataset(Mapping[str, "Split"]):
 class Split:
     """The examples of one split, in stored order. Each is a dict of NumPy arrays."""
 
-    def __init__(self, dataset: Dataset, name: str) -> None:
-        self._dataset, self._name = dataset, name
-        self._entry = dataset._manifest.splits[name]
-        self._reader = ShardReader(dataset._folder, self._entry)
+    def __init__(self, reader: SplitReader) -> None:
+        self._reader, self._stored = reader, reader.version
+        self._name, self._entry = reader.name, reader.entry
 
     @property
     def files(self) -> list[str]:
         """The shards' paths, in order."""
-        return [self._dataset._folder.path(shard.path) for shard in self._reader.shards]
+        return [self._stored.folder.path(shard.path) for shard in self._reader.shards]
 
     @property
     def schema(self) -> Schema:
@@ -115,32 +113,100 @@ class Split:
         return dict(self._entry.left_out)
 
     def __len__(self) -> int:
-        return int(self._reader.bounds[-1])
+        return len(self._reader)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"Split {self._name!r} has {len(self)} examples, and no {position}.")
-        return next(self._examples(self._reader.one(position % len(self))))
+        return self._reader.examples(np.array([position % len(self)]))[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._reader.batches():
-            yield from self._examples(batch)
+        count = max(1, _READ_BYTES // self._reader.example_bytes)
+        for start in range(0, len(self), count):
+            yield from self._reader.examples(np.arange(start, min(start + count, len(self))))
 
-    def _with_series_values(self, batch: Arrays) -> Arrays:
-        return {
-            key: self._dataset._static.named(f"series/{key}")[batch["_series"]].astype(
-                feature.numpy_dtype, copy=False
-            )
-            if feature.per_series
-            else batch[key]
-            for key, feature in self._entry.features.items()
-        }
+    def loader(
+        self,
+        batch_size: int,
+        worker_index: int = 0,
+        worker_count: int = 1,
+        replicas_per_worker: int = 1,
+        policy: str = "auto",
+        shuffle: bool = True,
+        seed: int = 0,
+        epochs: int | None = 1,
+        remainder: str = "drop",
+        collate: "Collate" = "stack",
+        ops: str | None = None,
+    ) -> "Loader":
+        """An iterable of batches: dicts of NumPy arrays, with the examples on the first axis.
 
-    def _examples(self, batch: Arrays) -> Iterator[dict[str, Any]]:
-        batch = self._with_series_values(batch)
-        for values in zip(*batch.values(), strict=True):
-            yield dict(zip(batch, values, strict=True))
+        `batch_size` is global, over all workers and replicas. Each epoch has its own order, a
+        function of `seed` and the epoch alone. docs/training.md explains each argument.
+
+            for batch in split.loader(32, epochs=10):
+                batch["t2m"].shape  # (32, steps, lat, lon)
+        """
+        from shardmill.reading.loader import Loader
+
+        return Loader(
+            self._reader, batch_size, worker_index, worker_count, replicas_per_worker,
+            policy, shuffle, seed, epochs, remainder, collate, ops,
+        )  # fmt: skip
+
+    def _resumed(self, state: Mapping[str, Any] | None, *args: Any, **kwargs: Any) -> "Loader":
+        loader = self.loader(*args, **kwargs)
+        if state is not None:
+            loader.load_state_dict(state)
+        return loader
+
+    def to_tf(
+        self,
+        *args: Any,
+        input_context: Any = None,
+        state: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """The batches of `loader(*args, **kwargs)` as a `tf.data.Dataset`, from `state` on.
+
+        strategy.distribute_datasets_from_function(
+            lambda context: split.to_tf(64, input_context=context))
+        """
+        from shardmill.adapters import tf_data
+
+        if input_context is not None:
+            workers = input_context.num_input_pipelines
+            layout = {
+                "worker_index": input_context.input_pipeline_id,
+                "worker_count": workers,
+                "replicas_per_worker": max(1, input_context.num_replicas_in_sync // workers),
+            }
+            if len(args) > 1 or layout.keys() & kwargs.keys():
+                raise ShardmillError(f"input_context gives {', '.join(layout)}. Leave them out.")
+            kwargs |= layout
+        return tf_data.from_loader(self._resumed(state, *args, **kwargs))
+
+    def to_torch(self, *args: Any, state: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
+        """The batches of `loader(*args, **kwargs)` as an `IterableDataset`, from `state` on.
+
+        DataLoader(split.to_torch(32, epochs=10), batch_size=None, num_workers=2)
+        """
+        if importlib.util.find_spec("torch") is None:
+            raise ShardmillError("to_torch needs PyTorch. Install shardmill's `torch` extra.")
+        from shardmill.adapters.torch_data import Batches
+
+        return Batches(self._resumed(state, *args, **kwargs))
+
+    def tf_examples(self, ops: str | None = None, *, seed: int = 0, epoch: int = 0) -> Any:
+        """Single examples in stored order, as a `tf.data.Dataset` without any Python callback.
+
+        TensorFlow can shard it, rebatch it and run it on a tf.data service. `seed` and `epoch`
+        are for the ops that draw at random.
+        """
+        from shardmill.adapters import tf_data
+
+        return tf_data.examples(self._reader, ops, seed, epoch)
 
     def to_xarray(self, example: Mapping[str, Any]) -> "xarray.Dataset":
         """An example with its dimensions, coordinates, attributes, exact times and static data.
@@ -149,8 +215,8 @@ class Split:
         """
         from shardmill.reading.labelled import label_example
 
-        dataset = self._dataset
-        return label_example(example, self._entry.features, dataset._manifest, dataset._static)
+        stored = self._stored
+        return label_example(example, self._entry.features, stored.manifest, stored.static)
 
     def denormalize(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """Takes an example, a batch or predictions back to the source's units.
@@ -178,7 +244,7 @@ class Split:
         return results
 
     def _scaling(self, part: str, key: str, arrays: Mapping[str, Any]) -> np.ndarray:
-        values = self._dataset._static.named(f"{part}/{self._name}/{key}")
+        values = self._stored.static.named(f"{part}/{self._name}/{key}")
         if values.ndim > len(self._entry.features[key].shape):
             if "_series" not in arrays:
                 raise ShardmillError(

@@ -1,0 +1,124 @@
+"""A stored split as a `tf.data.Dataset`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.errors import ShardmillError
+from shardmill.ops.graph import Level, evaluate
+from shardmill.ops.program import Program
+from shardmill.ops.users import nested
+from shardmill.reading.loader import Loader
+from shardmill.reading.read_ops import bind_ops
+from shardmill.reading.shards import SplitReader
+from shardmill.store.records import SHAPE_PREFIX
+from shardmill.store.schema import Feature, in_records
+from shardmill.windowing.tf_arrays import TensorFlowNamespace, tf_dtype
+
+_SIGNED = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw lacks these
+
+
+def from_loader(loader: Loader) -> Any:
+    start, schedule = loader._next_start, loader._schedule
+
+    def batches() -> Iterator[Any]:
+        return (batch for _, batch in loader._batches(start))
+
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=_signature(loader))
+    if loader._epochs is None and schedule.own_steps:
+        dataset = dataset.apply(
+            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+        )
+    elif loader._epochs is not None and not start:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.prefetch(2).with_options(options)
+
+
+def _signature(loader: Loader) -> Any:
+    schedule = loader._schedule
+    if callable(loader._collate):  # only a batch can show what the function makes
+        first = loader._read(0, range(1))[0]
+        is_fixed = schedule.has_one_size() and not any(x.varies for x in loader._schema.values())
+
+        def spec(value: Any) -> Any:
+            array = np.asarray(value)
+            return tf.TensorSpec(
+                array.shape if is_fixed else [None] * array.ndim, tf_dtype(array.dtype)
+            )
+
+        return tf.nest.map_structure(spec, first)
+    size = int(schedule.sizes[0, 0]) if schedule.has_one_size() else None
+    mask = {"_mask": Feature(dtype="bool")} if schedule.remainder == "pad" else {}
+    return nested(
+        {
+            key: tf.TensorSpec([size, *feature.shape], tf_dtype(feature.numpy_dtype))
+            for key, feature in (loader._schema | mask).items()
+        }
+    )
+
+
+def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any:
+    """Of TensorFlow's own ops alone, so that it can rewrite the graph and run it elsewhere."""
+    manifest, folder = reader.version.manifest, reader.version.folder
+    if manifest.record_format != "tfrecord" or manifest.compression:
+        raise ShardmillError(
+            "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
+            f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."
+        )
+    for shard in reader.shards:  # TensorFlow would take a file cut between two records as whole
+        folder.check_size(shard)
+    program = bind_ops(reader, ops, "tensorflow")
+    features = reader.entry.features
+    keys = [
+        *in_records(features),
+        *(SHAPE_PREFIX + key for key in features if features[key].varies),
+    ]
+
+    def parse(record: Any) -> dict[str, Any]:
+        raw = tf.io.parse_single_example(
+            record, dict.fromkeys(keys, tf.io.FixedLenFeature([], tf.string))
+        )
+        example = {key: _decode(raw, key, each) for key, each in in_records(features).items()}
+        for key, feature in features.items():
+            if feature.per_series:
+                values = reader.version.static.named(f"series/{key}").astype(feature.numpy_dtype)
+                example[key] = tf.gather(values, example["_series"])
+        return _apply(program, example, seed, epoch) if program else example
+
+    files = [folder.path(shard.path) for shard in reader.shards]
+    return tf.data.TFRecordDataset(files).map(tf.autograph.experimental.do_not_convert(parse))
+
+
+def _decode(raw: dict[str, Any], key: str, feature: Feature) -> Any:
+    dtype = tf_dtype(feature.numpy_dtype)
+    values = tf.io.decode_raw(raw[key], _SIGNED.get(feature.dtype, dtype))
+    shape = tf.io.decode_raw(raw[SHAPE_PREFIX + key], tf.int64) if feature.varies else feature.shape
+    values = tf.bitcast(values, dtype) if feature.dtype in _SIGNED else values
+    return tf.ensure_shape(tf.reshape(values, shape), feature.shape)
+
+
+def _apply(program: Program, example: dict[str, Any], seed: int, epoch: int) -> dict[str, Any]:
+    xp, outputs = TensorFlowNamespace(), list(program.outputs.values())
+    given = example | {"#seed": xp.constant(seed % 2**63), "#epoch": xp.constant(epoch)}
+    known = {}
+    for node in program.inputs(outputs, Level.STEP):
+        if node.level <= Level.SERIES:
+            stored = xp.constant(program.scope.value(node))
+            known[node] = stored[example["_series"]] if node.level == Level.SERIES else stored
+        elif node.name == "#row":
+            times = program.scope.context.static.named("times")
+            known[node] = tf.searchsorted(times, example["_time"][None], out_type=tf.int64)[0]
+        else:
+            known[node] = given[str(node.name)]
+    results = evaluate(xp, outputs, known)
+    for flags, message in xp.refusals:
+        tf.debugging.Assert(tf.logical_not(tf.reduce_any(flags)), [message])
+    shaped = (
+        value if isinstance(value, tf.RaggedTensor) else tf.ensure_shape(value, node.shape)
+        for value, node in zip(results, outputs, strict=True)
+    )
+    return nested(dict(zip(program.outputs, shaped, strict=True)))

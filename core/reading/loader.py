@@ -1,0 +1,238 @@
+"""Batches for a training job, read ahead on threads."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardmill.arithmetic.batches import PADDING, Schedule
+from shardmill.arithmetic.checks import require_at_least, require_index
+from shardmill.arithmetic.runs import Ints
+from shardmill.errors import ShardmillError, suggest
+from shardmill.ops.program import Program
+from shardmill.ops.users import nested
+from shardmill.reading.read_ops import bind_ops
+from shardmill.reading.shards import SplitReader
+from shardmill.store.records import Arrays
+from shardmill.store.schema import Schema
+
+Collate = str | Callable[[list[dict[str, Any]]], Any]
+# Small batches are read several at a time, since much of a read's cost is per call.
+_GROUP_BYTES = 4 * 2**20
+_AHEAD_BYTES = 256 * 2**20
+_MOST_THREADS = 4
+
+
+def _require_one_of(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        raise ShardmillError(f"{name}: there is no {value!r}. {suggest(value, choices)}")
+
+
+class Loader:
+    """An iterable of batches, made by `Split.loader`.
+
+    Each pass starts at the beginning, but for the first one after `load_state_dict`.
+    """
+
+    def __init__(
+        self,
+        reader: SplitReader,
+        batch_size: int,
+        worker_index: int,
+        worker_count: int,
+        replicas_per_worker: int,
+        policy: str,
+        shuffle: bool,
+        seed: int,
+        epochs: int | None,
+        remainder: str,
+        collate: Collate,
+        ops: str | None,
+    ) -> None:
+        require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
+        require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
+        require_index("worker_count", worker_count, "worker_index", worker_index)
+        _require_one_of("policy", policy, "auto", "file", "data", "off")
+        _require_one_of("remainder", remainder, "drop", "pad", "keep")
+        if not callable(collate):
+            _require_one_of("collate", collate, "stack")
+        self._reader, self._collate, self._ops = reader, collate, ops
+        self._seed, self._epochs, self._is_auto = int(seed), epochs, policy == "auto"
+        self._schedule = Schedule(
+            shards=tuple(shard.examples for shard in reader.shards),
+            batch_size=int(batch_size),
+            worker=int(worker_index),
+            workers=int(worker_count),
+            replicas=int(replicas_per_worker),
+            policy=policy,
+            remainder=remainder,
+            seed=self._seed if shuffle else None,
+        ).settled()
+        self._schema: Schema = self._program.schema() if self._program else reader.entry.features
+        # These count batches: `replicas` for each global step, whether or not it gave any.
+        self._handed_out = self._next_start = 0
+
+    @functools.cached_property
+    def _program(self) -> Program | None:
+        return bind_ops(self._reader, self._ops, "numpy")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_program"}
+
+    def __len__(self) -> int:
+        """This worker's batches in a whole pass."""
+        if self._epochs is None:
+            raise TypeError("A loader with epochs=None has no length.")
+        return self._epochs * self._schedule.own_steps * self._schedule.replicas
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        start, self._next_start = self._next_start, 0
+        self._handed_out = start
+        return self._counted(start)
+
+    def _counted(self, start: int) -> Iterator[Any]:
+        for number, batch in self._batches(start):
+            self._handed_out = number + 1
+            yield batch
+
+    def _identity(self) -> dict[str, Any]:
+        manifest, schedule = self._reader.version.manifest, self._schedule
+        return {
+            "version": manifest.version,
+            "build": manifest.build,
+            "split": self._reader.name,
+            "seed": self._seed,
+            "shuffle": schedule.seed is not None,
+            "batch_size": schedule.batch_size,
+            "remainder": schedule.remainder,
+            "policy": schedule.policy,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON-able dict. `step` counts the global steps handed out, over all epochs."""
+        schedule = self._schedule
+        step, batch = divmod(self._handed_out, schedule.replicas)
+        layout = {"worker_count": schedule.workers, "replicas_per_worker": schedule.replicas}
+        return self._identity() | layout | {"step": step, "batch_in_step": batch}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from a state, without reading what came before it."""
+        if not isinstance(state, Mapping) or (self.state_dict().keys() - state.keys()):
+            raise ShardmillError("This is no loader's state. Give what `state_dict` returned.")
+        require_at_least(0, step=state["step"], batch_in_step=state["batch_in_step"])
+        schedule, expected = self._schedule, self._identity()
+        if self._is_auto and state["policy"] == "data":
+            schedule, expected["policy"] = dataclasses.replace(schedule, policy="data"), "data"
+        if state["policy"] != "data" or state["batch_in_step"]:
+            expected |= {"worker_count": schedule.workers, "replicas_per_worker": schedule.replicas}
+        for key, value in expected.items():
+            if state[key] != value:
+                raise ShardmillError(
+                    f"This state is from a loader whose {key} was {state[key]!r}, and here it is "
+                    f"{value!r}, so their orders differ. Resume with the same dataset version and "
+                    "arguments. Only policy='data' lets the number of workers change."
+                )
+        self._schedule = schedule
+        self._next_start = state["step"] * schedule.replicas + state["batch_in_step"]
+        self._handed_out = self._next_start
+
+    def _groups(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
+        """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
+        schedule = self._schedule
+        length = max(1, _GROUP_BYTES // self._batch_bytes)
+        first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
+        epochs = (
+            itertools.count(first_epoch)
+            if self._epochs is None
+            else range(first_epoch, self._epochs)
+        )
+        for epoch in epochs:
+            remaining = range(first, schedule.own_steps * schedule.replicas)
+            own = remaining[part::parts]
+            yield from ((epoch, own[at : at + length]) for at in range(0, len(own), length))
+            first, part = 0, (part - len(remaining)) % parts
+            if not schedule.own_steps:
+                return
+
+    @property
+    def _batch_bytes(self) -> int:
+        return int(self._schedule.sizes.max()) * self._reader.example_bytes
+
+    def _batches(self, start: int, part: int = 0, parts: int = 1) -> Iterator[tuple[int, Any]]:
+        schedule, reader = self._schedule, self._reader
+        threads = min(max(1, _AHEAD_BYTES // self._batch_bytes), _MOST_THREADS)
+        if reader.version.folder.is_local and not reader.has_large_records:
+            threads = 1  # more would only pass the GIL back and forth
+        pool = concurrent.futures.ThreadPoolExecutor(threads, "shardmill-load")
+        try:
+            tasks = (
+                (epoch, numbers, pool.submit(self._read, epoch, numbers))
+                for epoch, numbers in self._groups(start, part, parts)
+            )
+            ahead = collections.deque(itertools.islice(tasks, threads))
+            while ahead:
+                ahead.extend(itertools.islice(tasks, 1))
+                epoch, numbers, task = ahead.popleft()
+                before = epoch * schedule.steps * schedule.replicas
+                yield from zip((before + number for number in numbers), task.result(), strict=True)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _read(self, epoch: int, numbers: range) -> list[Any]:
+        wanted = self._schedule.batches(epoch, numbers)
+        positions = np.concatenate(wanted)
+        is_real = positions != PADDING
+        # Padding repeats a real example, so that a model computes nothing undefined on it.
+        positions[~is_real] = positions[is_real][-1] if is_real.any() else len(self._reader) - 1
+        cuts = np.cumsum([0, *map(len, wanted)]).tolist()
+        places = list(map(slice, cuts, cuts[1:]))
+        is_plain = not self._program and not callable(self._collate)
+        if is_plain and self._reader.has_one_shape:
+            whole = self._reader.batch(positions) if len(positions) else self._stack([])
+            batches = [{key: values[at] for key, values in whole.items()} for at in places]
+        else:
+            examples = self._examples(positions, epoch)
+            if callable(self._collate):
+                return [self._collated(examples[at], is_real[at], self._collate) for at in places]
+            batches = [self._stack(examples[at]) for at in places]
+        if self._schedule.remainder == "pad":
+            for batch, at in zip(batches, places, strict=True):
+                batch["_mask"], batch["_id"] = is_real[at], np.where(is_real[at], batch["_id"], -1)
+        return list(map(nested, batches)) if self._program else batches
+
+    def _examples(self, positions: Ints, epoch: int) -> list[Arrays]:
+        examples = self._reader.examples(positions)
+        if program := self._program:
+            return [program.apply(example, self._seed, epoch) for example in examples]
+        return examples
+
+    def _collated(self, examples: list[Arrays], is_real: np.ndarray, collate: Any) -> Any:
+        if self._schedule.remainder != "pad":
+            return collate(list(map(nested, examples)))
+        marked = [
+            nested(example) | {"_mask": real, "_id": example["_id"] if real else np.int64(-1)}
+            for example, real in zip(examples, is_real, strict=True)
+        ]
+        return collate(marked)
+
+    def _stack(self, examples: list[Arrays]) -> Arrays:
+        batch = {}
+        for key, feature in self._schema.items():
+            if not examples:
+                batch[key] = np.empty([0, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
+            elif len({np.shape(example[key]) for example in examples}) > 1:
+                raise ShardmillError(
+                    f"The examples differ in the shape of `{key}`, and cannot be stacked. "
+                    'Pad them with ops="pad_to_shape(...)", or give collate= a function.'
+                )
+            else:
+                batch[key] = np.stack([example[key] for example in examples])
+        return batch

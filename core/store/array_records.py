@@ -1,0 +1,82 @@
+"""Shards in ArrayRecord's format. Its records are the same examples, without TFRecord's frames."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+import fsspec
+
+from shardmill.errors import ShardmillError
+from shardmill.store import checksums
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import Shard
+from shardmill.store.records import FOOTER, HEADER, Records
+
+_OPEN_READERS = 16  # per thread
+_local = threading.local()
+
+
+def library() -> Any:
+    try:
+        from array_record.python import array_record_module
+    except ImportError:
+        raise ShardmillError(
+            "output.format: array_record needs the array-record package, which Windows lacks."
+        ) from None
+    return array_record_module
+
+
+def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard:
+    name, count = f"{stem}.array_record", 0
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(folder.writing())
+        path = folder.path(name)
+        if not folder.is_local:  # the library writes to local paths only
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "shard")
+        try:
+            # One record to a group, so that reading one reads no other.
+            writer = library().ArrayRecordWriter(path, "group_size:1,uncompressed")
+            for records in sections:
+                for record in records:
+                    writer.write(record[HEADER:-FOOTER].tobytes())
+                count += len(records)
+            writer.close()
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+        with open(path, "rb") as file:
+            crc = checksums.of_stream(file)
+            size = file.tell()
+            if not folder.is_local:
+                file.seek(0)
+                with folder.create(name) as target:
+                    shutil.copyfileobj(file, target)
+    folder.sync(name)
+    return Shard(path=name, size=size, crc32c=crc, examples=count)
+
+
+def read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
+    """The library checks each record against its own hash."""
+    readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
+    path = folder.path(shard.path)
+    try:
+        if folder.is_local or path not in readers:
+            folder.check_size(shard)
+        if (reader := readers.pop(path, None)) is None:
+            local = path if folder.is_local else fsspec.open_local(f"simplecache::{path}")
+            reader = library().ArrayRecordReader(
+                local, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=2**15
+            )
+        if reader.num_records() != shard.examples:
+            raise folder.damage(shard, "does not hold the records that it should")
+        records: list[bytes] = reader.read(numbers)
+    except (RuntimeError, IndexError) as error:
+        raise folder.damage(shard, f"cannot be read ({error})") from None
+    readers[path] = reader
+    if len(readers) > _OPEN_READERS:
+        readers.popitem(last=False)[1].close()
+    return records

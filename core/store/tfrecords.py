@@ -1,0 +1,102 @@
+"""Reads chosen records of a TFRecord shard, and checks each against its frame."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.store import checksums, records
+from shardmill.store.checksums import Bytes
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import File, Shard
+from shardmill.store.records import FOOTER, HEADER, Template
+
+_MISMATCH = "holds a record that does not match its checksum"
+_MOST_BUFFERS = 1024  # that one system call fills
+
+
+@contextlib.contextmanager
+def _descriptor(folder: Folder, file: File) -> Iterator[int]:
+    """Opened for each use: nothing stays open, however many shards and processes there are."""
+    try:
+        descriptor = os.open(folder.path(file.path), os.O_RDONLY)
+    except FileNotFoundError:
+        raise folder.damage(file, "is absent") from None
+    try:
+        if os.fstat(descriptor).st_size != file.size:
+            folder.check_size(file)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _ranges(folder: Folder, file: File, starts: Ints, sizes: Ints) -> bytes:
+    """Byte ranges of a file, end to end. Neighbours come in one read."""
+    first = np.flatnonzero(np.r_[True, starts[1:] != starts[:-1] + sizes[:-1]])
+    starts, sizes = starts[first], np.add.reduceat(sizes, first)
+    if folder.is_local and hasattr(os, "pread") and sizes.max() < 2**30:
+        with _descriptor(folder, file) as descriptor:
+            pieces = list(
+                map(os.pread, itertools.repeat(descriptor), sizes.tolist(), starts.tolist())
+            )
+    else:
+        paths = [folder.path(file.path)] * len(starts)
+        pieces = folder.fs.cat_ranges(paths, starts.tolist(), (starts + sizes).tolist())
+        if failure := next((each for each in pieces if isinstance(each, Exception)), None):
+            folder.check_size(file)
+            raise failure
+    if len(content := b"".join(pieces)) != sizes.sum():
+        raise folder.damage(file, "is cut short")
+    return content
+
+
+def read_rows(folder: Folder, shard: Shard, numbers: Ints, size: int) -> Bytes:
+    """Framed records of one size, a row each."""
+    content = _ranges(folder, shard, numbers * size, np.full(len(numbers), size))
+    rows = np.frombuffer(content, np.uint8).reshape(len(numbers), size)
+    if records.damaged(rows).any():
+        raise folder.damage(shard, _MISMATCH)
+    return rows
+
+
+def can_read_in_place(folder: Folder, template: Template) -> bool:
+    is_simple = 2 * len(template.payloads) < _MOST_BUFFERS and template.size < 2**30
+    return folder.is_local and hasattr(os, "preadv") and is_simple
+
+
+def read_in_place(
+    folder: Folder, shard: Shard, numbers: Ints, template: Template, targets: list[dict[str, Bytes]]
+) -> None:
+    """Reads each record's arrays straight into their places in a batch, which saves a copy."""
+    between = [np.empty_like(constant) for _, constant in template.constants]
+    footer = np.empty(FOOTER, np.uint8)
+    with _descriptor(folder, shard) as descriptor:
+        for number, target in zip(numbers.tolist(), targets, strict=True):
+            pairs = zip(between, (target[key] for key in template.payloads), strict=True)
+            buffers = list(itertools.chain(*pairs))
+            size = os.preadv(descriptor, [*buffers, footer], number * template.size)  # type: ignore[list-item]
+            crc = checksums.crc(buffers[0][HEADER:])
+            for buffer in buffers[1:]:
+                crc = checksums.extend(crc, buffer)
+            is_whole = size == template.size and np.array_equal(
+                between[0], template.constants[0][1]
+            )
+            if not is_whole or checksums.mask(np.array([crc], "<u4")) != footer.view("<u4"):
+                raise folder.damage(shard, _MISMATCH)
+
+
+def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[Bytes]:
+    """Examples of any size. A wrong offset cannot pass, since each frame states its length."""
+    assert shard.index is not None
+    entries = _ranges(folder, shard.index, numbers * 8, np.full(len(numbers), 16))
+    starts, stops = np.frombuffer(entries, "<i8").reshape(-1, 2).T
+    if ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
+        content = np.frombuffer(_ranges(folder, shard, starts, stops - starts), np.uint8)
+        framed = np.split(content, np.cumsum(stops - starts)[:-1])
+        if not any(records.damaged(each[None])[0] for each in framed):
+            return [each[HEADER:-FOOTER] for each in framed]
+    folder.read(shard.index)  # which names the index, if the damage is there
+    raise folder.damage(shard, _MISMATCH)
