@@ -74,5 +74,9 @@ class Probe(Namespace):
     def draw_count(self, bits: Any, low: Any, high: Any) -> Any:
         return high if self._largest else low
 
+    def take(self, x: Any, indices: Any, axis: int = 0) -> Any:
+        """Made-up indices may lie anywhere."""
+        return np.take(x, indices, axis, mode="clip")
+
     def refuse(self, flags: Any, message: str) -> None:
         pass

@@ -34,6 +34,7 @@ def _take(
             xp.refuse(length < fewest, f"choice: an example has too few entries in {names}.")
             for other in arrays[1:]:
                 xp.refuse(xp.length(other) != length, f"choice: {names} differ in length.")
+            length = xp.maximum(length, fewest)
         return draw(xp, length, epoch, lambda *more: xp.hash(salt, seed, identity, *more))
 
     drawn = scope.derive(
@@ -43,7 +44,15 @@ def _take(
     def taken(node: Node) -> Node:
         dims = (*[""] * len(drawn.dims), *node.dims[1:])
         facts: dict[str, Any] = rearranged(node) | {"dims": dims, "offsets": None}
-        return scope.derive(lambda xp, x, at: xp.take(x, at, axis=0), node, drawn, **facts)
+
+        def take(xp: Namespace, x: Any, at: Any) -> Any:
+            if node.shape[0] is None:  # TensorFlow must get to the end to report a refusal
+                at = xp.minimum(at, xp.length(x))
+                widths = [(0, 1), *[(0, 0)] * (len(node.dims) - 1)]
+                x = xp.pad_with(x, widths, "" if node.is_text else 0)
+            return xp.take(x, at, axis=0)
+
+        return scope.derive(take, node, drawn, **facts)
 
     scope.put({outkey: taken(nodes[inkey]) for inkey, outkey in pairs})
 

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import PositiveInt
 
-from shardmill.coordinates import is_vertical
+from shardmill.coordinates import is_longitude, is_vertical
 from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, Scaling
@@ -30,7 +30,15 @@ def coarsen(
     spatial = [scope.nodes[each].dims[bool(scope.nodes[each].offsets) :] for each in keys]
     factors = dict(by_dim)
     if isinstance(factor, int):
-        factors |= dict.fromkeys(max(spatial, key=len)[-2:], factor)
+        grids = (
+            [
+                dim
+                for dim in dims
+                if dim and dim != "channel" and not is_vertical(dim, scope.attrs(dim))
+            ]
+            for dims in spatial
+        )
+        factors = dict.fromkeys(max(grids, key=len)[-2:], factor) | factors
     else:
         factors |= factor or {}
     known = dict.fromkeys(itertools.chain(*spatial))
@@ -53,7 +61,7 @@ def coarsen(
                 del scope.coords[name]
                 scope.remove([name] * (name in scope.nodes and scope.nodes[name].is_label))
             if not node.is_text and (name in names or (key is None and not scope.is_bounds(name))):
-                scope.coords[names.get(name, name)] = coarse(name, node)
+                scope.coords[names.get(name, name)] = _coarse_labels(scope, name, node, coarse)
     scope.put(
         {
             name: coarse(name, scope.nodes[name])
@@ -61,6 +69,29 @@ def coarsen(
             if factors.keys() & set(scope.nodes[name].dims)
         }
     )
+
+
+def _coarse_labels(
+    scope: Scope, name: str, node: Node, coarse: Callable[[str, Node], Node]
+) -> Node:
+    """Means in float64. Longitudes of 350 and 0 have the mean 355, and not 175."""
+
+    def mean_of(function: Callable[[np.ndarray], np.ndarray]) -> Node:
+        return coarse(name, scope.derive(lambda xp, x: function(x.astype(np.float64)), node))
+
+    result = mean_of(lambda x: x)
+    if is_longitude(name, scope.attrs(name)):
+        west = -180 if (scope.value(node) < 0).any() else 0
+
+        def across_seam(xp: Namespace, plain: Any, sin: Any, cos: Any) -> Any:
+            circular = (np.degrees(np.arctan2(sin, cos)) - west) % 360 + west
+            return np.where(
+                np.cos(np.radians(plain - circular)) > np.cos(np.pi / 180), plain, circular
+            )
+
+        waves = mean_of(lambda x: np.sin(np.radians(x))), mean_of(lambda x: np.cos(np.radians(x)))
+        result = scope.derive(across_seam, result, *waves)
+    return scope.derive(lambda xp, x: x.astype(node.dtype), result) if node.is_float else result
 
 
 def _block_means(

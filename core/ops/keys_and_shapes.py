@@ -45,7 +45,12 @@ def drop(scope: Scope, *keys: str) -> None:
 
 @op
 def copy(scope: Scope, inkey: Keys, outkey: Keys) -> None:
-    scope.put({new: scope.nodes[old] for old, new in scope.pairs(None, inkey, outkey)})
+    scope.put(
+        {
+            new: scope.derive(lambda xp, x: xp.copy(x), scope.nodes[old], per_step=True)
+            for old, new in scope.pairs(None, inkey, outkey)
+        }
+    )
 
 
 @op
@@ -61,12 +66,14 @@ def setdefault(scope: Scope, key: str, value: Any) -> None:
     default, node = literal_array(value), scope.nodes.get(key)
     if node is None:
         dims = ("",) * default.ndim  # derived from the seed only so that it is in every example
-        scope.put({key: scope.derive(lambda xp, _: xp.constant(default), scope.seed, dims=dims)})
-    elif 0 in node.largest:
-        filled = np.broadcast_to(default, [max(size, 1) for size in node.largest]).astype(
-            node.dtype
+        scope.put(
+            {key: scope.derive(lambda xp, _: xp.constant(default.copy()), scope.seed, dims=dims)}
         )
-        scope.put({key: scope.derive(lambda xp, _: xp.constant(filled), node)})
+    elif 0 in node.largest:
+        filled = np.broadcast_to(default, [max(size, 1) for size in node.largest])
+        filled = filled.astype(str if node.is_text else node.dtype)
+        dims = tuple(dim if size else "" for dim, size in zip(node.dims, node.largest, strict=True))
+        scope.put({key: scope.derive(lambda xp, _: xp.constant(filled.copy()), node, dims=dims)})
     elif 0 in node.smallest:
 
         def at_least_one(xp: Namespace, x: Any) -> Any:
@@ -159,6 +166,12 @@ def pad_to_shape(
     ):
         raise ShardmillError(f"`{key}` has the shape {node.shape}, which does not fit in {shape}.")
 
+    if isinstance(pad_value, str) != node.is_text and (pad_value or not node.is_text):
+        raise ShardmillError(f"pad_value {pad_value!r} does not suit `{key}`.")
+    if node.dtype.kind in "iu" and float(pad_value) % 1:
+        raise ShardmillError(f"`{key}` is {node.dtype}, so pad_value must be whole.")
+    value = pad_value or "" if node.is_text else pad_value
+
     def pad(xp: Namespace, x: Any) -> Any:
         widths = []
         for axis, wanted in enumerate(shape):
@@ -168,7 +181,7 @@ def pad_to_shape(
                 extra = xp.maximum(extra, 0)
             before = {"before": extra, "after": 0, "both": extra // 2}[where]
             widths.append((before, extra - before))
-        padded = xp.pad_with(x, widths, pad_value)
+        padded = xp.pad_with(x, widths, value)
         return padded[tuple(slice(wanted) for wanted in shape)]
 
     same = [wanted in (None, size) for wanted, size in zip(shape, node.shape, strict=True)]

@@ -1,6 +1,8 @@
 """Ops for text and class labels."""
 
+import codecs
 import io
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,26 +29,50 @@ def _content(scope: Scope, path: str) -> bytes:
     return scope.context.files[path]
 
 
+def _array_entries(content: bytes, path: str, npzkey: str) -> list[str]:
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as file:
+            names, entries = list(file), file.get(npzkey)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ShardmillError(
+            f"{path} is no .npz of plain arrays. Save it with np.savez, and dtype=str."
+        ) from None
+    if entries is None:
+        raise ShardmillError(f"{path} has no array {npzkey!r}; it has {', '.join(names)}.")
+    return [x.decode() if isinstance(x, bytes) else str(x) for x in entries.ravel().tolist()]
+
+
+def _lines(content: bytes, path: str) -> list[str]:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig").rstrip().splitlines()
+    except UnicodeDecodeError:
+        raise ShardmillError(f"{path} is not UTF-8 text. Save it as that.") from None
+
+
+def _unquoted(field: str) -> str:
+    """Spreadsheets put quotes around a field that holds the separator."""
+    field = field.strip()
+    if len(field) > 1 and field[0] == field[-1] == '"':
+        return field[1:-1].replace('""', '"').strip()
+    return field
+
+
 def _table(content: bytes, path: str, npzkey: str, sep: str | None) -> Mapping[str, int]:
     if path.endswith(".npz"):
-        with np.load(io.BytesIO(content), allow_pickle=False) as file:
-            if npzkey not in file:
-                raise ShardmillError(f"{path} has no array {npzkey!r}; it has {', '.join(file)}.")
-            entries = file[npzkey].ravel().tolist()
-        lines, sep = [x.decode() if isinstance(x, bytes) else str(x) for x in entries], None
+        lines, sep = _array_entries(content, path, npzkey), None
     else:
-        try:
-            lines = content.decode("utf-8-sig").rstrip().splitlines()
-        except UnicodeDecodeError:
-            raise ShardmillError(f"{path} is not UTF-8 text. Save it as that.") from None
+        lines = _lines(content, path)
+    if not lines:
+        raise ShardmillError(f"{path} has no entries.")
     table: dict[str, int] = {}
     for position, line in enumerate(lines):
         text, value, place = line.strip(), position, f"{path}, line {position + 1}"
         if sep is None and not text:
             raise ShardmillError(f"{place}: is empty, so the positions after it are in doubt.")
         if sep is not None and text:
-            text, _, number = (each.strip() for each in line.rpartition(sep))
-            if not line.count(sep) or not number.removeprefix("-").isdecimal():
+            text, _, number = map(_unquoted, line.rstrip().rpartition(sep))
+            if sep not in line.rstrip() or not number.removeprefix("-").isdecimal():
                 raise ShardmillError(f"{place}: expected text{sep}integer, not {line!r}.")
             value = int(number)
         if text and table.setdefault(text, value) != value:

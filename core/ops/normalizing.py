@@ -28,23 +28,34 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
         return spread(scope, node, default)  # a stand-in until the survey has run
     if node.variable not in stored.dims:
         raise ShardmillError(f"there are no statistics of `{node.variable}`.")
-    values, dims = stored.values[node.variable][name], stored.dims[node.variable]
+    figures, dims = stored.values[node.variable], stored.dims[node.variable]
+    if node.level <= Level.SERIES and figures["count"].max() == 1:
+        figures, dims = _pooled(figures["mean"][figures["count"] == 1]), []
+    values = figures[name]
     by_series = dims[:1] == [scope.context.series_dim]
     sizes = dict(zip(dims[by_series:], values.shape[by_series:], strict=True))
     if any(dict(zip(node.dims, node.shape, strict=True)).get(x) != sizes[x] for x in sizes):
         raise ShardmillError(f"the statistics are per {', '.join(sizes)}, which `{key}` has lost.")
-    counts = stored.values[node.variable]["count"]
+    counts = figures["count"]
     if by_series and not counts.reshape(len(counts), -1).any(axis=1).all():
         raise ShardmillError(
             f"the statistics are per series, and some series has no `{node.variable}` in the "
             "split that they come from. Take the series out of statistics.per."
         )
-    if np.isinf([stored.values[node.variable][end] for end in ("min", "max")]).any():
+    if np.isinf([figures[end] for end in ("min", "max")]).any():
         raise ShardmillError(f"`{node.variable}` holds infinity. Mask it in `source.prepare`.")
     order = [list(sizes).index(dim) + by_series for dim in node.dims if dim in sizes]
     values = np.where(np.isnan(values), default, values).transpose([0] * by_series + order)
     shape = [*values.shape[:by_series], *(sizes.get(dim, 1) for dim in node.dims)]
     return scope.constant(values.reshape(shape), node.dims)
+
+
+def _pooled(values: np.ndarray) -> dict[str, np.ndarray]:
+    """For a static variable with one value in each group, which its own means would erase."""
+    with np.errstate(invalid="ignore"):
+        mean, std = values.mean(), (values - values.min()).std()
+    figures = {"mean": mean, "std": std, "min": values.min(), "max": values.max()}
+    return {name: np.asarray(x) for name, x in (figures | {"count": values.size}).items()}
 
 
 def _nonzero(scope: Scope, scale: Node) -> Node:
@@ -98,6 +109,10 @@ def difference(
         node = scope.nodes[name]
         before = scope.require(inputs + name.removeprefix(targets)) if has_parts else None
         results[name] = _increments(scope, name, node, before, scale)
+    if not has_parts and any(x.offsets for name, x in scope.nodes.items() if name not in results):
+        # The other keys keep a step more, so these need a window axis of their own.
+        dim = f"increment_{scope.context.time_dim}"
+        results = {k: dataclasses.replace(x, dims=(dim, *x.dims[1:])) for k, x in results.items()}
     scope.put(results)
 
 

@@ -123,7 +123,8 @@ class Program:
         for node in self.inputs(outputs, Level.STEP):
             if node.level <= Level.SERIES:
                 stored = scope.value(node)
-                known[node] = stored[example["_series"]] if node.level == Level.SERIES else stored
+                is_static = node.level == Level.STATIC
+                known[node] = stored if is_static else stored[example["_series"]].copy()
             elif node.name in given:
                 known[node] = np.asarray(given[str(node.name)])
             else:

@@ -46,7 +46,8 @@ class Scope:
         static = context.static
         for name, entry in static.layout["variables"].items():
             if context.time_dim not in entry["dims"]:
-                values, is_label = static.arrays[entry["array"]], entry["coordinate"]
+                values = static.arrays[entry["array"]]
+                is_label = entry["coordinate"] or self.is_bounds(name)
                 dims = [dim for dim in entry["dims"] if dim != context.series_dim]
                 node = self.constant(values, dims, variable=name, is_label=is_label)
                 if is_label:
@@ -63,14 +64,15 @@ class Scope:
                 level = (
                     Level.STEP if feature.offsets and context.target == "build" else Level.EXAMPLE
                 )
-                node = self.leaf(key, feature.dtype, feature.shape, feature.dims, level)
+                dims = [*feature.dims[:-1], "channel"] if feature.channels else list(feature.dims)
+                node = self.leaf(key, feature.dtype, feature.shape, dims, level)
             self.nodes[key] = dataclasses.replace(
                 node,
                 variable=feature.variable,
                 offsets=feature.offsets,
                 channels=feature.channels,
                 nonlinear=feature.changed_units and not feature.invertible,
-                scaling=self._stored_scaling(key, feature.dims) if feature.invertible else None,
+                scaling=self._stored_scaling(key, node.dims) if feature.invertible else None,
             )
             if node in self.stored:
                 self.stored[self.nodes[key]] = self.stored[node]

@@ -95,8 +95,14 @@ def clip(
     require_real(key, node)
     if (min is None and max is None) or (min is not None and max is not None and min > max):
         raise ShardmillError("give min, max or both, with min not above max.")
+    if node.dtype.kind == "b":
+        raise ShardmillError(f"`{key}` is bool. Cast it first, or leave it out.")
     if not node.is_float and any(end % 1 for end in (min or 0, max or 0)):
         raise ShardmillError(f"`{key}` is {node.dtype}, so its limits must be whole.")
+    if node.dtype.kind in "iu":  # a limit that the type cannot pass is no limit
+        ends = np.iinfo(node.dtype)
+        min = None if min is None or min <= ends.min else min
+        max = None if max is None or max >= ends.max else max
     return scope.derive(lambda xp, x: _clipped(xp, x, min, max, node.dtype), node, per_step=True)
 
 

@@ -16,6 +16,16 @@ Tensors = dict[Node, Any]
 Refusals = dict[str, np.ndarray]  # for each message, which entries of the tile it is about
 
 
+def _mistake_behind(error: Exception) -> ShardmillError:
+    """TensorFlow wraps what is raised while it traces a function."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ShardmillError):
+            return ShardmillError(str(cause))
+        cause = cause.__context__
+    return ShardmillError(f"preprocess: TensorFlow cannot run the ops: {str(error)[-500:].strip()}")
+
+
 class _Piece:
     """Nodes that are traced as one function, with the tile on the first axis of all tensors."""
 
@@ -37,7 +47,9 @@ class _Piece:
         return results, [tf.reduce_any(x, list(range(first, x.shape.rank))) for x, _ in xp.refusals]
 
     def _over_examples(self, tensors: list[Any]) -> Any:
-        return tf.vectorized_map(self._evaluate, tensors, warn=False)
+        # AutoGraph would rewrite users' ops here, and nowhere else.
+        body = tf.autograph.experimental.do_not_convert(self._evaluate)
+        return tf.vectorized_map(body, tensors, warn=False)
 
     def __call__(self, given: Tensors, compiled: bool) -> tuple[Tensors, Refusals]:
         tensors = [tf.convert_to_tensor(given[node]) for node in self._inputs]
@@ -45,7 +57,10 @@ class _Piece:
             if self._traced is None:
                 body = self._over_examples if self._how == "examples" else self._evaluate
                 function = tf.function(body, jit_compile=compiled, autograph=False)
-                self._traced = function.get_concrete_function(tensors)
+                try:
+                    self._traced = function.get_concrete_function(tensors)
+                except Exception as error:
+                    raise _mistake_behind(error) from error
         try:
             results, flags = self._traced(tensors)
         except tf.errors.OpError as error:

@@ -26,6 +26,7 @@ class TensorFlowNamespace(Namespace):
     bitwise_and = staticmethod(tf.bitwise.bitwise_and)
     bitwise_xor = staticmethod(tf.bitwise.bitwise_xor)
     broadcast_to = staticmethod(tf.broadcast_to)
+    copy = staticmethod(tf.identity)
     isfinite = staticmethod(tf.math.is_finite)
     isnan = staticmethod(tf.math.is_nan)
     reshape = staticmethod(tf.reshape)
@@ -42,6 +43,9 @@ class TensorFlowNamespace(Namespace):
     def constant(self, value: Any, dtype: Any = None) -> Any:
         array = np.asarray(value, dtype.as_numpy_dtype if isinstance(dtype, tf.DType) else dtype)
         return tf.constant(array.astype(object) if array.dtype.kind == "U" else array)
+
+    def arange(self, *bounds: Any, dtype: Any = np.int64) -> Any:
+        return tf.range(*bounds, dtype=tf_dtype(dtype))
 
     def concatenate(self, arrays: Sequence[Any], axis: int = 0) -> Any:
         return tf.concat(list(arrays), axis)
