@@ -40,6 +40,7 @@ class Node:
     inputs: tuple["Node", ...] = ()
     name: str | None = None  # of a node without a function: whoever runs the graph gives its value
     compiles: bool = True
+    op: int = -1  # the position of the op that made it
     variable: str | None = None  # the source's, whose statistics apply
     offsets: tuple[int, ...] | None = None
     scaling: Scaling | None = None  # None: the source's units, unless `nonlinear`

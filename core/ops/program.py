@@ -139,3 +139,24 @@ def named_dims(key: str, node: Node) -> tuple[str, ...]:
     if node.channels and dims[-1] == "channel":
         dims[-1] = key[:-1] if key.endswith("channels") else f"{key}_channel"
     return tuple(dims)
+
+
+def first_twins(program: Program, outputs: list[Node]) -> dict[Node, Node]:
+    """For each per-step node, the first that has the same values at every step.
+
+    A variable that is in two parts is two nodes, which the same ops mostly treat alike.
+    """
+    first: dict[object, Node] = {}
+    twins: dict[Node, Node] = {}
+
+    def identity(node: Node) -> object:
+        if node.level == Level.STEP:
+            return twins[node]
+        array = program.scope.value(node)
+        return array.dtype, array.shape, array.tobytes()
+
+    for node in ancestry(outputs, lambda node: node.level < Level.STEP):
+        if node.level == Level.STEP:
+            code = getattr(node.function, "__code__", node) if node.function else node.variable
+            twins[node] = first.setdefault((node.op, code, *map(identity, node.inputs)), node)
+    return twins

@@ -164,7 +164,7 @@ class Scope:
             inherited |= {"dims": ("",) * len(largest), "offsets": None, "channels": None}
         node = Node(
             level, probes[-1].dtype, smallest, largest, function=function, inputs=inputs,
-            **inherited | facts,
+            op=self.salt, **inherited | facts,
         )  # fmt: skip
         plain = not any(each.is_text or None in each.shape for each in (node, *inputs))
         return dataclasses.replace(node, compiles=node.compiles and plain)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.ops.graph import Level, Node
-from shardmill.ops.program import Program
+from shardmill.ops.program import Program, first_twins
 from shardmill.store.records import Arrays
 from shardmill.windowing import kernel
 from shardmill.windowing.stages import Refusals, Stage
@@ -24,13 +24,15 @@ class TileOps:
         self._outputs = {k: x for k, x in program.outputs.items() if x.level > Level.SERIES}
         self._examples = Stage(program, list(dict.fromkeys(self._outputs.values())), Level.EXAMPLE)
         self.windowed = [node for node in self._examples.inputs if node.level == Level.STEP]
-        self._steps = Stage(program, self.windowed, Level.STEP)
+        self._twins = first_twins(program, self.windowed)
+        self._distinct = list(dict.fromkeys(self._twins[node] for node in self.windowed))
+        self._steps = Stage(program, self._distinct, Level.STEP)
         self.leaves = [node for node in self._steps.inputs if node.level == Level.STEP]
 
         def entries(sizes: list[int]) -> int:
             return min(max(1, tile_bytes // max(1, *sizes)), most_entries)
 
-        steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self.windowed)]
+        steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self._distinct)]
         self.steps_per_tile = entries(steps)
         examples = (self.windowed, list(self._outputs.values()))
         self.examples_per_tile = entries([sum(map(_bytes, nodes)) for nodes in examples])
@@ -40,9 +42,9 @@ class TileOps:
     ) -> tuple[dict[Node, Any], Refusals]:
         """From the source's variables, padded to whole tiles, to the tensors to gather from."""
         given = {node: variables[str(node.variable)] for node in self.leaves}
-        changed = [node for node in self.windowed if node not in given]
+        changed = [node for node in self._distinct if node not in given]
         if not changed:
-            return given, {}
+            return {node: given[self._twins[node]] for node in self.windowed}, {}
         length, capacity = self.steps_per_tile, len(next(iter(given.values())))
 
         def one_tile(start: int) -> tuple[dict[Node, Any], Refusals]:
@@ -60,7 +62,17 @@ class TileOps:
             message: np.concatenate([found.get(message, none) for _, found in tiles])
             for message in dict.fromkeys(message for _, found in tiles for message in found)
         }
-        return {node: (given | joined)[node] for node in self.windowed}, refusals
+        return {node: (given | joined)[self._twins[node]] for node in self.windowed}, refusals
+
+    def check_steps(self, refusals: Refusals, starts: Ints) -> None:
+        """What a per-step op refused counts only once an example holds that step of that key."""
+        for (message, source), flags in refusals.items():
+            for node, twin in self._twins.items():
+                if (
+                    twin is self._twins[source]
+                    and flags[starts[:, None] + np.array(node.offsets)].any()
+                ):
+                    raise ShardmillError(f"preprocess: {message}")
 
     def on_tile(
         self, windows: dict[Node, Any], scalars: Arrays, count: int
@@ -89,7 +101,7 @@ class TileOps:
 
     def _run(self, given: dict[Node, Any]) -> Arrays:
         results, refusals = self._examples(given)
-        for message in refusals:
+        for message, _ in refusals:
             raise ShardmillError(f"preprocess: {message}")
         return {key: kernel.to_numpy(results[node]) for key, node in self._outputs.items()}
 

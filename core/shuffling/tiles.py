@@ -8,7 +8,6 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints, Runs
-from shardmill.errors import ShardmillError
 from shardmill.planning import blocks
 from shardmill.planning.blocks import Block
 from shardmill.planning.missing import NaNs
@@ -34,7 +33,7 @@ class LoadedBlock:
     rows: slice
     ranks: Runs
     nans: dict[str, NaNs]
-    refusals: Refusals  # by per-step ops; they count once an example holds such a step
+    refusals: Refusals  # by per-step ops
 
 
 class Tiler:
@@ -114,12 +113,10 @@ class Tiler:
         with kernel.on(self.device):
             windows: dict[Any, Any] = {}
             for offsets, tensors in block.tensors.items():
-                for message, flags in block.refusals.items():
-                    if flags[starts[:, None] + offsets].any():
-                        raise ShardmillError(f"preprocess: {message}")
                 gathered = kernel.gather(list(tensors.values()), starts, np.array(offsets))
                 windows |= zip(tensors, gathered, strict=True)
             if self._ops:
+                self._ops.check_steps(block.refusals, starts)
                 seed = np.full_like(rows, (self._split.seed or 0) % 2**63)
                 scalars |= {"#row": rows, "#seed": seed, "#epoch": np.zeros_like(rows)}
                 return [(ranks[at], x) for at, x in self._ops.on_tile(windows, scalars, count)]

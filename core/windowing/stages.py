@@ -13,7 +13,8 @@ from shardmill.ops.program import Program
 from shardmill.windowing.tf_arrays import TensorFlowNamespace
 
 Tensors = dict[Node, Any]
-Refusals = dict[str, np.ndarray]  # for each message, which entries of the tile it is about
+# For each message and the node that it is from, which entries of the tile it is about.
+Refusals = dict[tuple[str, Node], np.ndarray]
 
 
 def _mistake_behind(error: Exception) -> ShardmillError:
@@ -33,7 +34,7 @@ class _Piece:
         self._program, self.outputs, self._how = program, outputs, how
         self._constants = [node for node in inputs if node.level == Level.STATIC]
         self._inputs = [node for node in inputs if node.level > Level.STATIC]
-        self._messages: list[str] = []
+        self._messages: list[tuple[str, Node]] = []
         self._lock = threading.Lock()
         self._traced: Callable[..., Any] | None = None
 
@@ -41,8 +42,11 @@ class _Piece:
         xp = TensorFlowNamespace()
         known = dict(zip(self._inputs, tensors, strict=True))
         known |= {node: xp.constant(self._program.scope.value(node)) for node in self._constants}
-        results = evaluate(xp, self.outputs, known)
-        self._messages = [message for _, message in xp.refusals]
+        self._messages = []
+        for node in ancestry(self.outputs, known.__contains__):
+            (known[node],) = evaluate(xp, [node], known)
+            self._messages += [(message, node) for _, message in xp.refusals[len(self._messages) :]]
+        results = [known[node] for node in self.outputs]
         first = int(self._how == "steps")
         return results, [tf.reduce_any(x, list(range(first, x.shape.rank))) for x, _ in xp.refusals]
 

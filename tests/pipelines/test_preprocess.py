@@ -300,3 +300,38 @@ def test_plan_gives_the_schema_and_mistakes_without_data_or_tensorflow(workspace
     assert error.endswith("normalize | coarsen(4)\n                ^^^^^^^^^^")
     assert not has_tensorflow
     assert not workspace.output.exists()
+
+
+def test_a_value_that_no_example_holds_is_not_refused(workspace):
+    source = counting_source(4)
+    source["rain"] = with_nan(source, time=0)["t2m"]  # step 0 is an input, and never a target
+    parts = {
+        "inputs": {"offsets": [0], "variables": ["t2m"]},
+        "targets": {"offsets": [1], "variables": ["rain"]},
+    }
+    split = workspace.train(source, window={"parts": parts}, preprocess="cast('int16')")
+    assert [each["targets/rain"].tolist() for each in in_time_order(split)] == [[1], [2], [3]]
+
+
+def test_a_value_that_only_the_second_part_holds_is_refused(workspace):
+    with refused("cast", "t2m"):
+        workspace.train(
+            with_nan(counting_source(6), time=5), window=PARTS, preprocess="cast('int16')"
+        )
+
+
+def test_a_variable_in_two_parts_goes_through_a_per_step_op_once(workspace):
+    seen = []
+
+    @shardmill.register_op(per_step=True, compiled=False)
+    def watch():
+        return lambda values: seen.extend(values.tolist()) or values
+
+    workspace.train(counting_source(8), window=PARTS, preprocess="watch")
+    assert [seen.count(step) for step in range(2, 8)] == [1] * 6
+
+
+def test_parts_that_ops_treat_differently_stay_different(workspace):
+    ops = "clip(max=1, key='inputs/t2m') | clip(max=2, key='targets/t2m')"
+    (example,) = workspace.train(counting_source(4), window=PARTS, preprocess=ops)
+    assert (example["inputs/t2m"].tolist(), example["targets/t2m"].tolist()) == ([0, 1], [2, 2])

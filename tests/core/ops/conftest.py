@@ -51,7 +51,7 @@ class Bench:
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             tensors, refusals = ops.on_block(block, steps, "/CPU:0", pool)
         if refusals:
-            return {"refused": list(refusals)}
+            return {"refused": [message for message, _ in refusals]}
         scalars = {"_id": 7, "_time": 0, "#seed": 0, "#epoch": 0, "#row": 0} | arrays
         windows = {node: tensor[None] for node, tensor in tensors.items()}
         [(_, tile)] = ops.on_tile(windows, {k: np.array([x]) for k, x in scalars.items()}, 1)
