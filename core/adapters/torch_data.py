@@ -16,7 +16,7 @@ class Batches(torch.utils.data.IterableDataset):
         self._loader = loader
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._loader._count_from(self._loader._next_start)
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
@@ -31,8 +31,9 @@ def _as_tensors(value: Any) -> Any:
     if isinstance(value, list | tuple):
         items = list(map(_as_tensors, value))
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUMm":
         return value
+    value = np.require(value, requirements=["C", "W"])  # a collate function may give any view
     if value.dtype.name == "bfloat16":
         return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(value)

@@ -138,6 +138,11 @@ class Schedule:
         own = np.array(ShardSelector(self.worker, self.workers).select(range(len(self.shards))))
         return Runs(bounds[own], np.diff(bounds)[own])
 
+    @functools.cached_property
+    def filler(self) -> int:
+        """A stored position in the worker's share, for a batch that is all padding."""
+        return int(self._own.at(np.array([0]))[0])
+
     def batches(self, epoch: int, numbers: range) -> list[Ints]:
         """The stored positions in some of this worker's batches of an epoch, or `PADDING`."""
         count, ranks = len(self._own), []

@@ -24,6 +24,8 @@ from shardmill.store.schema import Schema
 Collate = str | Callable[[list[dict[str, Any]]], Any]
 # Small batches are read several at a time, since much of a read's cost is per call.
 _GROUP_BYTES = 4 * 2**20
+# A group's Python objects, batches or single examples, outweigh tiny records in time and memory.
+_GROUP_OBJECTS = 1024
 _AHEAD_BYTES = 256 * 2**20
 _MOST_THREADS = 4
 
@@ -62,8 +64,8 @@ class Loader:
         if not callable(collate):
             _require_one_of("collate", collate, "stack")
         self._reader, self._collate, self._ops = reader, collate, ops
-        self._seed, self._epochs, self._is_auto = int(seed), epochs, policy == "auto"
-        self._schedule = Schedule(
+        self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
+        self._asked = Schedule(
             shards=tuple(shard.examples for shard in reader.shards),
             batch_size=int(batch_size),
             worker=int(worker_index),
@@ -72,7 +74,8 @@ class Loader:
             policy=policy,
             remainder=remainder,
             seed=self._seed if shuffle else None,
-        ).settled()
+        )
+        self._schedule = self._asked.settled()
         self._schema: Schema = self._program.schema() if self._program else reader.entry.features
         # These count batches: `replicas` for each global step, whether or not it gave any.
         self._handed_out = self._next_start = 0
@@ -89,6 +92,13 @@ class Loader:
         if self._epochs is None:
             raise TypeError("A loader with epochs=None has no length.")
         return self._epochs * self._schedule.own_steps * self._schedule.replicas
+
+    def _count_from(self, start: int) -> int:
+        """This worker's batches in a pass that begins at `start`."""
+        schedule = self._schedule
+        epoch, first = divmod(start, schedule.steps * schedule.replicas)
+        own = schedule.own_steps * schedule.replicas
+        return max(0, len(self) - epoch * own - min(first, own))
 
     def __bool__(self) -> bool:
         return True
@@ -128,9 +138,11 @@ class Loader:
         if not isinstance(state, Mapping) or (self.state_dict().keys() - state.keys()):
             raise ShardmillError("This is no loader's state. Give what `state_dict` returned.")
         require_at_least(0, step=state["step"], batch_in_step=state["batch_in_step"])
-        schedule, expected = self._schedule, self._identity()
-        if self._is_auto and state["policy"] == "data":
-            schedule, expected["policy"] = dataclasses.replace(schedule, policy="data"), "data"
+        schedule = self._asked
+        if schedule.policy == "auto" and state["policy"] == "data":
+            schedule = dataclasses.replace(schedule, policy="data")
+        schedule = schedule.settled()
+        expected = self._identity() | {"policy": schedule.policy}
         if state["policy"] != "data" or state["batch_in_step"]:
             expected |= {"worker_count": schedule.workers, "replicas_per_worker": schedule.replicas}
         for key, value in expected.items():
@@ -138,16 +150,18 @@ class Loader:
                 raise ShardmillError(
                     f"This state is from a loader whose {key} was {state[key]!r}, and here it is "
                     f"{value!r}, so their orders differ. Resume with the same dataset version and "
-                    "arguments. Only policy='data' lets the number of workers change."
+                    "arguments. The numbers of workers and replicas may change only under "
+                    "policy='data', between two steps."
                 )
         self._schedule = schedule
-        self._next_start = state["step"] * schedule.replicas + state["batch_in_step"]
+        self._next_start = int(state["step"] * schedule.replicas + state["batch_in_step"])
         self._handed_out = self._next_start
 
     def _groups(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
         """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
         schedule = self._schedule
-        length = max(1, _GROUP_BYTES // self._batch_bytes)
+        objects = 1 if self._is_read_whole else int(schedule.sizes.max())
+        length = max(1, min(_GROUP_BYTES // self._batch_bytes, _GROUP_OBJECTS // objects))
         first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
         epochs = (
             itertools.count(first_epoch)
@@ -164,7 +178,13 @@ class Loader:
 
     @property
     def _batch_bytes(self) -> int:
-        return int(self._schedule.sizes.max()) * self._reader.example_bytes
+        after_ops = sum(feature.nbytes for feature in self._schema.values())
+        return int(self._schedule.sizes.max()) * max(self._reader.example_bytes, after_ops)
+
+    @property
+    def _is_read_whole(self) -> bool:
+        """Whether batches come from the reader as they are, and not example by example."""
+        return self._reader.has_one_shape and not self._program and not callable(self._collate)
 
     def _batches(self, start: int, part: int = 0, parts: int = 1) -> Iterator[tuple[int, Any]]:
         schedule, reader = self._schedule, self._reader
@@ -190,12 +210,15 @@ class Loader:
         wanted = self._schedule.batches(epoch, numbers)
         positions = np.concatenate(wanted)
         is_real = positions != PADDING
-        # Padding repeats a real example, so that a model computes nothing undefined on it.
-        positions[~is_real] = positions[is_real][-1] if is_real.any() else len(self._reader) - 1
         cuts = np.cumsum([0, *map(len, wanted)]).tolist()
         places = list(map(slice, cuts, cuts[1:]))
-        is_plain = not self._program and not callable(self._collate)
-        if is_plain and self._reader.has_one_shape:
+        if not is_real.all():
+            # Padding repeats a real example, so that a model computes nothing undefined on it.
+            # Each batch chooses its own, and is thus the same in whichever group it is read.
+            for at in places:
+                real = positions[at][is_real[at]]
+                positions[at][len(real) :] = real[-1] if len(real) else self._schedule.filler
+        if self._is_read_whole:
             whole = self._reader.batch(positions) if len(positions) else self._stack([])
             batches = [{key: values[at] for key, values in whole.items()} for at in places]
         else:

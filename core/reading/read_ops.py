@@ -1,6 +1,7 @@
 """Ops that run as a dataset is read."""
 
 from shardmill.calendars import Clock
+from shardmill.errors import ShardmillError
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
@@ -8,6 +9,10 @@ from shardmill.reading.shards import SplitReader
 
 
 def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | None:
+    if not isinstance(ops, str | None):
+        raise ShardmillError(
+            f"ops: must be text, such as 'normalize | time_features', not {ops!r}."
+        )
     if not (calls := parse(ops, "ops")):
         return None
     manifest, static = reader.version.manifest, reader.version.static

@@ -1,15 +1,16 @@
 """Shards in ArrayRecord's format. Its records are the same examples, without TFRecord's frames."""
 
+import atexit
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
-
-import fsspec
 
 from shardmill.errors import ShardmillError
 from shardmill.store import checksums
@@ -59,6 +60,28 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
     return Shard(path=name, size=size, crc32c=crc, examples=count)
 
 
+@functools.cache
+def _copies() -> str:
+    directory = tempfile.mkdtemp(prefix="shardmill-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return directory
+
+
+def _local_copy(folder: Folder, shard: Shard) -> str:
+    """The library reads local paths only. All threads and passes share one checked copy."""
+    path = os.path.join(_copies(), f"{shard.crc32c}-{os.path.basename(shard.path)}")
+    if not os.path.exists(path):
+        draft = f"{path}.{uuid.uuid4().hex}"
+        folder.fs.get_file(folder.path(shard.path), draft)
+        with open(draft, "rb") as file:
+            crc = checksums.of_stream(file)
+        if crc != shard.crc32c:
+            os.remove(draft)
+            raise folder.damage(shard, "does not match its checksum")
+        os.replace(draft, path)
+    return path
+
+
 def read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
     """The library checks each record against its own hash."""
     readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
@@ -67,7 +90,7 @@ def read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
         if folder.is_local or path not in readers:
             folder.check_size(shard)
         if (reader := readers.pop(path, None)) is None:
-            local = path if folder.is_local else fsspec.open_local(f"simplecache::{path}")
+            local = path if folder.is_local else _local_copy(folder, shard)
             reader = library().ArrayRecordReader(
                 local, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=2**15
             )

@@ -29,6 +29,8 @@ def _descriptor(folder: Folder, file: File) -> Iterator[int]:
         if os.fstat(descriptor).st_size != file.size:
             folder.check_size(file)
         yield descriptor
+    except OSError as error:  # which knows the descriptor, and not the file
+        raise folder.damage(file, f"cannot be read ({error.strerror or error})") from error
     finally:
         os.close(descriptor)
 
