@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 import xarray
 
+from shardmill.adapters.tf_data import without_auto_sharding
 from shardmill.arithmetic.checks import require_at_least, require_index
 from shardmill.arithmetic.permutation import keys
 from shardmill.arithmetic.selectors import (
@@ -27,6 +29,7 @@ from shardmill.windowing.samplers import Sampler, Windower, WindowerAtOffsets, W
 
 _AUTOTUNE = tf.data.AUTOTUNE
 _ALL = 2**62
+_CUT_BYTES = 32 * 2**20  # of windows made at once
 _Piece = tuple[int, int, int, int]  # a block's first and end row, and those of its examples to keep
 
 
@@ -82,11 +85,15 @@ def read_shuffled_shard(
     )
     require_index("shard_count", count, "shard_index", index)
     require_at_least(0, seed=seed)
-    if buffer_size_in_bytes < 0 or min_buffer_blocks <= 0:
-        raise ShardmillError("buffer_size_in_bytes is at least 0, and min_buffer_blocks above 0.")
+    if not buffer_size_in_bytes >= 0:
+        raise ShardmillError(
+            f"buffer_size_in_bytes must be at least 0, not {buffer_size_in_bytes}."
+        )
+    if not min_buffer_blocks > 0:
+        raise ShardmillError(f"min_buffer_blocks must be above 0, not {min_buffer_blocks}.")
     opened = source_as_it_is(source, sample_dim)
     steps = _block_steps(opened, sampler, block_size_in_bytes)
-    buffered = int(buffer_size_in_bytes // (opened.step_bytes * sampler.example_size))
+    buffered = int(min(buffer_size_in_bytes, _ALL) // _example_bytes(opened, sampler))
     if buffer_size_in_bytes:
         lengths = range(min(_span(sampler), steps), steps + 1)
         fitting = bisect.bisect(
@@ -108,17 +115,25 @@ def read_shuffled_shard(
     )
     if (buffered := min(buffered, stop - first)) > 1:
         dataset = dataset.shuffle(buffered, host_seed, reshuffle_each_iteration)
-    return dataset.apply(tf.data.experimental.assert_cardinality(stop - first))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(stop - first))
+    return dataset if shard_count is None else without_auto_sharding(dataset)
 
 
 def _span(sampler: Sampler) -> int:
     return sampler._span if isinstance(sampler, WindowSampler) else sampler.example_size
 
 
+def _example_bytes(source: Source, sampler: Sampler) -> int:
+    return max(1, source.step_bytes * sampler.example_size)
+
+
 def _block_steps(source: Source, sampler: Sampler, budget: float) -> int:
-    if budget <= 0:
+    if not isinstance(sampler, Sampler):
+        raise ShardmillError(f"sampler: expected one such as Windower(4, 1), not {sampler!r}.")
+    if not budget > 0:
         raise ShardmillError(f"block_size_in_bytes must be above 0, not {budget}.")
-    return min(max(round(budget / source.step_bytes), _span(sampler)), len(source.timeline))
+    steps = round(min(budget, _ALL) / max(1, source.step_bytes))
+    return min(max(steps, _span(sampler)), len(source.timeline))
 
 
 def _blocks(sampler: Sampler, size: int, timeline: Timeline) -> list[slice]:
@@ -139,14 +154,27 @@ def _blocks(sampler: Sampler, size: int, timeline: Timeline) -> list[slice]:
     return blocks
 
 
-def _plain(values: np.ndarray) -> np.ndarray:
+def _text(value: Any) -> bytes:
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # xarray's missing text
+        return b""
+    return value if isinstance(value, bytes) else str(value).encode()
+
+
+def _plain(name: str, values: np.ndarray) -> np.ndarray:
     """As a type that TensorFlow has."""
     if values.dtype.kind in "Mm":
-        return values.astype(f"{values.dtype.kind}8[ns]").view(np.int64)
+        kind = values.dtype.kind
+        seconds = values[~np.isnat(values)].astype(f"{kind}8[s]").view(np.int64)
+        if (np.abs(seconds) >= 2**63 // 10**9).any():  # NumPy would wrap around
+            raise ShardmillError(
+                f"`{name}` has a value that int64 nanoseconds cannot hold: they reach 292 years, "
+                "or the dates from 1678 to 2261. Turn it into numbers, or drop it."
+            )
+        return values.astype(f"{kind}8[ns]").view(np.int64)
     if values.dtype.kind in "OSUT":
         flat = as_numbers(xarray.Variable("values", values.ravel())).values
         if flat.dtype.kind not in "iuf":
-            flat = np.array([x if isinstance(x, bytes) else str(x).encode() for x in flat], object)
+            flat = np.array(list(map(_text, flat)), object)
         return flat.reshape(values.shape)
     return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
@@ -157,18 +185,18 @@ def _examples(
     def read(start: int, stop: int) -> list[np.ndarray]:
         box = {source.dim: slice(int(start), int(stop))}
         chunk = source.read(box)
-        return [_plain(source.stacked(chunk, name, box)) for name in source.variables]
+        return [_plain(name, source.stacked(chunk, name, box)) for name in source.variables]
 
-    def dtype(variable: xarray.Variable) -> Any:
+    def dtype(name: str, variable: xarray.Variable) -> Any:
         is_object = variable.dtype.kind == "O"  # which may be text or dates
         sample = (
             variable[(slice(1),) * variable.ndim].values
             if is_object
             else np.zeros(1, variable.dtype)
         )
-        return tf.as_dtype(_plain(sample).dtype)
+        return tf.as_dtype(_plain(name, sample).dtype)
 
-    types = list(map(dtype, source.variables.values()))
+    types = list(itertools.starmap(dtype, source.variables.items()))
 
     def load(start: Any, stop: Any, first: Any, last: Any) -> tuple[Any, ...]:
         arrays = tf.nest.flatten(tf.numpy_function(read, [start, stop], types))
@@ -182,9 +210,25 @@ def _examples(
         return tf.nest.map_structure(lambda x: x[first:last], sampler.sample_block(block))
 
     plain = tf.autograph.experimental.do_not_convert
-    return (
-        tf.data.Dataset.from_generator(pieces, output_signature=(tf.TensorSpec([], tf.int64),) * 4)
-        .map(plain(load), reads, deterministic=True)
-        .map(plain(cut), cuts, deterministic=True)
-        .unbatch()
-    )
+    numbers = (tf.TensorSpec([], tf.int64),) * 4
+    blocks = tf.data.Dataset.from_generator(pieces, output_signature=numbers)
+    blocks = blocks.map(plain(load), reads, deterministic=True)
+    if isinstance(sampler, Windower):
+        most = max(1, _CUT_BYTES // _example_bytes(source, sampler))
+        blocks = blocks.flat_map(plain(lambda *block: _in_parts(sampler, most, *block)))
+    return blocks.map(plain(cut), cuts, deterministic=True).unbatch()
+
+
+def _in_parts(sampler: Windower, most: int, block: Any, first: Any, last: Any) -> Any:
+    """Blocks of at most `most` windows, since overlapping windows are many times their block."""
+    shift, span = sampler.stride_between_windows, sampler._span
+    steps = tf.shape(tf.nest.flatten(block)[0], tf.int64)[0]
+    last = tf.minimum(last, (steps - span) // shift + 1)
+
+    def part(start: Any) -> tuple[Any, ...]:
+        count = tf.minimum(last - start, most)
+        rows = slice(start * shift, (start + count - 1) * shift + span)
+        return tf.nest.map_structure(lambda x: x[rows], block), tf.zeros_like(count), count
+
+    starts = tf.data.Dataset.range(first, last, most)
+    return starts.map(tf.autograph.experimental.do_not_convert(part))

@@ -18,30 +18,49 @@ from shardmill.store.schema import Feature, in_records
 from shardmill.windowing.tf_arrays import TensorFlowNamespace, tf_dtype
 
 _SIGNED = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw lacks these
+_plain = tf.autograph.experimental.do_not_convert
+
+
+def without_auto_sharding(dataset: Any) -> Any:
+    """For a dataset that is one worker's share already."""
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.with_options(options)
 
 
 def from_loader(loader: Loader) -> Any:
-    start, schedule = loader._next_start, loader._schedule
+    start = loader._next_start
 
     def batches() -> Iterator[Any]:
-        return (batch for _, batch in loader._batches(start))
+        return (_with_tuples(batch) for _, batch in loader._batches(start))
 
     dataset = tf.data.Dataset.from_generator(batches, output_signature=_signature(loader))
-    if loader._epochs is None and schedule.own_steps:
-        dataset = dataset.apply(
-            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
-        )
-    elif loader._epochs is not None and not start:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.prefetch(2).with_options(options)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(_cardinality(loader, start)))
+    return without_auto_sharding(dataset.prefetch(2))
+
+
+def _cardinality(loader: Loader, start: int) -> int:
+    schedule = loader._schedule
+    own = schedule.own_steps * schedule.replicas
+    if loader._epochs is None:
+        return int(tf.data.INFINITE_CARDINALITY) if own else 0
+    epochs, batches = divmod(start, schedule.steps * schedule.replicas)
+    return max(0, len(loader) - epochs * own - min(batches, own))
+
+
+def _with_tuples(batch: Any) -> Any:
+    """tf.data has no lists of arrays, which a collate function may well return."""
+    if isinstance(batch, dict):
+        return {key: _with_tuples(value) for key, value in batch.items()}
+    if type(batch) is list and all(map(np.isscalar, batch)):
+        return np.asarray(batch)
+    return tuple(map(_with_tuples, batch)) if type(batch) in (list, tuple) else batch
 
 
 def _signature(loader: Loader) -> Any:
     schedule = loader._schedule
     if callable(loader._collate):  # only a batch can show what the function makes
-        first = loader._read(0, range(1))[0]
+        first = _with_tuples(loader._read(0, range(1))[0])
         is_fixed = schedule.has_one_size() and not any(x.varies for x in loader._schema.values())
 
         def spec(value: Any) -> Any:
@@ -69,8 +88,15 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
             "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
             f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."
         )
-    for shard in reader.shards:  # TensorFlow would take a file cut between two records as whole
+    for shard in reader.shards:
         folder.check_size(shard)
+    files = [folder.path(shard.path) for shard in reader.shards]
+    try:
+        tf.io.gfile.stat(files[0])
+    except tf.errors.OpError as error:
+        raise ShardmillError(
+            f"tf_examples: TensorFlow cannot open {files[0]}: {error.message}. Use `split.to_tf`."
+        ) from None
     program = bind_ops(reader, ops, "tensorflow")
     features = reader.entry.features
     keys = [
@@ -78,7 +104,7 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
         *(SHAPE_PREFIX + key for key in features if features[key].varies),
     ]
 
-    def parse(record: Any) -> dict[str, Any]:
+    def parse(_: Any, record: Any) -> dict[str, Any]:
         raw = tf.io.parse_single_example(
             record, dict.fromkeys(keys, tf.io.FixedLenFeature([], tf.string))
         )
@@ -89,8 +115,27 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
                 example[key] = tf.gather(values, example["_series"])
         return _apply(program, example, seed, epoch) if program else example
 
-    files = [folder.path(shard.path) for shard in reader.shards]
-    return tf.data.TFRecordDataset(files).map(tf.autograph.experimental.do_not_convert(parse))
+    counts = np.array([shard.examples for shard in reader.shards], np.int64)
+    shards = tf.data.Dataset.from_tensor_slices((files, counts))
+    return shards.flat_map(_plain(_records)).map(_plain(parse))
+
+
+def _records(file: Any, count: Any) -> Any:
+    """A shard's numbered records, or an error that names it.
+
+    TensorFlow's own error for a bad record lacks the file, and it takes a file that is cut between
+    two records as whole. Its reader stops at a bad record, so here either fault leaves too few.
+    """
+
+    def fail(number: Any) -> tuple[Any, Any]:
+        advice = ": is damaged or cannot be read. Restore the file, or build the dataset again."
+        with tf.control_dependencies([tf.debugging.Assert(number < 0, [file + advice])]):
+            return tf.identity(number), tf.identity(file)
+
+    # The numbers also end the attempts at a file that does not open, which would never end.
+    numbered = tf.data.Dataset.zip(tf.data.Dataset.range(count), tf.data.TFRecordDataset(file))
+    failure = tf.data.Dataset.range(1).map(_plain(fail))
+    return numbered.ignore_errors(log_warning=True).concatenate(failure).take(count)
 
 
 def _decode(raw: dict[str, Any], key: str, feature: Feature) -> Any:
