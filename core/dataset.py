@@ -228,6 +228,8 @@ class Split:
         """
         results = dict(arrays)
         for key, values in arrays.items():
+            if key == "_mask":
+                continue
             if (feature := self._entry.features.get(key)) is None:
                 raise ShardmillError(
                     f"denormalize: there is no key {key!r}. {suggest(key, self.schema)}"

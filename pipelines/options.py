@@ -10,6 +10,7 @@ from apache_beam.options import pipeline_options
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
 from shardmill.errors import ShardmillError, suggest
 
@@ -60,7 +61,8 @@ def make_pipeline(section: Mapping[str, Any], flags: Sequence[str]) -> beam.Pipe
     name = options.view_as(StandardOptions).runner or "DirectRunner"
     if name.lower().removesuffix("runner") in ("direct", "fnapi"):
         # `DirectRunner` would try to download Prism first, and stall where it cannot.
-        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=options.to_runner_api())
+        encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
+        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
         runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
         return beam.Pipeline(runner, options)
     try:

@@ -57,7 +57,7 @@ class Program:
     def schema(self) -> Schema:
         return {
             key: Feature(
-                dtype=node.dtype.name,
+                dtype="str" if node.is_text else node.dtype.name,
                 shape=node.shape,
                 dims=named_dims(key, node),
                 variable=node.variable,

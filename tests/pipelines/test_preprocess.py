@@ -335,3 +335,12 @@ def test_parts_that_ops_treat_differently_stay_different(workspace):
     ops = "clip(max=1, key='inputs/t2m') | clip(max=2, key='targets/t2m')"
     (example,) = workspace.train(counting_source(4), window=PARTS, preprocess=ops)
     assert (example["inputs/t2m"].tolist(), example["targets/t2m"].tolist()) == ([0, 1], [2, 2])
+
+
+def test_a_padded_batch_denormalizes(workspace):
+    split = workspace.train(counting_source(4), preprocess="normalize", shuffle=False)
+    (batch,) = split.loader(3, remainder="pad", shuffle=False)
+    restored = split.denormalize(batch)
+    np.testing.assert_allclose(
+        restored["t2m"][restored["_mask"]], [[0, 1, 2], [1, 2, 3]], atol=1e-6
+    )

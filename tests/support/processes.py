@@ -56,3 +56,20 @@ def on_a_small_disk(folder: Path, size: str) -> list[str]:
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("mounting a tmpfs under `unshare -rm` is not allowed here")
     return prefix
+
+
+# A new network has its loopback device down. 0x8914 sets a device's flags, and 1 is "up".
+_LOOPBACK_UP = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 1))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def on_loopback_only() -> list[str]:
+    """A command prefix for a network of its own, for servers that listen on every interface."""
+    try:
+        subprocess.run(["unshare", "-rn", "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("a private network under `unshare -rn` is not allowed here")
+    return ["unshare", "-rn", sys.executable, "-c", _LOOPBACK_UP]

@@ -1,18 +1,14 @@
 """Distributed TensorFlow jobs. Each needs a fresh process, so each answers many questions."""
 
-import fcntl
 import functools
 import json
 import os
-import socket
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import shardmill
+from support.processes import on_loopback_only
 from support.sources import counting_source
 from support.workspace import Workspace
 
@@ -60,12 +56,7 @@ def two_workers(tmp_path_factory) -> list[dict]:
 
     TensorFlow's servers listen on every interface, so they get a network that has only loopback.
     """
-    prefix = ["unshare", "-rn"]
-    try:
-        subprocess.run([*prefix, "true"], check=True, capture_output=True, timeout=_TIMEOUT)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("a private network under `unshare -rn` is not allowed here")
-    return _run(*prefix, *_command("cluster", _path(tmp_path_factory)))
+    return _run(*on_loopback_only(), *_command("cluster", _path(tmp_path_factory)))
 
 
 def first_values(batch) -> list[int]:
@@ -119,8 +110,6 @@ def _mirrored(path):
 
 
 def _cluster(path):
-    with socket.socket() as control:  # SIOCSIFFLAGS, IFF_UP: a new network's loopback is down
-        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))
     cluster = {"worker": [f"localhost:{port}" for port in _PORTS]}
     workers = []
     try:

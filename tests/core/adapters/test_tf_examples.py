@@ -108,6 +108,8 @@ def test_rag_tensor_gives_a_ragged_tensor(split):
 def test_text_comes_as_strings(stations):
     ops, towns = "copy('town', 'name')", {b"Oslo", "Tromsø".encode()}
     assert {each["name"].numpy() for each in stations.tf_examples(ops)} == towns
+    assert {each["name"].numpy()[0] for each in stations.to_tf(1, ops=ops)} == towns
+    assert {each["name"][0].encode() for each in stations.loader(1, ops=ops)} == towns
 
 
 def test_lookup_turns_text_into_numbers(stations, tmp_path):
