@@ -39,6 +39,11 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
             check_limits(MAX_DEPTH + 1, 0, where)
         mark = error.problem_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        if isinstance(text, bytes) and "\N{NO-BREAK SPACE}".encode() in text:
+            raise ShardmillError(
+                f"{where}{place}: is not valid YAML. It has no-break spaces, as text from a web "
+                "page often does: make them plain spaces."
+            ) from None
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise ShardmillError(
             f"{where}{place}: is not valid YAML ({problem}). Indent with spaces and not tabs, "

@@ -28,7 +28,8 @@ def require_same_units(
     name: Hashable, variables: tuple[xarray.Variable, xarray.Variable], paths: tuple[str, str]
 ) -> None:
     first, second = (str(each.attrs.get("units", "none")).strip() for each in variables)
-    if first != second:
+    # ECMWF writes `m s**-1` where others write `m s-1`.
+    if len({each.replace("**", "").replace("^", "") for each in (first, second)}) > 1:
         raise disagreement(f"the units of `{name}`", *paths, f"{first} and {second}")
 
 

@@ -190,11 +190,20 @@ class Timeline:
         # A step read from floats is only near the decimal that it stands for.
         slack = 1e-4 if _is_float(self.axis) else 0
         if steps is None or abs(steps - round(steps)) > slack * abs(steps):
+            if steps is not None and not months and (mean := self._jittered_step()):
+                near = float(steps * self.step) / mean
+                if round(near) and abs(near - round(near)) <= 0.05:
+                    return round(near)
             raise ShardmillError(
                 f"{where}: {value} is not a whole number of steps; the source's step is "
                 f"{self.format_step()}. Give a multiple of it, or set source.step if that is wrong."
             )
         return round(steps)
+
+    def _jittered_step(self) -> float | None:
+        """The mean step of a clock that wobbles: jitter moves the median, but cancels here."""
+        differences = np.diff(self.axis.values.astype(np.float64))[np.diff(self.steps) == 1]
+        return float(differences.mean()) if len(differences) and np.ptp(differences) else None
 
     def row_at(self, label: int | float | str, where: str) -> int:
         """The row of a date, or of a position."""

@@ -209,3 +209,10 @@ def test_the_limits_hold_for_a_mapping_too(workspace):
     beam["again"] = beam
     with refused("20"):
         workspace.plan(counting_source(4), beam=beam)
+
+
+def test_a_no_break_space_is_named_as_the_cause(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(CLEAN.replace("size: 3", "size:\N{NO-BREAK SPACE}3"), encoding="utf-8")
+    with refused("config.yaml", "no-break"):
+        shardmill.load_config(path)

@@ -184,3 +184,11 @@ def test_digits_past_the_last_position_are_a_date(workspace, label):
 def test_years_start_where_the_calendar_has_them(calendar, days):
     starts = Clock(calendar, "microseconds").year_starts(400 * DAY * 10**6, days[1] * DAY * 10**6)
     assert starts.tolist() == [day * DAY * 10**6 for day in days]
+
+
+def test_durations_work_on_a_jittered_clock(workspace):
+    source = counting_on(dates([0, 6.02, 12.05, 17.98, 24.01, 30.03, 36]))  # the median is 6.02h
+    found = workspace.windows(source, window={"size": 2, "stride": "12h", "shift": "18h"})
+    assert found == [[0, 2], [3, 5]]
+    with refused("window.stride", "5h"):
+        workspace.plan(source, window={"size": 2, "stride": "5h"})

@@ -214,3 +214,12 @@ def test_chunks_in_a_linked_folder_are_written(workspace):
     last = Path(path, "t2m/c/3")
     last.symlink_to(last.rename(workspace.root / "elsewhere"))
     assert examples(workspace.plan(path)) == 2
+
+
+def test_two_spellings_of_a_power_are_the_same_units(workspace):
+    paths = []
+    for hours, units in (([0, 6], "m s**-1"), ([12, 18], "m s-1")):
+        source = counting_source(hours=hours)
+        source["t2m"].attrs["units"] = units
+        paths.append(workspace.save(source, f"{hours[0]}.nc"))
+    assert workspace.windows(paths) == [[0, 6, 12], [6, 12, 18]]
