@@ -29,7 +29,8 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     if isinstance(config, Config):
         if not overrides:
             return config
-        secrets, config = config.source.storage_options, config.model_dump(exclude_none=True)
+        secrets = config.source.storage_options
+        config = config.model_dump(exclude_none=True, exclude_unset=True)
         config["source"]["storage_options"] = secrets
     where = "config"
     if isinstance(config, str | os.PathLike):

@@ -20,6 +20,7 @@ from shardmill.config.values import (
     Seed,
     Size,
     Steps,
+    WindowSize,
 )
 from shardmill.errors import suggest
 
@@ -92,7 +93,7 @@ Selection = Annotated[
 
 
 class Source(Section):
-    path: OneOrMore[Location]
+    path: OneOrMore[Location] | None = None  # None where every split names its own files
     variables: Distinct[Name] | None = None
     select: dict[Name, Selection] = {}
     sample_dim: Name | None = None
@@ -100,6 +101,7 @@ class Source(Section):
     step: Interval | None = None
     duplicates: Literal["fail", "first", "last"] = "fail"
     group: Name | None = None
+    trajectories: bool = False
     prepare: str | None = None
     storage_options: dict[str, Any] = Field({}, exclude=True, repr=False)
 
@@ -115,6 +117,14 @@ class Source(Section):
         if not re.fullmatch(r"[\w.]+:[\w.]+", value):
             raise ValueError(f"expected module:function, not {value!r}")
         return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.trajectories and self.series_dims:
+            raise KeyMistake(
+                "series_dims", "cannot go together with `trajectories`, where each is one series"
+            )
+        return self
 
 
 class OffsetRange(Section):
@@ -132,7 +142,7 @@ class Part(Section):
 
 
 class Window(Section):
-    size: PositiveSteps | None = None
+    size: WindowSize | None = None
     shift: PositiveSteps | None = None
     stride: PositiveSteps | None = None
     offset: NonNegativeSteps | None = None
@@ -145,6 +155,8 @@ class Window(Section):
     def _consistent(self) -> Self:
         self._exclude("parts", "size", "stride")
         self._exclude("at", "shift", "offset")
+        if self.size == "all" and self.at:
+            raise KeyMistake("at", "cannot go together with `size: all`; remove one of them")
         return self
 
     def updated(self, other: "Window") -> "Window":
@@ -156,6 +168,8 @@ class Window(Section):
                 changes |= dict.fromkeys(rivals)
             elif given.keys() & rivals:
                 changes[key] = None
+        if other.size == "all":
+            changes["at"] = None
         return self.model_copy(update=changes | given)
 
 
@@ -179,6 +193,7 @@ class Range(Between):
 
 
 class Split(Range):
+    path: OneOrMore[Location] | None = None
     ranges: OneOrMore[Range] | None = None
     window: Window | None = None
     shuffle: ShuffleChoice | None = None
@@ -238,6 +253,8 @@ class Statistics(Section):
     per: list[Name] | None = None
     weights: Literal["latitude"] | None = None
     lag: PositiveSteps | None = None
+    differences: Annotated[Count, Field(le=2)] | None = None
+    period: dict[Name, OneOrMore[Annotated[Finite, Field(ge=0)]]] | None = None
     dataset: Location | None = Field(None, alias="from")
 
     @classmethod
@@ -248,7 +265,7 @@ class Statistics(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for key in ("split", "per", "weights", "lag"):
+        for key in ("split", "per", "weights", "lag", "differences", "period"):
             if self.dataset and getattr(self, key) is not None:
                 raise KeyMistake(
                     key, "cannot go together with `from`, whose dataset has settled it"
@@ -300,6 +317,8 @@ class Config(Section):
         if not isinstance(value, dict):
             return value
         value = dict(value)
+        if value.get("source") is None and isinstance(value.get("splits"), dict):
+            value["source"] = {}
         if str(value.get("statistics")).lower() in _NO:
             del value["statistics"]
         if isinstance(value.get("imports"), str):
@@ -316,6 +335,12 @@ class Config(Section):
             window = self.window_of(name)
             if window.size is None and window.parts is None:
                 raise KeyMistake("window.size", "is required, unless the window has `parts`")
+        return self
+
+    @model_validator(mode="after")
+    def _every_split_has_files(self) -> Self:
+        if not self.source.path and not all(split.path for split in self.splits.values()):
+            raise KeyMistake("source.path", "is required; add it")
         return self
 
     def window_of(self, split: str) -> Window:

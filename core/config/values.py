@@ -54,6 +54,10 @@ def _not_negative(value: Any) -> Any:
     return value
 
 
+def _window_size(value: object) -> Any:
+    return "all" if str(value).strip().lower() == "all" else _positive(_steps(value))
+
+
 def _interval(value: object) -> float | str:
     return float(str(value)) if _is_number(value) else _steps(value)
 
@@ -110,6 +114,7 @@ Seed = Annotated[int, BeforeValidator(_whole), AfterValidator(_not_negative)]
 Count = Annotated[int, BeforeValidator(_bounded), AfterValidator(_positive)]
 Steps = Annotated[int | str, BeforeValidator(_steps)]
 PositiveSteps = Annotated[Steps, AfterValidator(_positive)]
+WindowSize = Annotated[int | str, BeforeValidator(_window_size)]
 NonNegativeSteps = Annotated[Steps, AfterValidator(_not_negative)]
 Interval = Annotated[float | str, BeforeValidator(_interval), AfterValidator(_positive)]
 Size = Annotated[int, BeforeValidator(_size), AfterValidator(_positive)]

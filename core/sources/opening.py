@@ -25,7 +25,7 @@ from shardmill.sources.zarr_chunks import AbsentChunks, describe_absent, written
 def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
     files = Files(config.group, config.storage_options)
     with contextlib.closing(files):
-        datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path)}
+        datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path or [])}
         for path, dataset in datasets.items():
             if not dataset.data_vars and len(datasets) == 1:
                 raise ShardmillError(
