@@ -53,6 +53,8 @@ class Source:
     steps_left_out: Counter[str]
     warnings: list[str]
     fingerprint: str
+    # For each file, the rows of `recipe.raw` that it gives. Empty where `prepare` hides that.
+    origins: dict[str, slice | Ints] = dataclasses.field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

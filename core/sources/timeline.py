@@ -122,6 +122,7 @@ class Timeline:
     steps: Ints
     stretches: Ints  # the first row of each unbroken stretch, and then the number of rows
     left_out: Counter[str]
+    counts_positions: bool = False  # because another trajectory has fractional times
 
     @classmethod
     def of(cls, axis: Axis, config: model.Source) -> Self:
@@ -161,6 +162,8 @@ class Timeline:
 
     @functools.cached_property
     def _is_fractional(self) -> bool:
+        if self.counts_positions:
+            return True
         values = self.axis.values
         return _is_float(self.axis) and bool(((values % 1 != 0) | (np.abs(values) > 2**62)).any())
 
@@ -173,6 +176,10 @@ class Timeline:
     def times(self) -> Ints:
         """The `_time` of each row."""
         return self.source_rows if self._is_fractional else self.axis.values.astype(np.int64)
+
+    @property
+    def is_monthly(self) -> bool:
+        return bool(_months(self.axis, self.step))
 
     def format_step(self) -> str:
         return _format(self.axis, self.step)
