@@ -193,6 +193,10 @@ class Axis:
             flags &= self.values <= high[1]
         return flags
 
+    def has(self, label: object, where: str) -> bool:
+        low, high = self._covered(label, where)
+        return bool(((self.values >= low) & (self.values <= high)).any())
+
     def _eastwards(self, bounds: Between, where: str) -> Ints | None:
         """Longitudes from 350 to 10 are the 20 degrees around Greenwich, on any axis."""
         if not self.is_longitude or bounds.start is None or bounds.stop is None:

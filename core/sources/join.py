@@ -8,7 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.calendars import NO_TIME, Clock
 from shardmill.config import model
 from shardmill.errors import ShardmillError
@@ -50,8 +50,8 @@ class _Steps:
 
 def join(
     files: Files, opened: list[File], dim: str, config: model.Source
-) -> tuple[xarray.Dataset, Counter[str]]:
-    """The dataset on the times that all variables have, and the steps left out by reason."""
+) -> tuple[xarray.Dataset, Counter[str], dict[str, slice | Ints]]:
+    """The dataset on the times that all variables have, the steps left out, and rows by file."""
     datasets = {file.path: file.dataset for file in opened}
     agreement.require_same_sizes(datasets, dim)
     opened = _with_invariants(_with_scalar_times(opened, dim), dim)
@@ -66,23 +66,30 @@ def join(
             if dim in data.dims:
                 by_variable.setdefault(name, []).append(file)
     if not by_variable:
-        return xarray.Dataset(variables), Counter()
-    axes = _common_axes(timed, dim, bool(config.prepare))
+        return xarray.Dataset(variables), Counter(), {}
+    before_prepare = bool(config.prepare)
+    axes = on_one_clock({file.path: time_axis(file.dataset, dim, before_prepare) for file in timed})
     steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
     axis, left_out = _merged_times(steps)
     # A row without a time is never read; it points at its neighbour.
     lookup = np.where(axis.absent(), np.roll(axis.values, 1), axis.values)
+    given: dict[str, Ints] = {}
     for name, own in steps.items():
         found = own.axis.values.searchsorted(lookup)
         rows = Rows(dim, own.file[found], own.row[found])
         variables[name] = _joined_variable(files, name, own.files, rows, datasets)
+        ends = np.cumsum(np.bincount(rows.piece, minlength=len(own.files)))
+        by_file = np.split(np.argsort(rows.piece, kind="stable"), ends[:-1])
+        for file, places in zip(own.files, by_file, strict=True):
+            given[file.path] = np.union1d(given.get(file.path, places), places)
     if axis.kind != "position":
         variables |= _timed_coordinates(timed, axes, lookup, dim, config.duplicates)
         variables[dim] = axis.as_variable(timed[0].dataset[dim].attrs)
     coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
     labels = {name: variables.pop(name) for name in list(variables) if name in coords}
     attrs = timed[0].dataset.attrs
-    return xarray.Dataset(variables, xarray.Coordinates(labels, indexes={}), attrs), left_out
+    dataset = xarray.Dataset(variables, xarray.Coordinates(labels, indexes={}), attrs)
+    return dataset, left_out, {path: as_slice(own) for path, own in given.items() if len(own)}
 
 
 def _can_change(name: Hashable, variable: xarray.Variable) -> bool:
@@ -143,11 +150,11 @@ def _with_invariants(opened: list[File], dim: str) -> list[File]:
     return result
 
 
-def _common_axes(timed: list[File], dim: str, before_prepare: bool) -> dict[str, Axis]:
-    """Each file's times, on one clock."""
-    axes = {file.path: time_axis(file.dataset, dim, before_prepare) for file in timed}
+def on_one_clock(axes: dict[str, Axis]) -> dict[str, Axis]:
+    """The times of each file or trajectory, in the finest ticks that any has."""
     # The two Gregorian calendars differ only in early dates, so a file with those decides.
     first_path, first = max(axes.items(), key=lambda item: _is_early(item[1]))
+    dim, axes = first.dim, dict(axes)
     for path, axis in axes.items():
         names = [_calendar(first), _calendar(axis)]
         is_gregorian = set(names) == {"standard", "proleptic_gregorian"} and not _is_early(axis)
@@ -197,7 +204,8 @@ def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model
     wanted = ~absent
     if config.prepare is None and axis.kind != "position":
         wanted &= selected_times(axis, config)
-    kept = without_duplicates(axis, np.flatnonzero(wanted), config.duplicates, place)
+    remedy = " If each file is a run of its own, set `source.trajectories: true`." * (len(own) > 1)
+    kept = without_duplicates(axis, np.flatnonzero(wanted), config.duplicates, place, remedy)
     for in_one_file in np.split(kept, np.flatnonzero(np.diff(number[kept])) + 1):
         require_ascending(axis, in_one_file, place)
     kept = kept[np.argsort(axis.values[kept])]

@@ -24,6 +24,7 @@ class Piece:
     path: str
     name: Hashable
     dims: tuple[Hashable, ...]
+    part: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,15 +89,34 @@ class FileArray(BackendArray):
             from_file[dim] = slice(low, high) if is_dense else wanted[dim]
             if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
                 afterwards[dim] = wanted[dim] - low
-        with self._files.open(piece.path) as file:
+        with self._files.open(piece.path, piece.part) as file:
             variable = file.dataset.variables[piece.name].to_base_variable()
-            loaded = xarray.Variable(piece.dims, variable.isel(from_file).values)
+            # By position: a plain HDF5 file does not know the names that its axes were given.
+            loaded = xarray.Variable(piece.dims, variable[tuple(from_file.values())].values)
         values = loaded.isel(afterwards).set_dims(self._dims).values
-        is_unmasked = file.store is None and "_FillValue" not in variable.encoding
+        is_unmasked = file.is_netcdf and "_FillValue" not in variable.encoding
         is_wide_float = values.dtype.kind == "f" and values.itemsize >= 4
         if is_unmasked and is_wide_float and (unwritten := values == FLOAT_FILL).any():
             values = np.where(unwritten, np.nan, values)
         return values.astype(self.dtype, copy=False)
+
+
+class _Widened(BackendArray):
+    def __init__(self, variable: xarray.Variable, dtype: np.dtype) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
+
+    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+        return self._variable[key].values.astype(self.dtype)
+
+
+def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
+    """As `astype`, which would read it all."""
+    data = indexing.LazilyIndexedArray(_Widened(variable, dtype))
+    return xarray.Variable(variable.dims, data, variable.attrs, variable.encoding)
 
 
 def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
@@ -106,17 +126,33 @@ def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
     return dict.fromkeys(variable.dims, 1) | variable.encoding.get("preferred_chunks", {})
 
 
-def lazy_dataset(files: Files, path: str) -> xarray.Dataset:
+def lazy_dataset(files: Files, path: str, part: str = "") -> xarray.Dataset:
     """One file's decoded variables. Small coordinates are read now, and the rest when indexed."""
     variables = {}
-    with files.open(path) as file:
+    with files.open(path, part) as file:
         for name, variable in file.dataset.variables.items():
-            array = FileArray(
-                files, [Piece(path, name, variable.dims)], dict(variable.sizes), _dtype(variable)
-            )
+            piece = Piece(path, name, variable.dims, part)
+            array = FileArray(files, [piece], dict(variable.sizes), _dtype(variable))
             variables[name] = array.as_variable(dict(variable.attrs), chunks_of(variable))
         attrs = file.dataset.attrs
         coords = set(file.dataset.coords) | _describing_others(variables)
+    return _assembled(variables, coords, attrs)
+
+
+def with_dims(dataset: xarray.Dataset, dims: dict[Hashable, list[str]]) -> xarray.Dataset:
+    """A lazy dataset with other names for the axes of these variables."""
+    variables = {name: each.copy(deep=False) for name, each in dataset.variables.items()}
+    for name, own in dims.items():
+        chunks = chunks_of(variable := variables[name])
+        renamed = {new: chunks[old] for old, new in zip(variable.dims, own, strict=True)}
+        variable.dims, variable.encoding = own, {"preferred_chunks": renamed}
+    labels = {name for name, own in dims.items() if own == [name]}
+    return _assembled(variables, set(dataset.coords) | labels, dataset.attrs)
+
+
+def _assembled(
+    variables: dict[Hashable, xarray.Variable], coords: set[Hashable], attrs: dict[Any, Any]
+) -> xarray.Dataset:
     if "time" in variables and holds_dates(variables["time"]):
         coords.add("time")
     for name in coords:

@@ -1,25 +1,32 @@
 """From the `source` section of a config to a `Source`. Reads metadata and coordinates only."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
+import numpy as np
 import xarray
 
-from shardmill.arithmetic.runs import as_slice
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.config import model
 from shardmill.errors import ShardmillError, suggest
-from shardmill.sources.axis import Axis
+from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.files import Files
 from shardmill.sources.join import File, join
-from shardmill.sources.lazy import FileArray, chunks_of, lazy_dataset
+from shardmill.sources.lazy import FileArray, chunks_of, lazy_dataset, with_dims
 from shardmill.sources.prepare import prepared, with_numbers
 from shardmill.sources.source import Recipe, Source
 from shardmill.sources.timeline import Timeline, find_sample_dim, time_axis
+from shardmill.sources.unnamed import infer_dims
 from shardmill.sources.variables import choose_variables, require_known
 from shardmill.sources.zarr_chunks import AbsentChunks, describe_absent, written_part
+
+
+class NoStepsError(Exception):
+    """A trajectory has no step, or none that `source.select` takes."""
 
 
 def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
@@ -29,34 +36,70 @@ def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
         for path, dataset in datasets.items():
             if not dataset.data_vars and len(datasets) == 1:
                 raise ShardmillError(
-                    f"source.path: {path} has no data variable. "
-                    "If its variables are in a group, name that in source.group."
+                    f"source.path: {path} has no data variable. If its variables are in a group, "
+                    "name that in source.group. If each group is a run of its own, set "
+                    "`source.trajectories: true`."
                 )
-        dim = _raw_dim(list(datasets.values()), config)
+        unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
+        dims, warnings = infer_dims(unnamed, config.variables)
+        datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
+        dim = raw_dim(list(datasets.values()), config)
         wanted = None if config.prepare else config.variables
         require_known(wanted, datasets.values())
-        opened, warnings = [], []
+        opened = []
         absent: list[AbsentChunks] = []
         left_out: Counter[str] = Counter()
         for path, dataset in datasets.items():
             if dim and not config.prepare:
                 dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
                 warnings += own_warnings
-            written, lacking = written_part(files, path, dataset, dim or "")
+            file, lacking, unwritten = written_steps(files, path, dataset, dim)
+            opened.append(file)
             absent += lacking
-            if dim in dataset.dims:
-                unwritten = dataset.sizes[dim] - len(range(dataset.sizes[dim])[written])
-                left_out |= Counter(not_written=unwritten)
-                dataset = dataset.isel({dim: written})
-            opened.append(File(path, dataset, written.start or 0))
+            left_out |= unwritten
         raw = opened[0].dataset
+        origins: dict[str, slice | Ints] = {opened[0].path: slice(None)}
         if dim and len(opened) > 1:
-            raw, joining = join(files, opened, dim, config)
+            raw, joining, origins = join(files, opened, dim, config)
             left_out.update(joining)
-        source = _choose(files, raw, dim, config, [files.stamp(path) for path in datasets], texts)
+        source = choose(files, raw, dim, config, [files.stamp(path) for path in datasets], texts)
+        if len(opened) == 1 or not config.prepare or _keeps_rows(source.recipe, source.dim):
+            source.origins = origins
     source.steps_left_out.update(left_out)
     source.warnings[:0] = [*dict.fromkeys(warnings), *describe_absent(absent, source.timeline.axis)]
     return source
+
+
+def _keeps_rows(recipe: Recipe, dim: str) -> bool:
+    after = dataclasses.replace(recipe, indexers={}).make()
+    return after.sizes[dim] == recipe.raw.sizes.get(recipe.raw_dim)
+
+
+def rows_from(source: Source, paths: Iterable[str]) -> Flags:
+    """For each row of the timeline, whether one of these expanded files gives it."""
+    if not source.origins:
+        raise ShardmillError(
+            "source.prepare: it changes the number of steps, so the steps cannot be traced to the "
+            "files that the splits name. Give the splits `from` and `to` in place of `path`."
+        )
+    rows = source.timeline.source_rows
+    flags = np.zeros(max(rows[-1] + 1, source.recipe.raw.sizes.get(source.recipe.raw_dim, 0)), bool)
+    for path in paths:
+        flags[source.origins.get(path, slice(0))] = True
+    return flags[rows]
+
+
+def written_steps(
+    files: Files, path: str, dataset: xarray.Dataset, dim: str | None, part: str = ""
+) -> tuple[File, list[AbsentChunks], Counter[str]]:
+    """Without the steps at either end that a Zarr store lacks, which it counts."""
+    written, absent = written_part(files, path, dataset, dim or "", part)
+    left_out: Counter[str] = Counter()
+    size = dataset.sizes.get(dim, 0)
+    if unwritten := size - len(range(size)[written]):
+        left_out["not_written"] = unwritten
+        dataset = dataset.isel({dim: written})
+    return File(path, dataset, written.start or 0), absent, left_out
 
 
 def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
@@ -73,7 +116,7 @@ def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
     }
     coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
     dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
-    return _choose(Files(None), dataset, None, config, [])
+    return choose(Files(None), dataset, None, config, [])
 
 
 def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
@@ -89,7 +132,7 @@ def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
     return Source(Files(None), recipe, timeline, [], Counter(), [], "")
 
 
-def _raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
+def raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
     """The files' own time dimension, which `prepare` may yet rename, or make."""
     if config.prepare:
         with contextlib.suppress(ShardmillError):
@@ -102,15 +145,17 @@ def _raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None
     return find_sample_dim(datasets, config.sample_dim)
 
 
-def _choose(
+def choose(
     files: Files,
     raw: xarray.Dataset,
     dim: str | None,
     config: model.Source,
     stamps: list[list[str]],
     texts: Container[str] = (),
+    is_one_of_many: bool = False,
 ) -> Source:
-    dataset, raw_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
+    """Applies the config. One of many trajectories may have empty dimensions, and lack times."""
+    dataset, own_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
     warnings: list[str] = []
     if config.prepare or not dim:
         dim = find_sample_dim([dataset], config.sample_dim)
@@ -122,7 +167,12 @@ def _choose(
             "nothing to cut windows from. Name one, or set source.sample_dim."
         )
     _check_dims(dataset, dim, config)
-    timeline = Timeline.of(time_axis(dataset, dim), config)
+    axis = time_axis(dataset, dim)
+    if is_one_of_many:
+        config = _with_own_times(axis, config)
+    elif empty := [each for each, size in dataset.sizes.items() if not size]:
+        raise ShardmillError(f"source: the dimension `{empty[0]}` is empty.")
+    timeline = Timeline.of(axis, config)
     indexers = {
         name: as_slice(Axis.of(dataset, name).find(selection, f"source.select.{name}"))
         for name, selection in config.select.items()
@@ -130,7 +180,7 @@ def _choose(
     }
     indexers[dim] = as_slice(timeline.source_rows)
     names = [name for name in config.variables or dataset.data_vars if name in dataset.data_vars]
-    recipe = Recipe(raw, raw_dim, config.prepare, names, list(dataset.coords), indexers)
+    recipe = Recipe(raw, own_dim, config.prepare, names, list(dataset.coords), indexers)
     shapes = {str(name): [each.shape, str(each.dtype)] for name, each in dataset.variables.items()}
     digest = hashlib.sha256(json.dumps([stamps, shapes]).encode() + timeline.axis.values.tobytes())
     series_dims, left_out = config.series_dims or [], timeline.left_out.copy()
@@ -147,6 +197,18 @@ def _check_dims(dataset: xarray.Dataset, dim: str, config: model.Source) -> None
                 )
     if dim in (config.series_dims or []):
         raise ShardmillError(f"source.series_dims: `{dim}` is the time dimension. Take it out.")
-    for each, size in dataset.sizes.items():
-        if not size:
-            raise ShardmillError(f"source: the dimension `{each}` is empty.")
+
+
+def _with_own_times(axis: Axis, config: model.Source) -> model.Source:
+    """Selects only those of the listed times that this trajectory has."""
+    selection, where = config.select.get(axis.dim), f"source.select.{axis.dim}"
+    present = ~axis.absent()
+    if isinstance(selection, model.Between):
+        present = axis.between(selection, where)
+    elif selection is not None:
+        labels = [label for label in selection if axis.has(label, where)]
+        present &= bool(labels)
+        config = config.model_copy(update={"select": config.select | {axis.dim: labels}})
+    if not present.any():
+        raise NoStepsError
+    return config

@@ -86,7 +86,9 @@ def selected_times(axis: Axis, config: model.Source) -> Flags:
     return flags
 
 
-def without_duplicates(axis: Axis, rows: Ints, policy: str, place: Callable[[int], str]) -> Ints:
+def without_duplicates(
+    axis: Axis, rows: Ints, policy: str, place: Callable[[int], str], remedy: str = ""
+) -> Ints:
     """Those of `rows` that remain when each time may occur once."""
     order = rows[np.argsort(axis.values[rows], kind="stable")]
     repeats = np.diff(axis.values[order]) == 0
@@ -95,7 +97,7 @@ def without_duplicates(axis: Axis, rows: Ints, policy: str, place: Callable[[int
         raise ShardmillError(
             f"source: {axis.format(first)} occurs twice, at {place(first)} and at {place(second)} "
             f"(repeated times: {repeats.sum():,}). Set source.duplicates to `first` or `last` "
-            "to keep one of each."
+            f"to keep one of each.{remedy}"
         )
     keep = np.ones(len(order), bool)
     keep[slice(None, -1) if policy == "last" else slice(1, None)] = ~repeats

@@ -6,7 +6,7 @@ import xarray
 
 from shardmill.errors import ShardmillError, suggest
 from shardmill.sources.axis import holds_dates, unused_dates
-from shardmill.sources.files import REPEATED
+from shardmill.sources.container import REPEATED
 
 # Larger coordinates that change with time are data, and too large to store once.
 _TIMED_COORDINATE_VALUES = 8

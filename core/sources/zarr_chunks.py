@@ -13,7 +13,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.axis import Axis, time_coordinate
-from shardmill.sources.files import Files, Store
+from shardmill.sources.container import Store
+from shardmill.sources.files import Files
 
 _EMPTY = 2**64 - 1
 
@@ -30,14 +31,16 @@ class AbsentChunks:
 
 
 def written_part(
-    files: Files, path: str, dataset: xarray.Dataset, dim: str
+    files: Files, path: str, dataset: xarray.Dataset, dim: str, part: str = ""
 ) -> tuple[slice, list[AbsentChunks]]:
     """The steps of a file that have been written, and the chunks that are absent among them."""
-    with files.open(path) as file:
+    if not files.kind(path).may_lack_chunks:
+        return slice(None), []
+    with files.open(path, part) as file:
         if file.store is None or "http" in file.store.fs.protocol:  # HTTP cannot list
             return slice(None), []
         arrays: dict[str, Any] = {
-            str(name): file.store.group[str(name)]
+            str(name): file.store.group[file.store.keys[name]]
             for name, variable in dataset.variables.items()
             if variable.ndim and variable.size
         }
@@ -127,7 +130,7 @@ def _keys(fs: Any, folder: str) -> list[str]:
 
 def _held_chunks(store: Store, name: str, array: Any) -> Ints:
     """The grid position of each chunk that exists, one row each."""
-    folder = posixpath.join(store.root, name)
+    folder = posixpath.join(store.root, store.keys[name])
     store.fs.invalidate_cache()
     pattern = re.compile(r"(?:c[./])?" + "[./]".join([r"(\d+)"] * array.ndim))
     start = len(store.fs._strip_protocol(folder)) + 1

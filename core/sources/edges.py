@@ -1,0 +1,59 @@
+"""Checks that a trajectory's edges and cells join nodes that it has."""
+
+from collections.abc import Container
+
+import numpy as np
+import xarray
+
+from shardmill import graphs
+from shardmill.errors import ShardmillError
+from shardmill.sources.source import Source
+
+
+def _indices(dataset: xarray.Dataset) -> dict[str, xarray.Variable]:
+    found = {key: dataset.variables[key] for key in graphs.NODE_INDICES if key in dataset.variables}
+    return {
+        key: variable
+        for key, variable in found.items()
+        if variable.dtype.kind in "iu" and variable.ndim and key not in dataset.dims
+    }
+
+
+def check_edges(chunk: xarray.Dataset, nodes: int, name: str) -> None:
+    """Of whichever edges and cells `chunk` holds. `name` is the trajectory's."""
+    for key, variable in _indices(chunk).items():
+        values = variable.values
+        wrong = values >= nodes if key == "cells" else (values >= nodes) | (values < 0)
+        if wrong.any():
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
+            what = f"cell {at[-2:][0]}" if key == "cells" else f"edge {at[-1]}"
+            raise ShardmillError(
+                f"source: in the trajectory {name}, {what} has node {values[at]} in `{key}`, and "
+                f"that node does not exist: there are {nodes:,}, numbered from 0. Mend the file, "
+                "or renumber the nodes in `source.prepare`."
+            )
+
+
+def check_graph(source: Source, selected: Container[str], name: str) -> None:
+    """All that can be checked without reading a step. `selected` are `source.select`'s keys."""
+    dataset = source.dataset
+    if not (indices := _indices(dataset)):
+        return
+    ends = [indices[key].shape if key in indices else "absent" for key in ("senders", "receivers")]
+    if ends[0] != ends[1]:
+        raise ShardmillError(
+            f"source: in the trajectory {name}, `senders` is {ends[0]} and `receivers` is "
+            f"{ends[1]}. Each edge needs both, as whole numbers. Take both or neither."
+        )
+    dims = {str(key): list(map(str, dataset.variables[key].dims)) for key in dataset.data_vars}
+    if (dim := graphs.node_dim(dims, source.dim)) is None:
+        return
+    if dim in selected:
+        raise ShardmillError(
+            f"source.select.{dim}: choosing nodes would leave `{next(iter(indices))}` pointing at "
+            "the wrong ones. Leave the edges out in source.variables, or cut the graph in "
+            "`source.prepare`."
+        )
+    static = {key: each for key, each in indices.items() if source.dim not in each.dims}
+    loaded = {key: each.compute(scheduler="synchronous") for key, each in static.items()}
+    check_edges(xarray.Dataset(loaded), dataset.sizes[dim], name)

@@ -1,0 +1,87 @@
+"""Plain HDF5 files. Their values are h5py's, and `unnamed.py` names their dimensions."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray
+from fsspec.implementations.local import LocalFileSystem
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from shardmill.errors import ShardmillError
+from shardmill.sources.container import OpenFile, Ranks, Tree
+from shardmill.sources.unnamed import unnamed_dims
+
+
+def open_if_plain(path: str, fs: Any, name: str, group: str | None) -> "PlainHdf5 | None":
+    """None for NetCDF-4, which names dimensions by attaching scales."""
+    file = h5py.File(name if isinstance(fs, LocalFileSystem) else fs.open(name), "r")
+
+    def has_scales(member: bytes) -> bool | None:
+        return h5py.h5a.exists(file.id, b"DIMENSION_LIST", obj_name=member) or None
+
+    if "_NCProperties" in file.attrs or h5py.h5o.visit(file.id, has_scales):
+        file.close()
+        return None
+    if not isinstance(file.get(group or "/"), h5py.Group):
+        file.close()
+        raise ShardmillError(f"source.group: {path} has no group {group!r}.")
+    return PlainHdf5(file, group)
+
+
+class PlainHdf5(Tree):
+    names_dims = False
+
+    def __init__(self, file: h5py.File, group: str | None) -> None:
+        super().__init__(group)
+        self._file, self._top = file, file[group or "/"]
+
+    def _members(self, part: str) -> tuple[Ranks, list[str]]:
+        members = dict(self._top[part or "."].items())
+        ranks = {name: each.ndim for name, each in members.items() if _is_array(each)}
+        return ranks, [name for name, each in members.items() if isinstance(each, h5py.Group)]
+
+    def _open_group(self, part: str) -> OpenFile:
+        group, variables = self._top[part or "."], {}
+        for name, array in group.items():
+            if _is_array(array):
+                dims = unnamed_dims(name, array.ndim)
+                chunks = dict(zip(dims, array.chunks or (), strict=False))
+                data = indexing.LazilyIndexedArray(_Array(array))
+                variables[name] = xarray.Variable(
+                    dims, data, _attrs(array), {"preferred_chunks": chunks}
+                )
+        return OpenFile(xarray.Dataset(variables, attrs=_attrs(group)))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _is_array(member: Any) -> bool:
+    return isinstance(member, h5py.Dataset) and member.shape is not None
+
+
+def _attrs(member: Any) -> dict[str, Any]:
+    """Those that are text or numbers."""
+    attrs: dict[str, Any] = {}
+    for key, value in member.attrs.items():
+        if isinstance(value, bytes):
+            attrs[key] = value.decode(errors="replace")
+        elif isinstance(value, str) or np.asarray(value).dtype.kind in "biuf":
+            attrs[key] = value
+    return attrs
+
+
+class _Array(BackendArray):
+    def __init__(self, array: h5py.Dataset) -> None:
+        is_text = array.dtype.kind == "O" and h5py.check_string_dtype(array.dtype)
+        self._array = array.asstr(errors="replace") if is_text else array
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        support = indexing.IndexingSupport.OUTER_1VECTOR
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
+
+    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+        return np.asarray(self._array[key], self.dtype)

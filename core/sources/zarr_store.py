@@ -1,0 +1,73 @@
+"""Zarr stores: folders, zip files and object stores."""
+
+import posixpath
+from typing import Any
+
+import xarray
+import zarr
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.zip import ZipFileSystem
+
+from shardmill.errors import ShardmillError
+from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree
+
+
+class ZarrStore(Tree):
+    is_thread_safe = True
+    may_lack_chunks = True
+
+    def __init__(
+        self, path: str, fs: Any, root: str, group: str | None, options: dict[str, Any]
+    ) -> None:
+        super().__init__(group)
+        store: Any
+        if isinstance(fs, LocalFileSystem):
+            store = zarr.storage.LocalStore(root, read_only=True)
+        elif isinstance(fs, ZipFileSystem):
+            store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
+        else:
+            store = zarr.storage.FsspecStore.from_url(path, options or None, read_only=True)
+        self._top = zarr.open_group(store, mode="r")
+        if group:
+            if not isinstance(inner := self._top.get(group), zarr.Group):
+                raise ShardmillError(f"source.group: {path} has no group {group!r}.")
+            self._top = inner
+        self._path, self._fs, self._root = path, fs, posixpath.join(root, group or "")
+
+    def _find(self, part: str) -> Any:
+        return self._top[part] if part else self._top
+
+    def _members(self, part: str) -> tuple[Ranks, list[str]]:
+        members = dict(self._find(part).members())
+        ranks = {
+            name: each.ndim
+            for name, each in members.items()
+            if isinstance(each, zarr.Array) and _dims(each) != [name]
+        }
+        return ranks, [name for name, each in members.items() if isinstance(each, zarr.Group)]
+
+    def _open_group(self, part: str) -> OpenFile:
+        # From the open group: by its path, each would read the whole store's metadata again.
+        group = self._find(part)
+        store = xarray.backends.ZarrStore(
+            group, mode="r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2
+        )
+        try:
+            dataset = xarray.open_dataset(store, engine="store", **DECODING)
+        except KeyError as error:
+            if "dimension" not in str(error).lower():
+                raise
+            raise ShardmillError(
+                f"source.path: the arrays in {self._path} have no dimension names, so their time "
+                "axis is unknown. Add `dimension_names` (Zarr 3) or `_ARRAY_DIMENSIONS` (Zarr 2)."
+            ) from None
+        keys = {name: posixpath.join(part, str(name)) for name in dataset.variables}
+        return OpenFile(dataset, Store(self._top, self._fs, self._root, keys))
+
+    def close(self) -> None:
+        """A store holds no file open."""
+
+
+def _dims(array: Any) -> list[str]:
+    named = getattr(array.metadata, "dimension_names", None)
+    return list(named or array.attrs.get("_ARRAY_DIMENSIONS", ()))
