@@ -1,12 +1,17 @@
 """Writes trajectories in each kind of file. A trajectory is a dict of NumPy arrays."""
 
 import json
+import pickle
 import warnings
 from pathlib import Path
 
 import h5py
 import numpy as np
 import xarray as xr
+
+from shardmill.config import model
+from shardmill.sources.files import Files
+from shardmill.sources.trajectories import open_trajectories
 
 DIMS = {
     "position": ("time", "node", "dim"),
@@ -92,3 +97,27 @@ def write_sequence_examples(path, trajectories, **metadata) -> str:
         implied["context_mean"] = [0.0] * first["step_context"].shape[1]
     Path(path).with_name("metadata.json").write_text(json.dumps(implied | metadata))
     return str(path)
+
+
+def opened(path, **source):
+    """The trajectories of a path, a glob or a list, as a worker gets them; and the warnings."""
+    paths = [str(each) for each in path] if isinstance(path, list) else [str(path)]
+    config = model.Source.model_validate({"path": paths, "trajectories": True, **source})
+    files = Files(config.group)
+    found, notes = open_trajectories(config, files, files.expand(paths))
+    return pickle.loads(pickle.dumps(found)), notes
+
+
+def arrays_of(trajectory) -> dict:
+    """All of an opened trajectory's variables, timed and static."""
+    source = trajectory.source
+    timed = source.read({source.dim: slice(0, len(source.timeline))})
+    return {name: each.values for name, each in {**source.static(), **timed}.items()}
+
+
+def assert_holds(trajectories, expected: list[dict]) -> None:
+    for trajectory, arrays in zip(trajectories, expected, strict=True):
+        found = arrays_of(trajectory)
+        assert found.keys() == arrays.keys()
+        for name, values in arrays.items():
+            np.testing.assert_array_equal(found[name], values, strict=True)
