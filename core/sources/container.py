@@ -22,7 +22,6 @@ DECODING: dict[str, Any] = {
     "decode_timedelta": False,
     "create_default_indexes": False,
 }
-_OPEN_PARTS = 32
 
 Ranks = dict[str, int]  # of a group's arrays
 
@@ -62,6 +61,7 @@ class Container(abc.ABC):
     names_dims = True
     is_thread_safe = False
     may_lack_chunks = False
+    _parts_kept = 32
 
     def __init__(self) -> None:
         self._open: OrderedDict[str, OpenFile] = OrderedDict()
@@ -70,7 +70,7 @@ class Container(abc.ABC):
         if part not in self._open:
             with warnings.catch_warnings(action="ignore"):
                 self._open[part] = self._open_part(part)
-            if len(self._open) > _OPEN_PARTS:
+            if len(self._open) > self._parts_kept:
                 self._open.popitem(last=False)
         self._open.move_to_end(part)
         return self._open[part]

@@ -1,5 +1,6 @@
 """Plain HDF5 files. Their values are h5py's, and `unnamed.py` names their dimensions."""
 
+import posixpath
 from typing import Any
 
 import h5py
@@ -32,6 +33,8 @@ def open_if_plain(path: str, fs: Any, name: str, group: str | None) -> "PlainHdf
 
 class PlainHdf5(Tree):
     names_dims = False
+    # Edges are checked only when all groups have been seen, and a kept group holds no handle.
+    _parts_kept = 4096
 
     def __init__(self, file: h5py.File, group: str | None) -> None:
         super().__init__(group)
@@ -48,7 +51,9 @@ class PlainHdf5(Tree):
             if _is_array(array):
                 dims = unnamed_dims(name, array.ndim)
                 chunks = dict(zip(dims, array.chunks or (), strict=False))
-                data = indexing.LazilyIndexedArray(_Array(array))
+                data = indexing.LazilyIndexedArray(
+                    _Array(self._top, posixpath.join(part, name), array)
+                )
                 variables[name] = xarray.Variable(
                     dims, data, _attrs(array), {"preferred_chunks": chunks}
                 )
@@ -65,7 +70,7 @@ def _is_array(member: Any) -> bool:
 def _attrs(member: Any) -> dict[str, Any]:
     """Those that are text or numbers."""
     attrs: dict[str, Any] = {}
-    for key, value in member.attrs.items():
+    for key, value in member.attrs.items() if h5py.h5a.get_num_attrs(member.id) else ():
         if isinstance(value, bytes):
             attrs[key] = value.decode(errors="replace")
         elif isinstance(value, str) or np.asarray(value).dtype.kind in "biuf":
@@ -74,14 +79,15 @@ def _attrs(member: Any) -> dict[str, Any]:
 
 
 class _Array(BackendArray):
-    def __init__(self, array: h5py.Dataset) -> None:
-        is_text = array.dtype.kind == "O" and h5py.check_string_dtype(array.dtype)
-        self._array = array.asstr(errors="replace") if is_text else array
-        self.shape, self.dtype = array.shape, array.dtype
+    def __init__(self, top: h5py.Group, key: str, array: h5py.Dataset) -> None:
+        self._top, self._key, self.shape, self.dtype = top, key, array.shape, array.dtype
 
     def __getitem__(self, key: Any) -> Any:
         support = indexing.IndexingSupport.OUTER_1VECTOR
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
 
     def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        return np.asarray(self._array[key], self.dtype)
+        array = self._top[self._key]
+        if self.dtype.kind == "O" and h5py.check_string_dtype(self.dtype):
+            array = array.asstr(errors="replace")
+        return np.asarray(array[key], self.dtype)
