@@ -44,13 +44,15 @@ def _split(name: str, examples: int, shards: int, total: int, exact: bool = True
 
 
 def describe_plan(plan: Summary) -> Iterator[str]:
-    series = f" in each of {plan.series:,} series" * (plan.series > 1)
+    series = f" in the longest of {plan.series:,} series" * (plan.series > 1)
     yield f"source: {_counted(plan.steps, 'step')} of {plan.step}{series}, {plan.extent}"
     yield from _reasons("steps", plan.steps_left_out)
     for name, split in plan.splits.items():
         yield _split(name, split.examples, split.shards, split.bytes, split.exact)
         yield from _keys(split.schema)
         yield from _reasons("starts", split.left_out)
+        if split.short_trajectories:
+            yield f"  trajectories shorter than the window: {split.short_trajectories:,}"
         if not split.exact:
             yield "  the count depends on the data: `missing: drop` may leave out more"
     yield (
@@ -69,6 +71,8 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
             "shards": len(split.shards),
             "bytes": sum(shard.size for shard in split.shards),
             "left_out": split.left_out,
+            "series": split.series,
+            "short_trajectories": split.short_trajectories,
             "schema": split.features,
         }
         for name, split in manifest.splits.items()

@@ -49,7 +49,7 @@ class _Read(Threaded):
 
     def submit(self, element: BlockKey) -> Iterable[tuple[Task, int]]:
         workspace = element.run.workspace
-        source = workspace.plan.source
+        source = workspace.plan.collection.members[element.block.member]
         source.files.storage_options = self._storage_options
         yield (
             workspace.readers.submit(lambda: [(element, source.read_chunk(element.block.box))]),

@@ -34,6 +34,11 @@ class ChunksToBlocks(beam.PTransform):
         if isinstance(config, Mapping):
             config = {**config, "source": {"path": "chunks://template", **config.get("source", {})}}
         config = load_config(config)
+        if config.source.trajectories or any(split.path for split in config.splits.values()):
+            raise ShardmillError(
+                "ChunksToBlocks takes one dataset and no files, so neither `source.trajectories` "
+                "nor a split's `path`. Use source.series_dims, and splits by time or series."
+            )
         self._plan = Plan.draft(config, source_of(template, config.source))
         if self._plan.needs_survey or config.source.prepare:
             raise ShardmillError(
@@ -69,7 +74,7 @@ def _blocks(run: Run) -> tuple[list[Block], dict[str, np.ndarray]]:
 def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
     """Each block's share of each variable, with the places that it has in the block."""
     key, chunk = element
-    source = run.workspace.plan.source
+    source = run.workspace.plan.collection.first
     blocks, bounds = _blocks(run)
     for name in source.variables.keys() & chunk.variables.keys():
         variable = chunk.variables[name].to_base_variable()
@@ -95,7 +100,7 @@ def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
 
 def _join(grouped: tuple[int, Iterable[Any]], run: Run) -> Chunk:
     number, shares = grouped
-    source, block = run.workspace.plan.source, _blocks(run)[0][number]
+    source, block = run.workspace.plan.collection.first, _blocks(run)[0][number]
     sizes = dict(source.dataset.sizes) | {dim: at.stop - at.start for dim, at in block.box.items()}
     variables, covered = {}, {}
     for name, planned in source.variables.items():

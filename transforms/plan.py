@@ -77,7 +77,7 @@ def _draft(build: str | None, config: Config, runner: str) -> Iterator[tuple[int
     with marking_mistakes():
         run, plan = _begin(build, config, runner)
         run, boxes = run.with_plan(plan), survey.list_boxes(plan)
-        plan.source.files.close()
+        plan.collection.files.close()
     return ((number, (run, number, len(boxes), box)) for number, box in enumerate(boxes))
 
 
@@ -85,13 +85,13 @@ class _Survey(Threaded):
     def __init__(self, storage_options: dict[str, Any]) -> None:
         self._storage_options = storage_options
 
-    def submit(self, element: tuple[Run, int, int, Box]) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: tuple[Run, int, int, tuple[int, Box]]) -> Iterable[tuple[Task, int]]:
         run, number, total, box = element
         workspace = run.workspace
-        workspace.plan.source.files.storage_options = self._storage_options
+        workspace.plan.collection.files.storage_options = self._storage_options
 
         def task() -> list[Any]:
-            findings = survey.survey_box(workspace.plan, box)
+            findings = survey.survey_box(workspace.plan, *box)
             return [(number // _BOXES_MERGED_FIRST, (number, run, findings))]
 
         yield workspace.readers.submit(task), workspace.threads
@@ -113,5 +113,5 @@ def _conclude(
     run, findings = _merged(grouped[1])
     with marking_mistakes():
         draft = run.workspace.plan
-        draft.source.files.storage_options = storage_options
+        draft.collection.files.storage_options = storage_options
         return _finish(run, survey.conclude(draft, findings), selector)

@@ -32,7 +32,7 @@ class _Window(Threaded):
         tiler = workspace.tiler(split)
         block = tiler.load(key.block, chunk, workspace.workers)
         receipt = Receipt(nans=block.nans, devices=frozenset([tiler.device.strip("/:0")]))
-        firsts = range(0, len(block.ranks), tiler.tile_size)
+        firsts = range(0, len(block.ranks), block.tile_size)
 
         def cut(first: int) -> list[Tile]:
             tiles = [Tile(key.run, split, *each, None) for each in tiler.cut(block, first)]

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import ShardmillError
-from shardmill.ops.graph import Level, evaluate
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.loader import Loader
@@ -101,7 +100,7 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
     features = reader.entry.features
     keys = [
         *in_records(features),
-        *(SHAPE_PREFIX + key for key in features if features[key].varies),
+        *(SHAPE_PREFIX + key for key, each in in_records(features).items() if each.varies),
     ]
 
     def parse(_: Any, record: Any) -> dict[str, Any]:
@@ -112,7 +111,7 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
         for key, feature in features.items():
             if feature.per_series:
                 values = reader.version.static.named(f"series/{key}").astype(feature.numpy_dtype)
-                example[key] = tf.gather(values, example["_series"])
+                example[key] = TensorFlowNamespace().entry(values, example["_series"])
         return _apply(program, example, seed, epoch) if program else example
 
     counts = np.array([shard.examples for shard in reader.shards], np.int64)
@@ -147,23 +146,12 @@ def _decode(raw: dict[str, Any], key: str, feature: Feature) -> Any:
 
 
 def _apply(program: Program, example: dict[str, Any], seed: int, epoch: int) -> dict[str, Any]:
-    xp, outputs = TensorFlowNamespace(), list(program.outputs.values())
-    given = example | {"#seed": xp.constant(seed % 2**63), "#epoch": xp.constant(epoch)}
-    known = {}
-    for node in program.inputs(outputs, Level.STEP):
-        if node.level <= Level.SERIES:
-            stored = xp.constant(program.scope.value(node))
-            known[node] = stored[example["_series"]] if node.level == Level.SERIES else stored
-        elif node.name == "#row":
-            times = program.scope.context.static.named("times")
-            known[node] = tf.searchsorted(times, example["_time"][None], out_type=tf.int64)[0]
-        else:
-            known[node] = given[str(node.name)]
-    results = evaluate(xp, outputs, known)
+    xp = TensorFlowNamespace()
+    results = program.apply(example, seed, epoch, xp)
     for flags, message in xp.refusals:
         tf.debugging.Assert(tf.logical_not(tf.reduce_any(flags)), [message])
     shaped = (
         value if isinstance(value, tf.RaggedTensor) else tf.ensure_shape(value, node.shape)
-        for value, node in zip(results, outputs, strict=True)
+        for value, node in zip(results.values(), program.outputs.values(), strict=True)
     )
     return nested(dict(zip(program.outputs, shaped, strict=True)))

@@ -37,6 +37,10 @@ class ExampleIndex:
     def __len__(self) -> int:
         return len(self.kept)
 
+    def counts(self) -> Ints:
+        """The examples of each of `series`."""
+        return np.diff(self.kept.count_below(self.before))
+
     def _candidates_before(self, series: Ints, rows: Ints | int) -> Ints:
         lane = np.searchsorted(self.series, series)
         known = np.minimum(lane, len(self.series) - 1)

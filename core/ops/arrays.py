@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import ShardmillError
+from shardmill.store.ragged import Stack
 
 
 class Namespace:
@@ -21,6 +22,13 @@ class Namespace:
 
     def constant(self, value: Any, dtype: Any = None) -> Any:
         return np.asarray(value, dtype)
+
+    def entry(self, stack: Stack, index: Any) -> Any:
+        """The array of one series."""
+        return np.array(stack[index])
+
+    def position(self, ascending: Any, value: Any) -> Any:
+        return ascending.searchsorted(value)
 
     def length(self, x: Any, axis: int = 0) -> Any:
         """A number, or in TensorFlow a tensor where examples differ in it."""

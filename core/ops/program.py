@@ -1,7 +1,9 @@
 """Ops bound to a schema: what they give, and where each part of them runs."""
 
+import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +18,14 @@ from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     values,
 )
 from shardmill.ops.arrays import Namespace
-from shardmill.ops.graph import Level, Node, ancestry, evaluate
+from shardmill.ops.graph import Level, Node, ancestry
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import bind
 from shardmill.ops.scope import NESTED, OWN_KEYS, Context, Scope
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema
+
+_NUMPY = Namespace()
 
 
 class Program:
@@ -78,7 +82,7 @@ class Program:
             if node.level > Level.SERIES
         }
 
-    def stored_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+    def stored_arrays(self) -> Iterator[tuple[str, Any]]:
         """What a reader needs beside the records, by its name in the static file."""
         split, value = self.scope.context.split, self.scope.value
         for key, node in self.outputs.items():
@@ -114,23 +118,46 @@ class Program:
 
         return [node for node in ancestry(outputs, is_given) if is_given(node)]
 
-    def apply(self, example: Arrays, seed: int, epoch: int) -> Arrays:
-        """Runs the ops on one example, in NumPy."""
-        scope, outputs = self.scope, list(self.outputs.values())
-        row = scope.context.static.named("times").searchsorted(example["_time"])
-        given = {**example, "#seed": np.int64(seed % 2**63), "#epoch": np.int64(epoch), "#row": row}
-        known = {}
-        for node in self.inputs(outputs, Level.STEP):
-            if node.level <= Level.SERIES:
-                stored = scope.value(node)
-                is_static = node.level == Level.STATIC
-                known[node] = stored if is_static else stored[example["_series"]].copy()
-            elif node.name in given:
-                known[node] = np.asarray(given[str(node.name)])
-            else:
-                raise ShardmillError(f"The example lacks the key `{node.name}`.")
+    @functools.cached_property
+    def _steps(self) -> tuple[list[Node], list[Node]]:
+        """What an example must be given, and then what is computed from that, in order."""
+        outputs = list(self.outputs.values())
+        given = self.inputs(outputs, Level.STEP)
+        return given, [
+            node for node in ancestry(outputs, set(given).__contains__) if node not in given
+        ]
+
+    @property
+    def has_varying_inputs(self) -> bool:
+        """Whether what goes into the records depends on arrays that differ in shape."""
+        outputs = [node for node in self.outputs.values() if node.level > Level.SERIES]
+        return any(None in node.shape for node in self.inputs(outputs, Level.STEP))
+
+    def apply(self, example: Arrays, seed: int, epoch: int, xp: Namespace = _NUMPY) -> Arrays:
+        """Runs the ops on one example."""
+        (given, computed), known = self._steps, {}
+        for node in given:
+            known[node] = self._given(node, example, {"#seed": seed % 2**63, "#epoch": epoch}, xp)
         with np.errstate(all="ignore"):
-            return dict(zip(self.outputs, evaluate(Namespace(), outputs, known), strict=True))
+            for node in computed:
+                assert node.function is not None
+                known[node] = node.function(xp, *(known[each] for each in node.inputs))
+        return {key: known[node] for key, node in self.outputs.items()}
+
+    def _given(self, node: Node, example: Arrays, numbers: dict[str, int], xp: Namespace) -> Any:
+        if node.level == Level.STATIC:
+            return xp.constant(self.scope.value(node))
+        if node.level == Level.SERIES:
+            return xp.entry(self.scope.value(node), example["_series"])
+        if node.name in numbers:
+            return xp.constant(numbers[node.name], np.int64)
+        if node is self.scope.step:
+            times = self.scope.context.static.named("times")
+            own = xp.entry(times, example["_series"]) if times.ndim > 1 else xp.constant(times)
+            return xp.position(own, example["_time"])
+        if node.name not in example:
+            raise ShardmillError(f"The example lacks the key `{node.name}`.")
+        return np.asarray(example[node.name]) if xp is _NUMPY else example[node.name]
 
 
 def named_dims(key: str, node: Node) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from shardmill.calendars import Clock
 from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling, evaluate
+from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.schema import Schema, numpy_dtype
 from shardmill.store.static import Static
 
@@ -38,12 +39,13 @@ class Context:
 class Scope:
     def __init__(self, schema: Schema, context: Context, mentioned: set[str]) -> None:
         self.context = context
-        self.stored: dict[Node, np.ndarray] = {}  # of leaves that are static, or by series first
+        self.stored: dict[Node, Any] = {}  # of leaves that are static, or by series first
         self.coords: dict[str, Node] = {}
         self.nodes: dict[str, Node] = {}
         self.needs_statistics = False
         self.salt = 0  # the op's position, so that no two ops draw the same numbers
         static = context.static
+        self._largest: dict[str, int] = dict(static.layout["varying"])
         for name, entry in static.layout["variables"].items():
             if context.time_dim not in entry["dims"]:
                 values = static.arrays[entry["array"]]
@@ -66,6 +68,9 @@ class Scope:
                 )
                 dims = [*feature.dims[:-1], "channel"] if feature.channels else list(feature.dims)
                 node = self.leaf(key, feature.dtype, feature.shape, dims, level)
+                if feature.offsets and feature.shape[0] is None:
+                    longest = (max(len(feature.offsets), 3), *node.largest[1:])
+                    node = dataclasses.replace(node, largest=longest)
             self.nodes[key] = dataclasses.replace(
                 node,
                 variable=feature.variable,
@@ -77,7 +82,8 @@ class Scope:
             if node in self.stored:
                 self.stored[self.nodes[key]] = self.stored[node]
         self.nodes |= {name: node for name, node in statics.items() if name not in self.nodes}
-        self.seed, self.epoch, self.row = (self.leaf(name) for name in ("#seed", "#epoch", "#row"))
+        # The step is the row of the example's `_time` on its series' time axis.
+        self.seed, self.epoch, self.step = map(self.leaf, ("#seed", "#epoch", "#row"))
 
     def _stored_scaling(self, key: str, dims: Sequence[str]) -> Scaling:
         names = (f"{part}/{self.context.split}/{key}" for part in ("scale", "offset"))
@@ -91,23 +97,46 @@ class Scope:
         dims: Sequence[str] = (),
         level: Level = Level.EXAMPLE,
     ) -> Node:
-        smallest, largest = (
-            tuple(size if size is not None else n for size in shape) for n in (2, 3)
-        )
-        is_label = name in OWN_KEYS
-        return Node(
-            level, numpy_dtype(dtype), smallest, largest, tuple(dims), name=name, is_label=is_label
-        )
+        ends, is_label = self._ends(shape, dims), name in OWN_KEYS
+        return Node(level, numpy_dtype(dtype), *ends, tuple(dims), name=name, is_label=is_label)
 
-    def constant(self, values: np.ndarray, dims: Sequence[str], **facts: Any) -> Node:
+    def _ends(
+        self, shape: Sequence[int | None], dims: Sequence[str]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shapes to probe with. A size that varies is 2, and then its dimension's largest."""
+        sizes = [
+            (2, max(3, self._largest.get(dim, 0))) if size is None else (size, size)
+            for size, dim in zip(shape, dims, strict=True)
+        ]
+        return tuple(low for low, _ in sizes), tuple(high for _, high in sizes)
+
+    def history(self, variable: str) -> Node:
+        """All the steps of a variable in the example's series, as the source has them."""
+        if (values := self.context.static.stacks.get(f"history/{variable}")) is None:
+            raise ShardmillError(
+                f"the dataset does not hold the whole history of `{variable}`. "
+                "Put this op in the config's `preprocess`."
+            )
+        if self.context.series_dim is None:
+            values = values[0]
+        rank = values.ndim - (self.context.series_dim is not None)
+        node = self.constant(values, (self.context.time_dim, *[""] * (rank - 1)), variable=variable)
+        if isinstance(values, Ragged):  # whose real longest the caller pads to
+            largest = tuple(values.shapes.max(axis=0).tolist())
+            smallest = tuple(values.shapes.min(axis=0).tolist())
+            node = dataclasses.replace(node, smallest=smallest, largest=largest)
+            self.stored[node] = values
+        return node
+
+    def constant(self, values: Stack, dims: Sequence[str], **facts: Any) -> Node:
         """With one axis more than `dims`, the first is that of the series."""
         level = Level.SERIES if values.ndim > len(dims) else Level.STATIC
-        shape = values.shape[values.ndim - len(dims) :]
-        node = Node(level, values.dtype, shape, shape, tuple(dims), **facts)
+        ends = self._ends(values.shape[values.ndim - len(dims) :], dims)
+        node = Node(level, values.dtype, *ends, tuple(dims), **facts)
         self.stored[node] = values
         return node
 
-    def value(self, node: Node) -> np.ndarray:
+    def value(self, node: Node) -> Any:
         """Of a static node, or of each series for a node that differs by series."""
         if node in self.stored:
             return self.stored[node]
@@ -122,9 +151,10 @@ class Scope:
                 )[0]
                 for series in range(count)
             ]
-        self.stored[node] = (
-            np.stack(results) if node.level == Level.SERIES else np.asarray(results[0])
-        )
+        if node.level == Level.STATIC:
+            self.stored[node] = np.asarray(results[0])
+        else:
+            self.stored[node] = (Ragged.of if None in node.shape else np.stack)(results)
         return self.stored[node]
 
     def derive(
@@ -145,9 +175,7 @@ class Scope:
             if level == Level.STEP and not (per_step and len(changing) == 1):
                 level = Level.EXAMPLE
         one_step = level == Level.STEP
-        varies = level == Level.EXAMPLE and (
-            facts.pop("draws_shape", False) or any(None in each.shape for each in inputs)
-        )
+        varies = facts.pop("draws_shape", False) or any(None in each.shape for each in inputs)
         with np.errstate(all="ignore"):
             probes = [
                 np.asarray(function(Probe(end), *(x.made_up(end, one_step) for x in inputs)))
@@ -155,7 +183,8 @@ class Scope:
             ]
         smallest, largest = probes[0].shape, probes[-1].shape
         if one_step:
-            smallest = largest = (changing[0].largest[0], *largest[1:])
+            smallest = (changing[0].smallest[0], *smallest[1:])
+            largest = (changing[0].largest[0], *largest[1:])
         first = inputs[0]
         inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED} | {
             "dims": first.dims

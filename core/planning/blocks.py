@@ -20,6 +20,7 @@ class Block:
     split: str
     box: Box
     first_new_row: int  # the rows before it are also in the block before
+    member: int = 0
 
 
 def block_sizes(source: Source, span: int, budget: int) -> dict[str, int]:
@@ -27,7 +28,7 @@ def block_sizes(source: Source, span: int, budget: int) -> dict[str, int]:
     chunks, time = source.chunks(), source.dim
     totals = {dim: source.dataset.sizes[dim] for dim in chunks}
     totals[time] += _phase(source)
-    room = max(1, budget // source.step_bytes)
+    room = max(1, budget // max(1, source.step_bytes))
 
     def longest(dim: str) -> int:
         """That fits beside the other dimensions."""
@@ -77,19 +78,20 @@ def grid(source: Source, span: int, budget: int) -> tuple[list[Box], list[slice]
     return boxes, [each for each in slices if each.stop - each.start >= span]
 
 
-def ranks_in(box: Box, split: SplitPlan, source: Source) -> Runs:
-    rows, window = box[source.dim], split.window
+def ranks_in(box: Box, split: SplitPlan, source: Source, member: int) -> Runs:
+    rows, window = box[source.dim], split.windows[member]
     return split.examples.ranks(
         source.series_in(box), rows.start + window.before, rows.stop - window.after
     )
 
 
-def list_blocks(split: SplitPlan, source: Source, budget: int) -> Iterator[Block]:
+def list_blocks(split: SplitPlan, source: Source, member: int, budget: int) -> Iterator[Block]:
     """Each block is trimmed to its examples, and one without any is left out."""
-    window = split.window
+    window = split.windows[member]
     boxes, slices = grid(source, window.span, budget)
     for box in boxes:
-        series = np.intersect1d(source.series_in(box), split.examples.series)
+        series = source.series_in(box)
+        series = series[np.isin(series, split.examples.series)]
         if not len(series):
             continue
         places = np.unravel_index(series, source.series_shape) if box else ()
@@ -99,9 +101,10 @@ def list_blocks(split: SplitPlan, source: Source, budget: int) -> Iterator[Block
         }
         read_up_to = 0
         for rows in slices:
-            if not len(ranks := ranks_in(box | {source.dim: rows}, split, source)):
+            if not len(ranks := ranks_in(box | {source.dim: rows}, split, source, member)):
                 continue
             start = int(split.examples.locate(ranks.first)[1].min()) - window.before
             stop = int(split.examples.locate(ranks.stop - 1)[1].max()) + window.after + 1
-            yield Block(split.name, box | {source.dim: slice(start, stop)}, max(start, read_up_to))
+            own = box | {source.dim: slice(start, stop)}
+            yield Block(split.name, own, max(start, read_up_to), member)
             read_up_to = stop

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.sources.source import Source
+from shardmill.sources.collection import Collection
 from shardmill.store.folder import Folder
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 
-def borrow_statistics(path: str, source: Source) -> Statistics:
+def borrow_statistics(path: str, collection: Collection) -> Statistics:
     """They must be in the same units, and on the same labels of each kept dimension."""
     try:
         folder = Folder(path)
@@ -21,7 +21,8 @@ def borrow_statistics(path: str, source: Source) -> Statistics:
         raise ShardmillError(f"statistics.from: {error}") from None
     if static.statistics is None:
         raise ShardmillError(f"statistics.from: {path} has none. Build it with `statistics: true`.")
-    theirs, ours, statistics = static.undecoded(), source.static(), static.statistics
+    theirs, ours, statistics = static.undecoded(), collection.static, static.statistics
+    source = collection.first
     for name in source.variables.keys() - statistics.dims.keys():
         if source.variables[name].dtype.kind in "biuf":
             raise ShardmillError(f"statistics.from: {path} has no statistics of `{name}`.")
@@ -33,7 +34,7 @@ def borrow_statistics(path: str, source: Source) -> Statistics:
                 f"statistics.from: `{name}` has other units in {path} "
                 f"({' and '.join(sorted(units))})."
             )
-        sizes = source.step_sizes(name) | {source.stored_series_dim: source.series_count}
+        sizes = collection.step_shape(name) | {collection.series_dim: collection.series_count}
         for dim, size in zip(
             statistics.dims[name], statistics.values[name]["mean"].shape, strict=True
         ):

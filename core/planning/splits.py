@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
+import math
 from collections import Counter
 
 import numpy as np
@@ -11,10 +11,11 @@ from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.arithmetic.selectors import ShardSelector, ShuffleSelector
 from shardmill.config import model
-from shardmill.errors import ShardmillError, suggest
-from shardmill.planning.windows import Window
-from shardmill.sources.axis import Axis, Flags
-from shardmill.sources.source import Source
+from shardmill.errors import ShardmillError
+from shardmill.planning.ranges import Ranges, resolve_ranges
+from shardmill.planning.windows import Window, resolve_windows
+from shardmill.sources.collection import Collection
+from shardmill.sources.timeline import Timeline
 from shardmill.store.records import MAX_RECORD_BYTES, Template
 from shardmill.store.schema import Feature, Schema, in_records
 
@@ -23,28 +24,10 @@ _MAX_SHARDS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Range:
-    """Rows `[start, stop)` of some series."""
-
-    start: int
-    stop: int
-    series: Flags
-
-
-def covers(ranges: list[Range], series: Ints, rows: slice) -> Flags:
-    """For each of these series and rows, whether it lies in one of the ranges."""
-    flags = np.zeros((len(series), rows.stop - rows.start), bool)
-    for each in ranges:
-        start, stop = (max(row - rows.start, 0) for row in (each.start, each.stop))
-        flags[each.series[series], start:stop] = True
-    return flags
-
-
-@dataclasses.dataclass(frozen=True)
 class SplitPlan:
     name: str
-    ranges: list[Range]
-    window: Window
+    ranges: Ranges
+    windows: dict[int, Window]  # by member
     examples: ExampleIndex
     left_out: Counter[str]
     source_schema: Schema  # before the ops
@@ -52,6 +35,7 @@ class SplitPlan:
     seed: int | None
     output: model.Output
     largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
+    fullness: float = 1.0  # the mean record's size over the largest's
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -74,8 +58,24 @@ class SplitPlan:
         return is_plain and not self._shape_bytes
 
     @property
+    def nbytes(self) -> int:
+        """Before compression. An estimate where shapes vary."""
+        arrays = sum(self.largest_sizes.values())
+        return len(self) * (self.record_size - round(arrays * (1 - self.fullness)))
+
+    @property
+    def short_members(self) -> list[int]:
+        """Those that give no example, as none of their ranges is as long as the window."""
+        return [
+            member
+            for member, own in self.ranges.items()
+            if all(each.stop - each.start < self.windows[member].span for each in own)
+            and not self.windows[member].is_whole
+        ]
+
+    @property
     def shards(self) -> int:
-        by_size = -(-len(self) * self.record_size // (self.output.shard_size or _SHARD_BYTES))
+        by_size = -(-self.nbytes // (self.output.shard_size or _SHARD_BYTES))
         return min(self.output.shards or by_size, len(self))
 
     @functools.cached_property
@@ -88,9 +88,6 @@ class SplitPlan:
             return ranks
         return ShuffleSelector(self.seed).positions(ranks, len(self))
 
-    def covers(self, series: Ints, rows: slice) -> Flags:
-        return covers(self.ranges, series, rows)
-
     def without(self, reason: str, series: Ints, start: Ints, stop: Ints) -> "SplitPlan":
         examples = self.examples.without(series, start, stop)
         left_out = self.left_out + Counter({reason: len(self) - len(examples)})
@@ -99,9 +96,10 @@ class SplitPlan:
     def checked(self) -> "SplitPlan":
         if not len(self):
             reasons = ", ".join(f"{reason} {count:,}" for reason, count in self.left_out.items())
-            longest = max(each.stop - each.start for each in self.ranges)
+            longest = max(each.stop - each.start for own in self.ranges.values() for each in own)
+            span = max(window.span for window in self.windows.values())
             raise ShardmillError(
-                f"splits.{self.name}: has no example. Its window spans {self.window.span:,} steps "
+                f"splits.{self.name}: has no example. Its window spans {span:,} steps "
                 f"and its longest range has {longest:,}; starts left out: {reasons or 'none'}. "
                 "Use a shorter window, a smaller offset or more data."
             )
@@ -118,101 +116,99 @@ class SplitPlan:
         return self
 
 
-def plan_splits(config: model.Config, source: Source) -> dict[str, SplitPlan]:
-    ranges = {
-        name: [_resolve(each, source, f"splits.{name}") for each in split.all_ranges()]
-        for name, split in config.splits.items()
-    }
-    _require_disjoint(ranges, source)
-    return {name: _plan_split(name, ranges[name], config, source) for name in ranges}
+def plan_splits(config: model.Config, collection: Collection) -> dict[str, SplitPlan]:
+    ranges = resolve_ranges(config, collection)
+    return {name: _plan_split(name, own, config, collection) for name, own in ranges.items()}
 
 
-def _resolve(config: model.Range, source: Source, where: str) -> Range:
-    axis = source.timeline.axis
-    rows = np.flatnonzero(axis.between(config, where))
-    if not len(rows):
-        span = f"from {config.start or 'the start'} to {config.stop or 'the end'}"
-        raise ShardmillError(
-            f"{where}: the range {span} holds no step, and so no example; "
-            f"the source is {axis.extent()}."
-        )
-    series = np.ones(source.series_shape, bool)
-    for dim, selection in config.series.items():
-        if dim not in source.series_dims:
-            raise ShardmillError(
-                f"{where}.series: {dim!r} is not in source.series_dims. "
-                f"{suggest(dim, source.series_dims)}"
-            )
-        labels = Axis.of(source.dataset, dim)
-        others = np.setdiff1d(
-            np.arange(len(labels)), labels.find(selection, f"{where}.series.{dim}")
-        )
-        np.moveaxis(series, source.series_dims.index(dim), 0)[others] = False
-    return Range(int(rows[0]), int(rows[-1]) + 1, series.ravel())
-
-
-def _require_disjoint(ranges: dict[str, list[Range]], source: Source) -> None:
-    ordered = sorted(
-        ((name, each) for name, own in ranges.items() for each in own), key=lambda it: it[1].start
-    )
-    for index, (name, first) in enumerate(ordered):
-        for other, second in itertools.islice(ordered, index + 1, None):
-            if second.start >= first.stop:
-                break
-            if (shared := first.series & second.series).any():
-                series = source.describe_series(int(shared.argmax()))
-                who = f"`{name}` and `{other}`" if name != other else f"two ranges of `{name}`"
-                raise ShardmillError(
-                    f"splits: {who} share the step {source.timeline.axis.format(second.start)}"
-                    f"{series and ' of '}{series}. `from` and `to` are inclusive; make them "
-                    "differ in time or in series."
-                )
-
-
-def _plan_split(name: str, ranges: list[Range], config: model.Config, source: Source) -> SplitPlan:
-    where = f"splits.{name}.window" if config.splits[name].window else "window"
-    window = Window.resolve(config.window_of(name), source, where)
-    starts = []
+def list_examples(
+    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline]
+) -> tuple[ExampleIndex, Counter[str]]:
+    """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
-    for each in ranges:
-        runs, reasons = window.starts(source.timeline, each.start, each.stop)
-        starts.append(runs)
-        left_out += Counter({key: count * int(each.series.sum()) for key, count in reasons.items()})
-    # Series that lie in the same ranges share a pattern of starts.
-    pattern = np.zeros(source.series_count, np.int64)
-    for each in ranges:
-        if not each.series.all():
-            pattern = np.unique(pattern * 2 + each.series, return_inverse=True)[1]
-    series = np.flatnonzero(functools.reduce(np.logical_or, (each.series for each in ranges)))
-    _, samples, pattern = np.unique(pattern[series], return_index=True, return_inverse=True)
-    patterns = [
-        Runs.joined(runs for runs, each in zip(starts, ranges, strict=True) if each.series[sample])
-        for sample in series[samples]
-    ]
-    examples = ExampleIndex.of(len(source.timeline), series, pattern, patterns)
+    series, numbers, patterns = [], [], list[Runs]()
+    for member, own in ranges.items():
+        starts = []
+        for each in own:
+            runs, reasons = windows[member].starts(timelines[member], each.start, each.stop)
+            starts.append(runs)
+            left_out += Counter({key: n * int(each.series.sum()) for key, n in reasons.items()})
+        # Series that lie in the same ranges share a pattern of starts.
+        pattern = np.zeros(len(own[0].series), np.int64)
+        for each in own:
+            if not each.series.all():
+                pattern = np.unique(pattern * 2 + each.series, return_inverse=True)[1]
+        used = np.flatnonzero(functools.reduce(np.logical_or, (each.series for each in own)))
+        _, samples, pattern = np.unique(pattern[used], return_index=True, return_inverse=True)
+        series.append(own[0].first_series + used)
+        numbers.append(len(patterns) + pattern)
+        patterns += (
+            Runs.joined(runs for runs, each in zip(starts, own, strict=True) if each.series[sample])
+            for sample in used[samples]
+        )
+    rows = max(map(len, timelines))
+    return ExampleIndex.of(
+        rows, np.concatenate(series), np.concatenate(numbers), patterns
+    ), left_out
+
+
+def _plan_split(
+    name: str, ranges: Ranges, config: model.Config, collection: Collection
+) -> SplitPlan:
+    where = f"splits.{name}.window" if config.splits[name].window else "window"
+    timelines, variables = collection.timelines, list(collection.first.variables)
+    windows = resolve_windows(config.window_of(name), timelines, ranges, variables, where)
+    examples, left_out = list_examples(ranges, windows, timelines)
     shuffle = config.shuffle_of(name)
     seed = shuffle.seed if shuffle else None
-    schema = _schema(window, source)
-    return SplitPlan(
-        name, ranges, window, examples, left_out, schema, schema, seed, config.output
-    ).checked()
+    schema = source_schema(windows, collection)
+    split = SplitPlan(
+        name, ranges, windows, examples, left_out, schema, schema, seed, config.output
+    )
+    return _with_sizes(split, collection).checked()
 
 
-def _schema(window: Window, source: Source) -> Schema:
-    def feature(name: str, leading: dict[str, int], **more: object) -> Feature:
-        sizes = leading | source.step_sizes(name)
-        stored = source.dataset.variables[name].dtype
+def _with_sizes(split: SplitPlan, collection: Collection) -> SplitPlan:
+    """Where shapes vary: the largest size of each key, and how full the mean record is."""
+    features = {key: x for key, x in split.source_schema.items() if x.offsets}
+    if not any(feature.varies for feature in features.values()):
+        return split
+    sizes = np.array(
+        [
+            [
+                min(len(x.offsets or ()), window.size)
+                * math.prod(collection.members[member].step_sizes(str(x.variable)).values())
+                * x.numpy_dtype.itemsize
+                for x in features.values()
+            ]
+            for member, window in split.windows.items()
+        ]
+    )
+    largest = dict(zip(features, sizes.max(axis=0).tolist(), strict=True))
+    weights = np.maximum(split.examples.counts(), 1e-9)
+    fullness = np.average(sizes.sum(axis=1), weights=weights) / max(1, sum(largest.values()))
+    return dataclasses.replace(split, largest_sizes=largest, fullness=float(fullness))
+
+
+def source_schema(windows: dict[int, Window], collection: Collection) -> Schema:
+    def feature(name: str, leading: dict[str, int | None], **more: object) -> Feature:
+        sizes = leading | collection.step_shape(name)
+        stored = collection.first.dataset.variables[name].dtype
         dtype = "str" if stored.kind in "OSUT" else stored.name
         shape, dims = tuple(sizes.values()), tuple(sizes)
         return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)
 
+    longest = max(windows.values(), key=lambda window: window.size)
+    varies = any(window.size != longest.size for window in windows.values())
     schema = {
         part.prefix + name: feature(
-            name, {part.prefix + source.dim: len(part.offsets)}, offsets=part.offsets.tolist()
+            name,
+            {part.prefix + collection.dim: None if varies else len(part.offsets)},
+            offsets=part.offsets.tolist(),
         )
-        for part in window.parts
+        for part in longest.parts
         for name in part.variables
     }
-    schema |= {name: feature(name, {}, per_series=True) for name in source.per_series()}
-    scalars = ("_id", "_time", "_series") if source.series_dims else ("_id", "_time")
+    schema |= {name: feature(name, {}, per_series=True) for name in collection.per_series}
+    scalars = ("_id", "_time", "_series") if collection.series_dim else ("_id", "_time")
     return schema | dict.fromkeys(scalars, Feature(dtype="int64"))

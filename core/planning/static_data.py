@@ -1,26 +1,50 @@
 """What a build stores once, before its ops and after them."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import xarray
 
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, named_dims
-from shardmill.sources.source import Source
+from shardmill.sources.collection import Collection
+from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 
 def before_ops(
-    source: Source, fills: dict[str, np.ndarray], statistics: Statistics | None
+    collection: Collection,
+    fills: dict[str, np.ndarray],
+    statistics: Statistics | None,
+    histories: Iterable[str],
 ) -> Static:
-    static = source.static()
+    """`histories` names the windowed variables to store whole as well, if there are such."""
+
+    def filled(name: str, values: Stack, has_steps: bool = False) -> Any:
+        if (fill := fills.get(name)) is None:
+            return values
+        by_series = fill.ndim > len(collection.step_shape(name))
+        if isinstance(values, Ragged):
+            own = (fill[series] if by_series else fill for series in range(len(values)))
+            return Ragged.of([_filled(values[series], each) for series, each in enumerate(own)])
+        return _filled(values, fill[:, None] if by_series and has_steps else fill)
+
+    static, source = collection.static.copy(), collection.first
     for name in fills.keys() & static.variables.keys():
-        values = static.variables[name].values
-        filled = np.where(np.isnan(values), fills[name].astype(values.dtype), values)
-        static[name] = static.variables[name].copy(data=filled)
-    named = {f"series/{name}": static[name].values for name in source.per_series()}
+        static[name] = static.variables[name].copy(data=filled(name, static[name].values))
+    named = {f"series/{name}": filled(name, x) for name, x in collection.per_series.items()}
+    for name in filter(source.variables.__contains__, histories):
+        named[f"history/{name}"] = filled(name, collection.history(name), has_steps=True)
+    named["times"] = collection.times
     attrs = {str(name): each.attrs for name, each in source.dataset.variables.items()}
-    return Static.of(static, attrs, named | {"times": source.timeline.times}, statistics)
+    ragged = collection.ragged_coordinates()
+    return Static.of(static, attrs, named, statistics, ragged, collection.varying)
+
+
+def _filled(values: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), fill.astype(values.dtype), values)
 
 
 def after_ops(static: Static, programs: list[Program]) -> Static:
@@ -36,12 +60,15 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
             dims, scope.value(node), {k: attrs[k] for k in attrs if k not in stale}
         )
 
-    new = {name: as_variable(name, node) for name, node in (variables | coords).items()}
+    changed = variables | coords
+    new = {name: as_variable(name, x) for name, x in changed.items() if None not in x.shape}
+    gone |= changed.keys()
     sizes = {dim: size for each in new.values() for dim, size in each.sizes.items()}
     for name, variable in old.variables.items():
         if name not in gone and all(sizes.get(dim, n) == n for dim, n in variable.sizes.items()):
             new.setdefault(str(name), variable)
     dataset = xarray.Dataset(new, attrs=old.attrs).set_coords(new.keys() & {*coords, *old.coords})
     named = {name: values for program in programs for name, values in program.stored_arrays()}
-    named["times"] = static.named("times")
-    return Static.of(dataset, static.layout["variable_attrs"], named, static.statistics)
+    named |= {name: x for name, x in static.stacks.items() if not name.startswith("series/")}
+    attrs, varying = static.layout["variable_attrs"], static.layout["varying"]
+    return Static.of(dataset, attrs, named, static.statistics, static.ragged, varying)

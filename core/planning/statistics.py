@@ -1,6 +1,7 @@
 """Statistics of a source's variables over one split, in the source's units."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Self
@@ -13,162 +14,206 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.config import model
 from shardmill.coordinates import is_latitude, is_vertical
 from shardmill.errors import ShardmillError, suggest
-from shardmill.planning.splits import Range, SplitPlan, covers
+from shardmill.planning.ranges import Range, covers
+from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags, holds_dates
+from shardmill.sources.collection import TRAJECTORY, Collection
 from shardmill.sources.source import Source
 from shardmill.store.statistics import Statistics
 
-# A variable, whether these are its differences, and the first series of its group of series.
-Key = tuple[str, bool, int]
+# A variable, the order of its differences (0 for its values), and the first series of its group.
+Key = tuple[str, int, int]
+_DIFFERENCES = ("diff", "diff2")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    source: Source
+    collection: Collection
     split: SplitPlan
     per: list[str]
     lag: int
-    latitude: xarray.Variable | None  # to weight by, with the series first if it has them
+    orders: int  # of differences
+    periods: dict[str, np.ndarray]  # by variable, over its last axis; 0 where there is none
+    latitudes: list[xarray.Variable]  # of each member, to weight by; the series first, if any
 
     @classmethod
-    def of(cls, config: model.Config, splits: dict[str, SplitPlan], source: Source) -> Self:
-        given, dataset = config.statistics or model.Statistics(), source.dataset
+    def of(cls, config: model.Config, splits: dict[str, SplitPlan], collection: Collection) -> Self:
+        given, source = config.statistics or model.Statistics(), collection.first
         name = given.split or ("train" if "train" in splits else next(iter(splits)))
         if name not in splits:
             raise ShardmillError(
                 f"statistics.split: there is no split {name!r}. {suggest(name, splits)}"
             )
-        dims = [str(dim) for dim in dataset.dims if dim != source.dim]
+        dims = [str(dim) for dim in source.dataset.dims if dim != source.dim]
+        vertical = [dim for dim in dims if is_vertical(dim, source.dataset[dim].attrs)]
+        dims += [TRAJECTORY] * config.source.trajectories
         for dim in given.per or ():
             if dim not in dims:
                 raise ShardmillError(f"statistics.per: no step has {dim!r}. {suggest(dim, dims)}")
-        vertical = [dim for dim in dims if is_vertical(dim, dataset[dim].attrs)]
+            if dim in collection.varying:
+                raise ShardmillError(f"statistics.per: the trajectories differ in `{dim}`.")
         window = config.window_of(name)
         lag = source.timeline.to_steps(given.lag or window.stride or 1, "statistics.lag")
         if window.parts and not given.lag:
-            offsets = np.unique(np.concatenate([x.offsets for x in splits[name].window.parts]))
+            parts = next(iter(splits[name].windows.values())).parts
+            offsets = np.unique(np.concatenate([part.offsets for part in parts]))
             lag = int(np.diff(offsets).min()) if len(offsets) > 1 else 1
-        per = vertical if given.per is None else given.per
-        return cls(source, splits[name], per, lag, _latitude(source) if given.weights else None)
+        per = (
+            [x for x in vertical if x not in collection.varying] if given.per is None else given.per
+        )
+        orders = given.differences or (2 if config.source.trajectories else 1)
+        periods = {key: _period(key, x, collection) for key, x in (given.period or {}).items()}
+        latitudes = list(map(_latitude, collection.members)) if given.weights else []
+        return cls(collection, splits[name], per, lag, orders, periods, latitudes)
 
     def variables(self) -> list[str]:
-        dataset = self.source.dataset
-        names = dict.fromkeys([*map(str, dataset.data_vars), *self.source.per_series()])
+        dataset = self.collection.first.dataset
+        names = dict.fromkeys([*map(str, dataset.data_vars), *self.collection.per_series])
         return [
             name
             for name in names
             if dataset[name].dtype.kind in "biuf" and not holds_dates(dataset.variables[name])
         ]
 
-    def _kept(self, name: str) -> dict[str, int]:
-        return {dim: n for dim, n in self.source.step_sizes(name).items() if dim in self.per}
+    def of_statics(self) -> Iterator[tuple[Key, Moments]]:
+        collection = self.collection
+        for name in self.variables():
+            if name in collection.first.variables:
+                continue
+            for member in self.split.ranges:
+                measure = Measure(self, member, name)
+                source, series = measure.source, np.arange(measure.source.series_count)
+                if (stack := collection.per_series.get(name)) is None:
+                    values, series = collection.static[name].values[None], series[:1]
+                else:
+                    values = stack[source.first_series][None] if source.name else stack[series]
+                counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
+                series += source.first_series
+                yield from measure.moments(0, values[:, None], None, counted[:, None], series)
 
-    def _arranged(self, name: str, steps: np.ndarray) -> np.ndarray:
+    def conclude(self, found: dict[Key, Moments]) -> Statistics:
+        found = add_moments(found, self.of_statics())
+        dims, values = {}, {}
+        members = range(len(self.collection.members) if TRAJECTORY in self.per else 1)
+        for name in self.variables():
+            kept = Measure(self, 0, name).kept
+            groups = np.concatenate([Measure(self, member, name).groups() for member in members])
+            by_series = bool(groups.any())
+            empty = Moments.empty(math.prod(kept.values()))
+            rows = [
+                _figures([found.get((name, n, group), empty) for n in range(self.orders + 1)])
+                for group in (groups.tolist() if by_series else [0])
+            ]
+            shape = [len(rows)] * by_series + list(kept.values())
+            dims[name] = [str(self.collection.series_dim)] * by_series + list(kept)
+            values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
+        weights = "latitude" if self.latitudes else None
+        return Statistics(self.split.name, self.lag, weights, dims, values)
+
+
+class Measure:
+    """Takes the moments of one variable of one member."""
+
+    def __init__(self, recipe: Recipe, member: int, name: str) -> None:
+        self._recipe, self._member, self._name = recipe, member, name
+        self.source = recipe.collection.members[member]
+        self._sizes = self.source.step_sizes(name)
+        self._dims = self.source.dataset.variables[name].dims
+        self._latitude = recipe.latitudes[member] if recipe.latitudes else None
+        self.kept = {dim: size for dim, size in self._sizes.items() if dim in recipe.per}
+
+    def _arranged(self, steps: np.ndarray) -> np.ndarray:
         """From `[steps, ...]` to `[steps, groups, cells]`."""
-        sizes, kept = self.source.step_sizes(name), self._kept(name)
-        axes = [1 + list(sizes).index(dim) for dim in kept]
-        groups = math.prod(kept.values())
-        shape = len(steps), groups, math.prod(sizes.values()) // groups
+        axes = [1 + list(self._sizes).index(dim) for dim in self.kept]
+        groups = math.prod(self.kept.values())
+        shape = len(steps), groups, math.prod(self._sizes.values()) // groups
         return np.moveaxis(steps, axes, range(1, len(axes) + 1)).reshape(shape)
 
-    def _groups(self, name: str) -> Ints:
-        """For each series, the first one that it shares statistics with."""
-        source = self.source
+    def groups(self) -> Ints:
+        """For each of the member's series, the first one that it shares statistics with."""
+        source, per = self.source, self._recipe.per
         numbers = np.arange(source.series_count).reshape(source.series_shape)
-        own = source.dataset.variables[name].dims
-        first = tuple(slice(None if x in self.per and x in own else 1) for x in source.series_dims)
-        return np.broadcast_to(numbers[first], source.series_shape).ravel()
+        first = tuple(
+            slice(None if x in per and x in self._dims else 1) for x in source.series_dims
+        )
+        own = np.broadcast_to(numbers[first], source.series_shape).ravel()
+        return own + source.first_series * (TRAJECTORY in per)
 
-    def _weights(self, name: str, series: int) -> np.ndarray | None:
-        latitude, sizes = self.latitude, self.source.step_sizes(name)
-        if latitude is None:
+    def _weights(self, series: int) -> np.ndarray | None:
+        if (latitude := self._latitude) is None:
             return None
-        if self._weighs_series(name):
+        if self._weighs_series:
             latitude = latitude[series]
-        if not set(latitude.dims) <= set(sizes):
+        if not set(latitude.dims) <= set(self._sizes):
             return None
-        cosines = np.cos(np.radians(latitude.set_dims(sizes).values.astype(np.float64)))
-        return self._arranged(name, np.nan_to_num(cosines).clip(0)[None])[0]
+        cosines = np.cos(np.radians(latitude.set_dims(self._sizes).values.astype(np.float64)))
+        return self._arranged(np.nan_to_num(cosines).clip(0)[None])[0]
 
-    def _weighs_series(self, name: str) -> bool:
-        source = self.source
-        has_series = bool(set(source.series_dims) & set(source.dataset.variables[name].dims))
+    @property
+    def _weighs_series(self) -> bool:
         return (
-            has_series
-            and self.latitude is not None
-            and source.stored_series_dim in self.latitude.dims
+            bool(set(self.source.series_dims) & set(self._dims))
+            and self._latitude is not None
+            and self.source.stored_series_dim in self._latitude.dims
         )
 
-    def _ranges(self, name: str) -> list[Range]:
+    def ranges(self) -> list[Range]:
         """A variable that several series share counts once, as the first of them."""
         source, ranges = self.source, []
-        own = source.dataset.variables[name].dims
-        shared = tuple(axis for axis, dim in enumerate(source.series_dims) if dim not in own)
-        first = tuple(slice(1 if dim not in own else None) for dim in source.series_dims)
-        for each in self.split.ranges:
+        shared = tuple(axis for axis, dim in enumerate(source.series_dims) if dim not in self._dims)
+        first = tuple(slice(1 if dim not in self._dims else None) for dim in source.series_dims)
+        for each in self._recipe.split.ranges.get(self._member, []):
             flags = np.zeros(source.series_shape, bool)
             flags[first] = each.series.reshape(source.series_shape).any(shared, keepdims=True)
             ranges.append(dataclasses.replace(each, series=flags.ravel()))
         return ranges
 
     def of_steps(
-        self, name: str, values: np.ndarray, later: np.ndarray, series: Ints, rows: slice
+        self, lagged: list[np.ndarray], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
-        """`values` are `[series, rows, ...]`, and `later` those a lag on, as far as they exist."""
-        ranges = self._ranges(name)
-        yield from self._moments(name, values, None, covers(ranges, series, rows), series)
-        pairs = slice(rows.start, rows.start + later.shape[1])
-        shortened = [dataclasses.replace(each, stop=each.stop - self.lag) for each in ranges]
-        first, stretches = np.arange(pairs.start, pairs.stop), self.source.timeline.stretches
-        unbroken = stretches[stretches.searchsorted(first, "right")] > first + self.lag
-        counted = covers(shortened, series, pairs) & unbroken
-        yield from self._moments(name, later, values[:, : later.shape[1]], counted, series)
+        """`lagged[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist."""
+        ranges, stretches = self.ranges(), self.source.timeline.stretches
+        yield from self.moments(0, lagged[0], None, covers(ranges, series, rows), series)
+        for order in range(1, len(lagged)):
+            length, reach = lagged[order].shape[1], order * self._recipe.lag
+            first = np.arange(rows.start, rows.start + length)
+            unbroken = stretches[stretches.searchsorted(first, "right")] > first + reach
+            shortened = [dataclasses.replace(each, stop=each.stop - reach) for each in ranges]
+            counted = covers(shortened, series, slice(rows.start, rows.start + length)) & unbroken
+            terms = [each[:, :length] for each in lagged[: order + 1]]
+            if order == 1 and self._name not in self._recipe.periods:
+                yield from self.moments(order, terms[1], terms[0], counted, series)
+                continue
+            changes = list(itertools.starmap(self._change, itertools.pairwise(terms)))
+            minus = changes[0] if order == 2 else None
+            yield from self.moments(order, changes[-1], minus, counted, series)
 
-    def _moments(
-        self, name: str, values: np.ndarray, minus: np.ndarray | None, counted: Flags, series: Ints
+    def _change(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """In a periodic box, what leaves on one side comes back on the other: the short way."""
+        with np.errstate(invalid="ignore"):
+            change = np.subtract(later, earlier, dtype=np.float64)
+            if (period := self._recipe.periods.get(self._name)) is not None:
+                change -= period * np.rint(change / np.where(period > 0, period, np.inf))
+        return change
+
+    def moments(
+        self, order: int, values: np.ndarray, minus: np.ndarray | None, counted: Flags, series: Ints
     ) -> Iterator[tuple[Key, Moments]]:
-        groups = self._groups(name)
-        apart = groups.any() or self._weighs_series(name)
+        groups = self.groups()
+        apart = groups.any() or self._weighs_series
         for lanes in (slice(i, i + 1) for i in range(len(series))) if apart else [slice(None)]:
-            if not (flags := counted[lanes]).any():
+            if not (flags := counted[lanes]).any() or not values.size:
                 continue
             steps = [
                 self._arranged(
-                    name, x[lanes].reshape(-1, *x.shape[2:]) if flags.all() else x[lanes][flags]
+                    x[lanes].reshape(-1, *x.shape[2:]) if flags.all() else x[lanes][flags]
                 )
                 for x in (values, minus)
                 if x is not None
             ]
-            first = int(series[lanes][0])
-            moments = Moments.of(steps[0], self._weights(name, first), *steps[1:])
-            yield (name, minus is not None, int(groups[first])), moments
-
-    def _of_statics(self) -> Iterator[tuple[Key, Moments]]:
-        source, static = self.source, self.source.static()
-        for name in self.variables():
-            if name not in source.variables:
-                values = static[name].values
-                values = values if name in source.per_series() else values[None]
-                series = np.arange(len(values))
-                counted = np.any([each.series[series] for each in self._ranges(name)], axis=0)
-                yield from self._moments(name, values[:, None], None, counted[:, None], series)
-
-    def conclude(self, found: dict[Key, Moments]) -> Statistics:
-        found = add_moments(found, self._of_statics())
-        dims, values = {}, {}
-        for name in self.variables():
-            kept, groups = self._kept(name), self._groups(name)
-            by_series = bool(groups.any())
-            empty = Moments.empty(math.prod(kept.values()))
-            rows = [
-                _figures(*(found.get((name, each, group), empty) for each in (False, True)))
-                for group in (groups.tolist() if by_series else [0])
-            ]
-            shape = [len(rows)] * by_series + list(kept.values())
-            dims[name] = [str(self.source.stored_series_dim)] * by_series + list(kept)
-            values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
-        weights = None if self.latitude is None else "latitude"
-        return Statistics(self.split.name, self.lag, weights, dims, values)
+            first = int(series[lanes][0]) - self.source.first_series
+            moments = Moments.of(steps[0], self._weights(first), *steps[1:])
+            yield (self._name, order, int(groups[first])), moments
 
 
 def add_moments(
@@ -179,10 +224,25 @@ def add_moments(
     return totals
 
 
-def _figures(plain: Moments, differences: Moments) -> dict[str, np.ndarray]:
+def _figures(orders: list[Moments]) -> dict[str, np.ndarray]:
+    plain = orders[0]
     figures = dict(zip(("mean", "std"), plain.mean_and_std(), strict=True))
     figures |= {"min": plain.min, "max": plain.max, "count": plain.count, "missing": plain.missing}
-    return figures | dict(zip(("diff_mean", "diff_std"), differences.mean_and_std(), strict=True))
+    for name, moments in zip(_DIFFERENCES, orders[1:], strict=False):
+        figures[f"{name}_mean"], figures[f"{name}_std"] = moments.mean_and_std()
+    return figures
+
+
+def _period(name: str, lengths: list[float], collection: Collection) -> np.ndarray:
+    if name not in (variables := collection.first.variables):
+        raise ShardmillError(
+            f"statistics.period: no variable {name!r} has a time axis. {suggest(name, variables)}"
+        )
+    if len(lengths) > 1 and list(collection.step_shape(name).values())[-1:] != [len(lengths)]:
+        raise ShardmillError(
+            f"statistics.period.{name}: give one length, or one for each entry of its last axis."
+        )
+    return np.array(lengths).squeeze()
 
 
 def _latitude(source: Source) -> xarray.Variable:

@@ -21,13 +21,14 @@ class SplitSummary:
     shards: int
     bytes: int
     left_out: dict[str, int]  # starts, by reason
+    short_trajectories: int  # which give no example
     schema: Schema
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
     sample_dim: str
-    steps: int
+    steps: int  # of the longest series
     step: str
     extent: str
     series: int
@@ -63,38 +64,42 @@ def thread_count(execution: Execution) -> int:
 
 
 def summarize(plan: Plan) -> Summary:
-    source, execution = plan.source, plan.config.execution
+    collection, execution = plan.collection, plan.config.execution
+    timeline = max(collection.timelines, key=len)
     splits = {
         name: SplitSummary(
             examples=len(split),
             exact=not plan.config.missing.drop,
             shards=split.shards,
-            bytes=len(split) * split.record_size,
+            bytes=split.nbytes,
             left_out=dict(split.left_out),
+            short_trajectories=len(split.short_members),
             schema=split.schema,
         )
         for name, split in plan.splits.items()
     }
-    source_bytes = sum(variable.nbytes for variable in source.variables.values())
+    source_bytes = collection.nbytes
     total = sum(split.bytes for split in splits.values())
-    block = source.step_bytes * max(
-        block_capacity(source, split.window.span, execution.block_size)
+    block = max(
+        source.step_bytes * block_capacity(source, window.span, execution.block_size)
         for split in plan.splits.values()
+        for member, window in split.windows.items()
+        for source in [collection.members[member]]
     )
     record = max(split.record_size for split in plan.splits.values())
     # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
     per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
     return Summary(
-        sample_dim=source.dim,
-        steps=len(source.timeline),
-        step=source.timeline.format_step(),
-        extent=source.timeline.axis.extent(),
-        series=source.series_count,
+        sample_dim=collection.dim,
+        steps=len(timeline),
+        step=timeline.format_step(),
+        extent=timeline.axis.extent(),
+        series=collection.series_count,
         source_bytes=source_bytes,
         bytes=total,
-        expansion=total / source_bytes,
+        expansion=total / max(1, source_bytes),
         memory_bytes=_LIBRARY_BYTES + (thread_count(execution) + 1) * per_thread,
         splits=splits,
-        steps_left_out=dict(+source.steps_left_out),
+        steps_left_out=dict(collection.steps_left_out),
         warnings=plan.warnings(),
     )

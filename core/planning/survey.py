@@ -10,7 +10,7 @@ from shardmill.arithmetic.moments import Moments
 from shardmill.planning import blocks, missing
 from shardmill.planning.missing import NaNs
 from shardmill.planning.plan import Plan
-from shardmill.planning.statistics import Key, add_moments
+from shardmill.planning.statistics import Key, Measure, add_moments
 from shardmill.sources.source import Box
 
 # Not `execution.block_size`: how sums are grouped decides their last bits, and so the shards'.
@@ -32,19 +32,23 @@ class Findings:
         )
 
 
-def list_boxes(plan: Plan) -> list[Box]:
-    source = plan.source
-    series, slices = blocks.grid(source, 1, _SURVEY_BYTES)
-    if plan.recipe and not plan.looks_for_missing:
-        ranges = plan.recipe.split.ranges
-        slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in ranges)]
-    return [box | {source.dim: rows} for box in series for rows in slices]
+def list_boxes(plan: Plan) -> list[tuple[int, Box]]:
+    """Each with its member."""
+    found = []
+    for member, source in enumerate(plan.collection.members):
+        series, slices = blocks.grid(source, 1, _SURVEY_BYTES)
+        if plan.recipe and not plan.looks_for_missing:
+            own = plan.recipe.split.ranges.get(member, [])
+            slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in own)]
+        found += [(member, box | {source.dim: rows}) for box in series for rows in slices]
+    return found
 
 
-def survey_box(plan: Plan, box: Box) -> Findings:
-    source, recipe = plan.source, plan.recipe
+def survey_box(plan: Plan, member: int, box: Box) -> Findings:
+    source, recipe = plan.collection.members[member], plan.recipe
     series, rows = source.series_in(box), box[source.dim]
-    length, lag = rows.stop - rows.start, recipe.lag if recipe else 0
+    length = rows.stop - rows.start
+    lags = [order * recipe.lag for order in range(recipe.orders + 1)] if recipe else [0]
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
         end = len(source.timeline)
@@ -58,28 +62,32 @@ def survey_box(plan: Plan, box: Box) -> Findings:
         }
 
     # The steps a lag later come with the same read, unless that would be mostly steps between.
-    near = read(rows.start, rows.stop + lag * (lag <= length))
-    far = read(rows.start + lag, rows.stop + lag) if lag > length else None
+    if not recipe or recipe.lag <= length:
+        near = read(rows.start, rows.stop + lags[-1])
+        reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
+    else:
+        reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     findings = Findings({}, {})
-    for name, extended in near.items():
-        values = extended[:, :length]
+    for name, values in reads[0].items():
         if plan.looks_for_missing:
             every = np.ones(values.shape[:2], bool)
             findings.nans[name] = NaNs.find(values, every, series, rows.start)
         if recipe and values.dtype.kind in "biuf":
-            later = far[name] if far else extended[:, lag:]
-            add_moments(findings.moments, recipe.of_steps(name, values, later, series, rows))
+            lagged = [each[name] for each in reads]
+            add_moments(
+                findings.moments, Measure(recipe, member, name).of_steps(lagged, series, rows)
+            )
     return findings
 
 
 def conclude(plan: Plan, findings: Findings) -> Plan:
     """The plan with what the survey found: now its counts are exact."""
-    source, config, splits = plan.source, plan.config.missing, plan.splits
-    nans = findings.nans | missing.static_nans(source) if plan.looks_for_missing else {}
+    collection, config, splits = plan.collection, plan.config.missing, plan.splits
+    nans = findings.nans | missing.static_nans(collection) if plan.looks_for_missing else {}
     if config.fail:
-        missing.require_none(nans, splits.values(), source)
+        missing.require_none(nans, splits.values(), collection)
     if config.drop:
         keys = missing.keys_to_drop(config.drop, splits.values())
-        splits = {name: missing.drop(split, keys, nans, source) for name, split in splits.items()}
+        splits = {name: missing.drop(split, keys, nans) for name, split in splits.items()}
     plan = dataclasses.replace(plan, splits=splits)
     return plan.with_statistics(plan.recipe.conclude(findings.moments)) if plan.recipe else plan

@@ -1,14 +1,13 @@
 """A config's window, resolved into steps of one source."""
 
 import dataclasses
-from typing import Self
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.config import model
 from shardmill.errors import ShardmillError, suggest
-from shardmill.sources.source import Source
+from shardmill.planning.ranges import Range, Ranges
 from shardmill.sources.timeline import Timeline
 from shardmill.windowing.samplers import Splitter, Windower, WindowerAtOffsets, WindowSampler
 
@@ -28,38 +27,7 @@ class Window:
     shift: int
     offset: int
     at: Ints | None  # rows
-
-    @classmethod
-    def resolve(cls, config: model.Window, source: Source, where: str) -> Self:
-        timeline = source.timeline
-
-        def steps(key: str, default: int) -> int:
-            return timeline.to_steps(getattr(config, key) or default, f"{where}.{key}")
-
-        if config.parts:
-            parts = [
-                _part(name, part, source, f"{where}.parts.{name}")
-                for name, part in config.parts.items()
-            ]
-        else:
-            size, stride = steps("size", 1), steps("stride", 1)
-            _require_fit((size - 1) * stride + 1, timeline, f"{where}.size")
-            parts = [Part("", list(source.variables), np.arange(size) * stride)]
-        rows = [timeline.row_at(label, f"{where}.at") for label in config.at or ()]
-        at = np.array(rows) if rows else None
-        window = cls(parts, steps("shift", 1), steps("offset", 0), at)
-        _require_fit(window.span, timeline, f"{where}.parts")
-        seen = set()
-        for label, row in zip(config.at or (), rows, strict=True):
-            if not window.before <= timeline.steps[row] <= timeline.steps[-1] - window.after:
-                raise ShardmillError(
-                    f"{where}.at: the window at {label} passes an end of the source, which is "
-                    f"{timeline.axis.extent()}. Leave it out."
-                )
-            if row in seen:
-                raise ShardmillError(f"{where}.at: {label} is given twice. Keep one.")
-            seen.add(row)
-        return window
+    is_whole: bool = False  # `size: all`: one window, as long as its range
 
     @property
     def before(self) -> int:
@@ -71,6 +39,11 @@ class Window:
         return max(0, *(int(part.offsets.max()) for part in self.parts))
 
     @property
+    def size(self) -> int:
+        """The steps of the longest part."""
+        return max(len(part.offsets) for part in self.parts)
+
+    @property
     def span(self) -> int:
         return self.before + 1 + self.after
 
@@ -79,6 +52,8 @@ class Window:
         if references is not None:
             starts = references[references >= self.before] - self.before
             return WindowerAtOffsets(self.span, starts.tolist())
+        if self.is_whole:
+            return WindowerAtOffsets(self.span, [self.offset])
         first = self.offset - self.before
         first = first if first >= 0 else first % self.shift
         if (self.span, self.shift, first) == (1, 1, 0):
@@ -95,12 +70,88 @@ class Window:
             else steps[self.at[(self.at >= start) & (self.at < stop)] - start]
         )
         asked = len(range(self.offset, total, self.shift)) if at is None else len(at)
+        asked = 1 if self.is_whole else asked
         inside = self._sampler(at)._starts(total)
         cuts = np.unique(timeline.stretches.clip(start, stop)) - start
         whole = inside.within(steps[cuts[:-1]], steps[cuts[1:] - 1] - self.span + 2)
         rows = steps.searchsorted(whole.first) + start + self.before
         left_out = {"edge": asked - len(inside), "gap": len(inside) - len(whole)}
         return Runs(rows, whole.count, whole.step), left_out
+
+
+def resolve_windows(
+    config: model.Window,
+    timelines: list[Timeline],
+    ranges: Ranges,
+    variables: list[str],
+    where: str,
+) -> dict[int, Window]:
+    """The window in each member that has a range. Only `size: all` and `at` make them differ."""
+    timeline = max((timelines[member] for member in ranges), key=len)
+
+    def steps(key: str, default: int) -> int:
+        return timeline.to_steps(getattr(config, key) or default, f"{where}.{key}")
+
+    if config.size == "all":
+        stride, offset = steps("stride", 1), steps("offset", 0)
+        return {
+            member: _whole(own, timelines[member], variables, stride, offset, where)
+            for member, own in ranges.items()
+        }
+    if config.parts:
+        parts = [
+            _part(name, part, timeline, variables, f"{where}.parts.{name}")
+            for name, part in config.parts.items()
+        ]
+    else:
+        size, stride = steps("size", 1), steps("stride", 1)
+        _require_fit((size - 1) * stride + 1, timeline, f"{where}.size")
+        parts = [Part("", variables, np.arange(size) * stride)]
+    window = Window(parts, steps("shift", 1), steps("offset", 0), None)
+    _require_fit(window.span, timeline, f"{where}.parts")
+    if not config.at:
+        return dict.fromkeys(ranges, window)
+    rows = _rows_at(config.at, window, {member: timelines[member] for member in ranges}, where)
+    return {member: dataclasses.replace(window, at=own) for member, own in rows.items()}
+
+
+def _whole(
+    ranges: list[Range], timeline: Timeline, names: list[str], stride: int, offset: int, where: str
+) -> Window:
+    lengths = {int(timeline.steps[x.stop - 1] - timeline.steps[x.start]) + 1 for x in ranges}
+    if len(lengths) > 1:
+        raise ShardmillError(
+            f"{where}.size: `all` needs one length for each series, and the split's ranges have "
+            f"{min(lengths):,} to {max(lengths):,} steps. Make a split of each."
+        )
+    offsets = np.arange(0, max(min(lengths.pop(), len(timeline) + 1) - offset, 1), stride)
+    return Window([Part("", names, offsets)], 1, offset, None, is_whole=True)
+
+
+def _rows_at(
+    labels: list[int | float | str], window: Window, timelines: dict[int, Timeline], where: str
+) -> dict[int, Ints]:
+    """A start need not be in every trajectory, but its window must fit in one."""
+    rows: dict[int, dict[int, None]] = {member: {} for member in timelines}
+    for label in labels:
+        mistakes = []
+        for member, timeline in timelines.items():
+            try:
+                row = timeline.row_at(label, f"{where}.at")
+            except ShardmillError as error:
+                mistakes.append(str(error))
+                continue
+            if row in rows[member]:
+                raise ShardmillError(f"{where}.at: {label} is given twice. Keep one.")
+            rows[member][row] = None
+            if not window.before <= timeline.steps[row] <= timeline.steps[-1] - window.after:
+                mistakes.append(
+                    f"{where}.at: the window at {label} passes an end of the source, which is "
+                    f"{timeline.axis.extent()}. Leave it out."
+                )
+        if len(mistakes) == len(timelines):
+            raise ShardmillError(mistakes[0])
+    return {member: np.array(list(own), np.int64) for member, own in rows.items()}
 
 
 def _require_fit(span: int, timeline: Timeline, where: str) -> None:
@@ -111,14 +162,16 @@ def _require_fit(span: int, timeline: Timeline, where: str) -> None:
         )
 
 
-def _part(name: str, config: model.Part, source: Source, where: str) -> Part:
+def _part(
+    name: str, config: model.Part, timeline: Timeline, variables: list[str], where: str
+) -> Part:
     for variable in config.variables or ():
-        if variable not in source.variables:
+        if variable not in variables:
             raise ShardmillError(
                 f"{where}.variables: {variable!r} is not among the source's variables that have "
-                f"a time axis. {suggest(variable, source.variables)}"
+                f"a time axis. {suggest(variable, variables)}"
             )
-    timeline, where = source.timeline, f"{where}.offsets"
+    where = f"{where}.offsets"
     offsets: range | list[int]
     if isinstance(given := config.offsets, model.OffsetRange):
         start, stop, stride = (
@@ -131,4 +184,4 @@ def _part(name: str, config: model.Part, source: Source, where: str) -> Part:
     else:
         offsets = [timeline.to_steps(each, where) for each in given]
     _require_fit(max(map(abs, offsets)) + 1, timeline, where)
-    return Part(f"{name}/", config.variables or list(source.variables), np.array(offsets))
+    return Part(f"{name}/", config.variables or variables, np.array(offsets))

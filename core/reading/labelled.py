@@ -33,13 +33,17 @@ def label_example(
 ) -> xarray.Dataset:
     if "_time" not in example or np.ndim(example["_time"]):
         raise ShardmillError("to_xarray takes one example, with its `_time`, and not a batch.")
-    time_dim, times = manifest.time.dim, static.named("times")
+    series = int(example.get("_series", 0))
+    time_dim, times = manifest.time.dim, static.times(series)
     row = int(np.searchsorted(times, example["_time"]))
     if row == len(times) or times[row] != example["_time"]:
         raise ShardmillError(f"`_time` {example['_time']} is no step of this dataset.")
     stored = static.undecoded()
     if manifest.series_dim is not None:
-        stored = stored.isel({manifest.series_dim: int(example["_series"])})
+        stored = stored.isel({manifest.series_dim: series})
+    stored = stored.assign_coords(
+        {name: (x.dims, x.values[series], x.attrs) for name, x in static.ragged.items()}
+    )
     timed = [name for name, coord in stored.coords.items() if time_dim in coord.dims]
     result = stored.drop_vars(timed)
     for key, feature in schema.items():
@@ -52,9 +56,9 @@ def label_example(
             result.coords[feature.dims[-1]] = list(feature.channels)
         result[key] = (feature.dims, np.asarray(example[key]), attrs)
         if feature.offsets is not None and time_dim in feature.dims[0]:
-            dim = feature.dims[0]
+            dim, offsets = feature.dims[0], np.array(feature.offsets[: len(example[key])])
             for name in timed:
-                steps = stored.variables[name].isel({time_dim: row + np.array(feature.offsets)})
+                steps = stored.variables[name].isel({time_dim: row + offsets})
                 dims = [dim if each == time_dim else each for each in steps.dims]
                 result.coords[dim.removesuffix(time_dim) + str(name)] = (
                     dims,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.selectors import ShuffleSelector
 from shardmill.store import array_records, records, tfrecords
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Manifest, Shard
@@ -46,6 +47,17 @@ class SplitReader:
     def has_large_records(self) -> bool:
         return self.example_bytes >= _LARGE_RECORD_BYTES
 
+    def in_time_order(self, ranks: Ints) -> Ints:
+        """The positions of the examples that are numbered by segment, series and then time."""
+        positions, first = np.array(ranks), 0
+        for segment in self.entry.segments:
+            own = (ranks >= first) & (ranks < first + segment.examples)
+            if segment.seed is not None:
+                selector = ShuffleSelector(segment.seed)
+                positions[own] = first + selector.positions(ranks[own] - first, segment.examples)
+            first += segment.examples
+        return positions
+
     def _by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
         """Each shard, its records' ascending numbers, and their places among `positions`."""
         order = np.argsort(positions)
@@ -56,10 +68,13 @@ class SplitReader:
 
     def batch(self, positions: Ints) -> Arrays:
         """The examples at these positions, stacked. They must have one shape."""
-        folder, template, features = self.version.folder, self._template, self.entry.features
-        if template is None:
-            examples = self.examples(positions)
-            return {key: np.stack([each[key] for each in examples]) for key in features}
+        if self._template is not None:
+            return self._with_series_values(self._read_rows(positions, self._template))
+        examples = self.examples(positions)
+        return {key: np.stack([each[key] for each in examples]) for key in self.entry.features}
+
+    def _read_rows(self, positions: Ints, template: Template) -> Arrays:
+        folder, features = self.version.folder, self.entry.features
         if self.has_large_records and tfrecords.can_read_in_place(folder, template):
             shapes: dict[str, Any] = {key: x.shape for key, x in in_records(features).items()}
             batch = {
@@ -75,14 +90,15 @@ class SplitReader:
             for shard, numbers, places in self._by_shard(positions):
                 rows[places] = tfrecords.read_rows(folder, shard, numbers, template.size)
             batch = records.decode_rows(rows, features, template)
-        return self._with_series_values(batch)
+        return batch
 
     def examples(self, positions: Ints) -> list[Arrays]:
-        if self._template is not None:
-            batch = self.batch(positions)
-            return [
-                dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)
-            ]
+        if (template := self._template) is not None:
+            batch = self._read_rows(positions, template)
+            if self.has_one_shape:
+                batch = self._with_series_values(batch)
+            rows = [dict(zip(batch, x, strict=True)) for x in zip(*batch.values(), strict=True)]
+            return rows if self.has_one_shape else list(map(self._with_series_values, rows))
         folder, manifest = self.version.folder, self.version.manifest
         examples: dict[int, Arrays] = {}
         for shard, numbers, places in self._by_shard(positions):
@@ -99,7 +115,7 @@ class SplitReader:
     def _with_series_values(self, arrays: Arrays) -> Arrays:
         def of_series(key: str, dtype: np.dtype) -> np.ndarray:
             values = self.version.static.named(f"series/{key}")
-            return values.take(arrays["_series"], axis=0).astype(dtype, copy=False)
+            return np.array(values[arrays["_series"]], dtype)[()]
 
         return {
             key: of_series(key, feature.numpy_dtype) if feature.per_series else arrays[key]

@@ -33,7 +33,7 @@ class Buckets:
     def _width(self, split: SplitPlan) -> int:
         if split.seed is None:  # neighbours stay together, so parcels are large anyway
             return 1
-        total = len(split) * split.record_size
+        total = split.nbytes
         wanted = -(-split.shards * _PARCEL_BYTES // min(self.batch_bytes, total))
         return max(1, min(wanted, _BUCKET_BYTES * split.shards // total))
 

@@ -61,12 +61,12 @@ class Receipt:
 
 def finish_plan(run: Run, plan: Plan) -> Run:
     """Stores the static data, while the source is at hand, and then the final plan."""
-    source = plan.source
+    collection = plan.collection
     content = plan.stored_static().to_bytes()
     file = Folder(run.output).write(f"data/{run.build}/static-{uuid.uuid4().hex[:8]}.npz", content)
     if plan.keeps_missing:
-        source.warnings += missing.describe_kept(missing.static_nans(source), source)
-    source.files.close()
+        collection.warnings += missing.describe_kept(missing.static_nans(collection))
+    collection.files.close()
     return run.with_plan(dataclasses.replace(plan, static_file=file))
 
 
@@ -94,12 +94,14 @@ def _entry(split: SplitPlan, receipt: Receipt) -> SplitEntry:
         features=split.schema,
         record_size=split.record_size if split.has_one_size else None,
         left_out=dict(split.left_out),
+        series=int(np.count_nonzero(split.examples.counts())),
+        short_trajectories=len(split.short_members),
         segments=[segment],
     )
 
 
 def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
-    source, timeline = plan.source, plan.source.timeline
+    collection, timeline = plan.collection, plan.collection.first.timeline
     is_position = timeline.kind == "position"
     assert isinstance(plan.static_file, File)
     return Manifest(
@@ -107,7 +109,7 @@ def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
         build=run.build,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         time=Time(
-            dim=source.dim,
+            dim=collection.dim,
             kind=timeline.kind,
             units=None if is_position else timeline.axis.units or None,
             calendar=timeline.axis.clock.calendar if timeline.axis.clock else None,
@@ -115,14 +117,14 @@ def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
         ),
         record_format=plan.config.output.format,
         compression=plan.config.output.compression,
-        series_dim=source.stored_series_dim,
+        series_dim=collection.series_dim,
         ids=plan.ids,
         splits={name: _entry(split, receipt) for name, split in plan.splits.items()},
         static=plan.static_file,
-        steps_left_out=dict(+source.steps_left_out),
-        warnings=[*plan.warnings(), *sorted(missing.describe_kept(receipt.nans, source))],
+        steps_left_out=dict(collection.steps_left_out),
+        warnings=[*plan.warnings(), *sorted(missing.describe_kept(receipt.nans))],
         config=plan.config.stored(),
-        source_fingerprint=source.fingerprint,
+        source_fingerprint=collection.fingerprint,
         libraries={
             name: found.version
             for name in _LIBRARIES

@@ -88,7 +88,7 @@ class Workspace:
     def close(self) -> None:
         for pool in (self.readers, self.workers):
             pool.shutdown(cancel_futures=True)
-        self.plan.source.files.close()
+        self.plan.collection.files.close()
 
 
 _lock = threading.Lock()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -87,23 +88,45 @@ class TileOps:
         if not self._examples.one_by_one:
             arrays = self._run(given)
             return [(np.arange(count), {key: values[:count] for key, values in arrays.items()})]
-        by_shape: dict[Any, dict[int, Arrays]] = {}
-        for index in range(count):
-            example = self._run({node: tensor[index] for node, tensor in given.items()})
-            by_shape.setdefault(tuple(x.shape for x in example.values()), {})[index] = example
-        return [
-            (
-                np.array(list(own)),
-                {k: np.stack([x[k] for x in own.values()]) for k in self._outputs},
-            )
-            for own in by_shape.values()
-        ]
+        return _by_shape(
+            self._run({node: tensor[index] for node, tensor in given.items()})
+            for index in range(count)
+        )
 
     def _run(self, given: dict[Node, Any]) -> Arrays:
         results, refusals = self._examples(given)
         for message, _ in refusals:
             raise ShardmillError(f"preprocess: {message}")
         return {key: kernel.to_numpy(results[node]) for key, node in self._outputs.items()}
+
+
+def example_by_example(program: Program, tile: Arrays, seed: int) -> list[tuple[Ints, Arrays]]:
+    """Runs the ops in NumPy, for trajectories that differ in shape.
+
+    XLA would compile them once for each shape, and padding would change what some of them give.
+    """
+    tile = {k: np.char.decode(x.astype("S")) if x.dtype == object else x for k, x in tile.items()}
+    keys = [key for key, node in program.outputs.items() if node.level > Level.SERIES]
+
+    def run(values: tuple[Any, ...]) -> Arrays:
+        try:
+            example = program.apply(dict(zip(tile, values, strict=True)), seed, 0)
+        except ShardmillError as error:
+            raise ShardmillError(f"preprocess: {str(error).removeprefix('preprocess: ')}") from None
+        return {key: example[key] for key in keys}
+
+    return _by_shape(map(run, zip(*tile.values(), strict=True)))
+
+
+def _by_shape(examples: Iterable[Arrays]) -> list[tuple[Ints, Arrays]]:
+    """For each shape, the places of the examples that have it, and those examples stacked."""
+    groups: dict[Any, dict[int, Arrays]] = {}
+    for index, example in enumerate(examples):
+        groups.setdefault(tuple(map(np.shape, example.values())), {})[index] = example
+    return [
+        (np.array(list(own)), {k: np.stack([x[k] for x in own.values()]) for k in own[min(own)]})
+        for own in groups.values()
+    ]
 
 
 def _bytes(node: Node, skipped_axes: int = 0) -> int:

@@ -19,7 +19,7 @@ def _indices(dataset: xarray.Dataset) -> dict[str, xarray.Variable]:
     }
 
 
-def check_edges(chunk: xarray.Dataset, nodes: int, name: str) -> None:
+def _check(chunk: xarray.Dataset, nodes: int, name: str) -> None:
     """Of whichever edges and cells `chunk` holds. `name` is the trajectory's."""
     for key, variable in _indices(chunk).items():
         values = variable.values
@@ -34,6 +34,19 @@ def check_edges(chunk: xarray.Dataset, nodes: int, name: str) -> None:
             )
 
 
+def node_dim(source: Source) -> str | None:
+    """The dimension that the source's edges point into, if it has edges."""
+    dataset = source.dataset
+    dims = {str(key): list(map(str, dataset.variables[key].dims)) for key in dataset.data_vars}
+    return graphs.node_dim(dims, source.dim) if _indices(dataset) else None
+
+
+def check_edges(chunk: xarray.Dataset, source: Source) -> None:
+    """Of the edges in a trajectory's block, which are those that change with time."""
+    if _indices(chunk) and (dim := node_dim(source)):
+        _check(chunk, source.dataset.sizes[dim], source.name)
+
+
 def check_graph(source: Source, selected: Container[str], name: str) -> None:
     """All that can be checked without reading a step. `selected` are `source.select`'s keys."""
     dataset = source.dataset
@@ -45,8 +58,7 @@ def check_graph(source: Source, selected: Container[str], name: str) -> None:
             f"source: in the trajectory {name}, `senders` is {ends[0]} and `receivers` is "
             f"{ends[1]}. Each edge needs both, as whole numbers. Take both or neither."
         )
-    dims = {str(key): list(map(str, dataset.variables[key].dims)) for key in dataset.data_vars}
-    if (dim := graphs.node_dim(dims, source.dim)) is None:
+    if (dim := node_dim(source)) is None:
         return
     if dim in selected:
         raise ShardmillError(
@@ -56,4 +68,4 @@ def check_graph(source: Source, selected: Container[str], name: str) -> None:
         )
     static = {key: each for key, each in indices.items() if source.dim not in each.dims}
     loaded = {key: each.compute(scheduler="synchronous") for key, each in static.items()}
-    check_edges(xarray.Dataset(loaded), dataset.sizes[dim], name)
+    _check(xarray.Dataset(loaded), dataset.sizes[dim], name)

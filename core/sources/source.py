@@ -55,6 +55,8 @@ class Source:
     fingerprint: str
     # For each file, the rows of `recipe.raw` that it gives. Empty where `prepare` hides that.
     origins: dict[str, slice | Ints] = dataclasses.field(default_factory=dict)
+    first_series: int = 0  # the number of its first, among all of a collection
+    name: str = ""  # of a trajectory
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -106,7 +108,7 @@ class Source:
         numbers = np.zeros(1, np.int64)
         for dim, size in zip(self.series_dims, self.series_shape, strict=True):
             numbers = (numbers[:, None] * size + np.arange(box[dim].start, box[dim].stop)).ravel()
-        return numbers
+        return self.first_series + numbers
 
     def describe_series(self, series: int) -> str:
         places = zip(self.series_dims, np.unravel_index(series, self.series_shape), strict=True)
@@ -120,6 +122,12 @@ class Source:
         dims = {dim for variable in data.values() for dim in variable.dims}
         coords = {dim: self._read(dim, box) for dim in dims if dim in self.dataset.coords}
         return xarray.Dataset(data, coords, self.dataset.attrs)
+
+    def read_whole(self, name: str) -> np.ndarray:
+        """One windowed variable, as `[series, rows, ...]`."""
+        box = {dim: slice(0, self.dataset.sizes[dim]) for dim in (*self.series_dims, self.dim)}
+        values = self.stacked(xarray.Dataset({name: self._read(name, box)}), name, box)
+        return values.reshape(self.series_count, *values.shape[len(self.series_dims) :])
 
     def read_chunk(self, box: Box) -> xarray.Dataset:
         """As `read`, with dates decoded for the users' steps that may see it."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import pydantic
 
+from shardmill.arithmetic.runs import Ints
 from shardmill.errors import DamagedDatasetError, ShardmillError
 from shardmill.store.schema import Schema, Stored
 
@@ -45,6 +46,8 @@ class SplitEntry(Stored):
     features: Schema
     record_size: int | None  # of a framed TFRecord record, where all have one size
     left_out: dict[str, int]
+    series: int = 1  # that have an example
+    short_trajectories: int = 0  # that have none, as they are shorter than the window
     segments: list[Segment]
 
     @property
@@ -68,6 +71,9 @@ class Ids(Stored):
     origin: int  # the `_time` at which `start` is 0
     start_bits: int
     patch_bits: int = 0
+
+    def pack(self, series: Ints, start: Ints) -> Ints:
+        return series << self.start_bits | start
 
 
 class Manifest(Stored):

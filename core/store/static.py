@@ -9,11 +9,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.records import Arrays
 from shardmill.store.statistics import Statistics
 
 if TYPE_CHECKING:
     import xarray
+
+
+@dataclasses.dataclass(frozen=True)
+class RaggedCoordinate:
+    """Labels of which each trajectory has its own."""
+
+    dims: list[str]
+    values: Ragged
+    attrs: Mapping[Any, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +38,17 @@ class Static:
         cls,
         dataset: "xarray.Dataset",
         attrs: Mapping[str, Mapping[Any, Any]],
-        named: Arrays,
+        named: Mapping[str, Stack],
         statistics: Statistics | None = None,
+        ragged: Mapping[str, RaggedCoordinate] | None = None,
+        varying: Mapping[str, int] | None = None,
     ) -> Self:
         """`attrs` are those of the windowed variables, and `named` are further plain arrays."""
         arrays: Arrays = {}
 
-        def add(values: np.ndarray) -> str:
+        def add(values: Stack) -> Any:
+            if isinstance(values, Ragged):
+                return {"values": add(values.values), "shapes": add(values.shapes)}
             if values.dtype.kind in "OST":
                 texts = [str(_plain(value)) for value in values.ravel().tolist()]
                 values = np.array(texts, str).reshape(values.shape)
@@ -56,6 +70,11 @@ class Static:
             "named": {name: add(values) for name, values in named.items()},
             "attrs": _plain(dataset.attrs),
             "variable_attrs": _plain(attrs),
+            "ragged": {
+                name: {"array": add(each.values), "dims": each.dims, "attrs": _plain(each.attrs)}
+                for name, each in (ragged or {}).items()
+            },
+            "varying": dict(varying or {}),
         }
         if statistics:
             layout["statistics"] = vars(statistics) | {
@@ -78,8 +97,30 @@ class Static:
             arrays = dict(file)
         return cls(json.loads(arrays.pop("layout").tobytes()), arrays)
 
-    def named(self, name: str) -> np.ndarray:
-        return self.arrays[self.layout["named"][name]]
+    def _stack(self, entry: Any) -> Stack:
+        if isinstance(entry, str):
+            return self.arrays[entry]
+        return Ragged(self.arrays[entry["values"]], self.arrays[entry["shapes"]])
+
+    @functools.cached_property
+    def stacks(self) -> dict[str, Stack]:
+        """The further arrays, by name."""
+        return {name: self._stack(entry) for name, entry in self.layout["named"].items()}
+
+    def named(self, name: str) -> Any:
+        return self.stacks[name]
+
+    def times(self, series: int = 0) -> np.ndarray:
+        """The ascending `_time` of each row of a series."""
+        times = self.stacks["times"]
+        return times[series] if isinstance(times, Ragged) else times
+
+    @functools.cached_property
+    def ragged(self) -> dict[str, RaggedCoordinate]:
+        return {
+            name: RaggedCoordinate(entry["dims"], self._stack(entry["array"]), entry["attrs"])  # type: ignore[arg-type]
+            for name, entry in self.layout["ragged"].items()
+        }
 
     @functools.cached_property
     def statistics(self) -> Statistics | None:

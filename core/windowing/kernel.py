@@ -120,7 +120,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def share(array: np.ndarray, device: str) -> Any:
     """A tensor on the device. On the CPU it uses the array's memory, so leave the array alone."""
-    tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if array.size else array
     with tf.device(device):
         return tf.identity(tensor)
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.ops.arrays import Namespace
+from shardmill.store.ragged import Ragged, Stack
 
 
 def tf_dtype(dtype: Any) -> Any:
@@ -43,6 +44,17 @@ class TensorFlowNamespace(Namespace):
     def constant(self, value: Any, dtype: Any = None) -> Any:
         array = np.asarray(value, dtype.as_numpy_dtype if isinstance(dtype, tf.DType) else dtype)
         return tf.constant(array.astype(object) if array.dtype.kind == "U" else array)
+
+    def entry(self, stack: Stack, index: Any) -> Any:
+        if not isinstance(stack, Ragged):
+            return tf.gather(self.constant(stack), index)
+        starts = self.constant(stack.starts)
+        values = self.constant(stack.values)[starts[index] : starts[index + 1]]
+        shaped = tf.reshape(values, self.constant(stack.shapes)[index])
+        return tf.ensure_shape(shaped, stack.shape[1:])
+
+    def position(self, ascending: Any, value: Any) -> Any:
+        return tf.searchsorted(ascending, value[None], out_type=tf.int64)[0]
 
     def arange(self, *bounds: Any, dtype: Any = np.int64) -> Any:
         return tf.range(*bounds, dtype=tf_dtype(dtype))

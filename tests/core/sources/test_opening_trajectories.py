@@ -238,9 +238,10 @@ def test_edges_that_change_with_time_are_checked_by_the_block(workspace):
     ends = np.array([[0, 1], [1, 2], [2, 4]])
     run = particles(steps=3, nodes=4) | {"senders": ends, "receivers": ends * 0}
     [found], _ = opened(write_hdf5(workspace.root / "a.h5", [run]))
-    check_edges(found.source.read({"time": slice(0, 2)}), 4, found.name)
+    found.source.name = found.name
+    check_edges(found.source.read({"time": slice(0, 2)}), found.source)
     with refused("a.h5/00000", "edge 1 has node 4"):
-        check_edges(found.source.read({"time": slice(2, 3)}), 4, found.name)
+        check_edges(found.source.read({"time": slice(2, 3)}), found.source)
 
 
 def test_nodes_can_be_selected_only_without_edges(workspace):
