@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _MODULES = {
+    "adapters.graph_dataset": "GraphDataset",
     "adapters.streaming": "read_shuffled_shard read_timeseries",
     "arithmetic.batches": "batch_sizes_for_worker",
     "arithmetic.selectors": (
@@ -20,6 +21,7 @@ _MODULES = {
     "pipelines.graph": "build",
     "planning.summary": "plan",
     "dataset": "Dataset Split open_dataset",
+    "reading.concat": "Concat",
     "reading.verification": "verify",
     "windowing.kernel": "rolling_window_tensors",
     "windowing.samplers": "Sampler Splitter Windower WindowerAtOffsets",
@@ -29,10 +31,12 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 __all__ = [
     "CompleteSelector",
     "ComposedSelector",
+    "Concat",
     "Config",
     "CustomSelector",
     "DamagedDatasetError",
     "Dataset",
+    "GraphDataset",
     "Sampler",
     "Selector",
     "ShardSelector",
@@ -55,6 +59,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from shardmill.adapters.graph_dataset import GraphDataset
     from shardmill.adapters.streaming import read_shuffled_shard, read_timeseries
     from shardmill.arithmetic.batches import batch_sizes_for_worker
     from shardmill.arithmetic.selectors import (
@@ -72,6 +77,7 @@ if TYPE_CHECKING:
     from shardmill.ops.users import register_op
     from shardmill.pipelines.graph import build
     from shardmill.planning.summary import plan
+    from shardmill.reading.concat import Concat
     from shardmill.reading.verification import verify
     from shardmill.windowing.kernel import rolling_window_tensors
     from shardmill.windowing.samplers import Sampler, Splitter, Windower, WindowerAtOffsets

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 NODE_INDICES = ("senders", "receivers", "edge_index", "cells")
 # A trajectory's values under this name are also stored whole, for the op `context_history`.
 CONTEXT = "step_context"
+# A key with this dimension has rows that each describe a whole graph.
+GRAPH_DIM = "graph"
 _NODE_DIMS = ("node", "nodes", "particle", "particles")
 
 Dims = Mapping[str, Sequence[str]]  # by variable, or by an example's key
@@ -33,3 +35,12 @@ def node_dim(dims: Dims, time_dim: str) -> str | None:
 def edge_dim(dims: Dims) -> str | None:
     found = (own for key, own in dims.items() if _short(key) in ("senders", "edge_index") and own)
     return next((own[-1] for own in found), None)
+
+
+def cell_dim(dims: Dims) -> str | None:
+    found = (own for key, own in dims.items() if _short(key) == "cells" and len(own) > 1)
+    return next((own[-2] for own in found), None)
+
+
+def holds_node_indices(key: str) -> bool:
+    return _short(key) in NODE_INDICES

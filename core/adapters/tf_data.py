@@ -70,11 +70,15 @@ def _signature(loader: Loader) -> Any:
 
         return tf.nest.map_structure(spec, first)
     size = int(schedule.sizes[0, 0]) if schedule.has_one_size() else None
-    mask = {"_mask": Feature(dtype="bool")} if schedule.remainder == "pad" else {}
+    if loader._joiner:
+        schema, leading = loader._joiner.schema(size), []
+    else:
+        mask = {"_mask": Feature(dtype="bool")} if schedule.remainder == "pad" else {}
+        schema, leading = loader._schema | mask, [size]
     return nested(
         {
-            key: tf.TensorSpec([size, *feature.shape], tf_dtype(feature.numpy_dtype))
-            for key, feature in (loader._schema | mask).items()
+            key: tf.TensorSpec([*leading, *feature.shape], tf_dtype(feature.numpy_dtype))
+            for key, feature in schema.items()
         }
     )
 

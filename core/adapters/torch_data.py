@@ -22,14 +22,14 @@ class Batches(torch.utils.data.IterableDataset):
         worker = torch.utils.data.get_worker_info()
         part = (worker.id, worker.num_workers) if worker else (0, 1)
         for _, batch in self._loader._batches(self._loader._next_start, *part):
-            yield _as_tensors(batch)
+            yield as_tensors(batch)
 
 
-def _as_tensors(value: Any) -> Any:
+def as_tensors(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_tensors(item) for key, item in value.items()}
+        return {key: as_tensors(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = list(map(_as_tensors, value))
+        items = list(map(as_tensors, value))
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUMm":
         return value

@@ -14,6 +14,7 @@ from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     keys_and_shapes,
     labels,
     normalizing,
+    particles,
     time_features,
     values,
 )

@@ -16,12 +16,13 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
+from shardmill.reading.concat import Concat, Joiner
 from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.shards import SplitReader
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Schema
 
-Collate = str | Callable[[list[dict[str, Any]]], Any]
+Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
 # Small batches are read several at a time, since much of a read's cost is per call.
 _GROUP_BYTES = 4 * 2**20
 # A group's Python objects, batches or single examples, outweigh tiny records in time and memory.
@@ -61,8 +62,10 @@ class Loader:
         require_index("worker_count", worker_count, "worker_index", worker_index)
         _require_one_of("policy", policy, "auto", "file", "data", "off")
         _require_one_of("remainder", remainder, "drop", "pad", "keep")
-        if not callable(collate):
-            _require_one_of("collate", collate, "stack")
+        if collate is Concat or collate == "concat":
+            collate = Concat()
+        if not callable(collate) and not isinstance(collate, Concat):
+            _require_one_of("collate", collate, "stack", "concat")
         self._reader, self._collate, self._ops = reader, collate, ops
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
         self._asked = Schedule(
@@ -77,6 +80,10 @@ class Loader:
         )
         self._schedule = self._asked.settled()
         self._schema: Schema = self._program.schema() if self._program else reader.entry.features
+        self._joiner = None
+        if isinstance(collate, Concat):
+            time_dim = reader.version.manifest.time.dim
+            self._joiner = Joiner(collate, self._schema, time_dim, remainder == "pad")
         # These count batches: `replicas` for each global step, whether or not it gave any.
         self._handed_out = self._next_start = 0
 
@@ -184,7 +191,7 @@ class Loader:
     @property
     def _is_read_whole(self) -> bool:
         """Whether batches come from the reader as they are, and not example by example."""
-        return self._reader.has_one_shape and not self._program and not callable(self._collate)
+        return self._reader.has_one_shape and not self._program and self._collate == "stack"
 
     def _batches(self, start: int, part: int = 0, parts: int = 1) -> Iterator[tuple[int, Any]]:
         schedule, reader = self._schedule, self._reader
@@ -225,6 +232,8 @@ class Loader:
             examples = self._examples(positions, epoch)
             if callable(self._collate):
                 return [self._collated(examples[at], is_real[at], self._collate) for at in places]
+            if joiner := self._joiner:
+                return [nested(joiner.join(examples[at], int(is_real[at].sum()))) for at in places]
             batches = [self._stack(examples[at]) for at in places]
         if self._schedule.remainder == "pad":
             for batch, at in zip(batches, places, strict=True):
@@ -254,7 +263,8 @@ class Loader:
             elif len({np.shape(example[key]) for example in examples}) > 1:
                 raise ShardmillError(
                     f"The examples differ in the shape of `{key}`, and cannot be stacked. "
-                    'Pad them with ops="pad_to_shape(...)", or give collate= a function.'
+                    'Join graphs with collate="concat", pad with ops="pad_to_shape(...)", '
+                    "or give collate= a function."
                 )
             else:
                 batch[key] = np.stack([example[key] for example in examples])
