@@ -31,13 +31,13 @@ def split(shared):
 @pytest.fixture
 def reads(monkeypatch):
     """The stored positions of each read."""
-    found, batch = [], SplitReader.batch
+    found, by_shard = [], SplitReader._by_shard
 
     def recording(self, positions):
         found.append(positions.tolist())
-        return batch(self, positions)
+        return by_shard(self, positions)
 
-    monkeypatch.setattr(SplitReader, "batch", recording)
+    monkeypatch.setattr(SplitReader, "_by_shard", recording)
     return found
 
 
