@@ -102,7 +102,11 @@ def _block_means(
     shape: list[int | None] = []
     for dim, size in zip(node.dims, node.shape, strict=True):
         factor = factors.get(dim)
-        if factor and (size is None or size < factor or (size % factor and not trim)):
+        if factor and size is None:
+            raise ShardmillError(
+                f"examples differ in the size of `{dim}`. Coarsen it in `source.prepare`."
+            )
+        if factor and size is not None and (size < factor or (size % factor and not trim)):
             raise ShardmillError(
                 f"`{dim}` has {size} entries, which is no multiple of {factor}. "
                 "Choose another factor, or boundary='trim' to leave the rest out."
@@ -150,13 +154,13 @@ def stack_channels(
 
 def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | str | None) -> Node:
     nodes = [scope.nodes[key] for key in keys]
-    sizes: dict[str, int] = {}
+    sizes: dict[str, int | None] = {}
     for key, node in sorted(
         zip(keys, nodes, strict=True), key=lambda it: (not it[1].offsets, -len(it[1].dims))
     ):
         require_real(key, node)
         for dim, size in zip(node.dims, node.shape, strict=True):
-            if size is None or (dim and sizes.setdefault(dim, size) != size):
+            if (size is None and not dim) or (dim and sizes.setdefault(dim, size) != size):
                 raise ShardmillError(f"`{key}` differs from the other keys in `{dim}`.")
     folded = [fold] if isinstance(fold, str) else fold
     for dim in folded or ():
@@ -165,6 +169,9 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
     if folded is None:
         folded = [dim for dim in sizes if is_vertical(dim, scope.attrs(dim))]
     kept = [dim for dim in sizes if dim not in (*folded, "channel")]
+    for dim in sizes:
+        if sizes[dim] is None and dim not in kept:
+            raise ShardmillError(f"fold: examples differ in the size of `{dim}`. Leave it out.")
     if not any(set(kept[1:]) <= set(node.dims) for node in nodes):
         raise ShardmillError(
             f"the keys lie on different grids ({', '.join(kept)}). Use key= or fold=."
@@ -179,7 +186,7 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
         """Arrays may have length 1 where their node has more."""
         pieces = []
         for node, x in zip(nodes, arrays, strict=True):
-            lengths = list(x.shape)
+            lengths = [xp.length(x, axis) for axis in range(len(node.dims))]
             extra = [axis for axis, dim in enumerate(node.dims) if dim not in kept]
             own = [node.dims.index(dim) for dim in kept if dim in node.dims]
             full = [node.largest[i] if i in extra else n for i, n in enumerate(lengths)]
@@ -188,7 +195,10 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
             pieces.append(
                 xp.reshape(xp.astype(x, dtype), [*shape, math.prod(full[i] for i in extra)])
             )
-        common = np.broadcast_shapes(*(tuple(x.shape[:-1]) for x in pieces))
+        common = [
+            xp.length(next((x for x in pieces if x.shape[axis] != 1), pieces[0]), axis)
+            for axis in range(len(kept))
+        ]
         return xp.concatenate([xp.broadcast_to(x, (*common, x.shape[-1])) for x in pieces], -1)
 
     facts: dict[str, Any] = {"dims": (*kept, "channel"), "variable": None, "scaling": None}

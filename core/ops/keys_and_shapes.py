@@ -148,7 +148,16 @@ def reshape(scope: Scope, key: str, node: Node, new_shape: Sequence[int] | int) 
     keeps_steps = node.offsets is not None and steps == node.shape[:1]
     dims = (*node.dims[:keeps_steps], *[""] * (len(shape) - keeps_steps))
     offsets = node.offsets if keeps_steps else None
-    return _reshaped(scope, node, lambda xp, x: xp.reshape(x, shape), dims=dims, offsets=offsets)
+
+    def reshaped(xp: Namespace, x: Any) -> Any:
+        try:
+            return xp.reshape(x, shape)
+        except ValueError:
+            raise ShardmillError(
+                f"examples differ in the shape of `{key}`, and not all reshape to {new_shape}."
+            ) from None
+
+    return _reshaped(scope, node, reshaped, dims=dims, offsets=offsets)
 
 
 @keyed_op()

@@ -9,6 +9,7 @@ import xarray
 
 from shardmill.errors import ShardmillError
 from shardmill.sources.agreement import disagreement, require_same_units
+from shardmill.sources.axis import Axis, dates_of, holds_dates
 from shardmill.sources.join import on_one_clock
 from shardmill.sources.lazy import widened
 from shardmill.sources.source import Source
@@ -43,7 +44,30 @@ def _require_same_variables(sources: tuple[Source, Source], names: tuple[str, st
         if pair[0].dims != pair[1].dims:
             detail = f"{pair[0].dims} and {pair[1].dims}"
             raise disagreement(f"the dimensions of `{key}`", *names, detail)
-        require_same_units(key, pair, names)
+        if not all(map(holds_dates, pair)):
+            require_same_units(key, pair, names)
+
+
+def in_same_units(key: Hashable, variables: dict[str, xarray.Variable]) -> list[xarray.Variable]:
+    """One loaded variable of each trajectory. Files often count dates from their own origins."""
+    (first, model), own = next(iter(variables.items())), list(variables.values())
+    if len({str(each.attrs.get("units")) for each in own}) == 1:
+        return own
+    dates = {name: found for name, each in variables.items() if (found := dates_of(each))}
+    if len(dates) < len(own):
+        for name, each in variables.items():
+            require_same_units(key, (model, each), (first, name))
+        return own
+    axes = on_one_clock(
+        {name: Axis(str(key), "date", x.ravel(), clock) for name, (x, clock) in dates.items()}
+    )
+    clock = axes[first].clock
+    assert clock is not None
+    attrs = model.attrs | {"units": clock.units, "calendar": clock.calendar}
+    return [
+        xarray.Variable(each.dims, axes[name].values.reshape(each.shape), attrs)
+        for name, each in variables.items()
+    ]
 
 
 def _common_dtype(key: Hashable, sources: dict[str, Source]) -> np.dtype | None:

@@ -101,6 +101,7 @@ def _trajectories(
         collection.claims[name] = {n: None for n, each in enumerate(found) if each.path in wanted}
         if not collection.claims[name]:
             raise ShardmillError(f"splits.{name}: no trajectory is left in its files.")
+    _ = collection.static  # now, or each group would be opened once more for it
     return collection
 
 

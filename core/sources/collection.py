@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from shardmill.sources.alike import in_same_units
 from shardmill.sources.axis import Flags
 from shardmill.sources.files import Files
 from shardmill.sources.source import Source
@@ -132,12 +133,13 @@ class Trajectories(Collection):
     @functools.cached_property
     def _statics(self) -> dict[str, tuple[xarray.Variable, Stack | None]]:
         """The first member's variable, and all members' values unless they are one coordinate."""
-        datasets = [member.static() for member in self.members]
-        first, found = datasets[0], {}
-        for name, variable in first.variables.items():
-            if not all(name in each.variables for each in datasets):
+        datasets = {member.name: member.static() for member in self.members}
+        first, found = datasets[self.first.name], {}
+        for name in first.variables:
+            if not all(name in each.variables for each in datasets.values()):
                 continue
-            values = stacked([each.variables[name].values for each in datasets])
+            own = in_same_units(name, {key: x.variables[name] for key, x in datasets.items()})
+            variable, values = own[0], stacked([each.values for each in own])
             is_shared = (
                 name in first.coords
                 and self.dim not in variable.dims

@@ -1,6 +1,5 @@
 """Opens a source in which each file, group or record is a series with its own sizes."""
 
-import contextlib
 import dataclasses
 import itertools
 import posixpath
@@ -57,19 +56,18 @@ def open_trajectories(
     opener = _Opener(config.model_copy(update={"select": select}), files, texts)
     places: list[_Place] = []
     unnamed: dict[str, xarray.Dataset] = {}
-    with contextlib.closing(files):
-        for path, short in zip(paths, _short_names(paths), strict=True):
-            for place in opener.places(path, short):
-                places.append(place)
-                dataset = lazy_dataset(files, path, place.part)
-                if files.kind(path).names_dims:
-                    opener.add(place, dataset)
-                else:
-                    unnamed[place.name] = dataset
-        dims, doubts = infer_dims(unnamed, config.variables)
-        for place in places:
-            if place.name in unnamed:
-                opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
+    for path, short in zip(paths, _short_names(paths), strict=True):
+        for place in opener.places(path, short):
+            places.append(place)
+            dataset = lazy_dataset(files, path, place.part)
+            if files.kind(path).names_dims:
+                opener.add(place, dataset)
+            else:
+                unnamed[place.name] = dataset
+    dims, doubts = infer_dims(unnamed, config.variables)
+    for place in places:
+        if place.name in unnamed:
+            opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
     kept = [place for place in places if place.name in opener.sources]
     if not kept:
         within = " within source.select" if select else ""

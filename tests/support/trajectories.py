@@ -1,5 +1,6 @@
 """Writes trajectories in each kind of file. A trajectory is a dict of NumPy arrays."""
 
+import contextlib
 import json
 import pickle
 import warnings
@@ -104,7 +105,8 @@ def opened(path, **source):
     paths = [str(each) for each in path] if isinstance(path, list) else [str(path)]
     config = model.Source.model_validate({"path": paths, "trajectories": True, **source})
     files = Files(config.group)
-    found, notes = open_trajectories(config, files, files.expand(paths))
+    with contextlib.closing(files):
+        found, notes = open_trajectories(config, files, files.expand(paths))
     return pickle.loads(pickle.dumps(found)), notes
 
 
