@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import shardmill
+from support.trajectories import particles, write_hdf5, write_sequence_examples
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 
@@ -88,4 +89,37 @@ def test_stations(workspace):
         "inputs/temperature": (30,),
         "targets/discharge": (1,),
         "area": (),
+    }
+
+
+def test_particles(workspace):
+    (folder := workspace.root / "lennard_jones").mkdir()
+    for name in ("train", "valid", "test"):
+        write_hdf5(folder / f"{name}.h5", [particles(0, 10, 4, dim=3), particles(1, 8, 5, dim=3)])
+
+    plan = shardmill.plan(CONFIGS / "particles.yaml")
+
+    assert counts(plan) == {"train": 4 + 2, "valid": 4 + 2, "test": 2}
+    assert shapes(plan) == {
+        "inputs/position": (6, None, 3),
+        "targets/position": (1, None, 3),
+        "particle_type": (None,),
+    }
+
+
+def test_meshes(workspace):
+    (folder := workspace.root / "meshes").mkdir()
+    runs = [particles(n, steps=9, nodes=3 + n, edges=4 + n, context=2) for n in range(5)]
+    for name in ("train", "test"):
+        write_sequence_examples(folder / f"{name}.tfrecord", runs)
+
+    plan = shardmill.plan(CONFIGS / "meshes.yaml")
+
+    assert counts(plan) == {"train": 3 * 4, "valid": 2 * 4, "test": 5}
+    assert shapes(plan) == {
+        "inputs/position": (5, None, 2),
+        "inputs/step_context": (5, 2),
+        "targets/position": (1, None, 2),
+        "key": (),
+        **dict.fromkeys(["particle_type", "senders", "receivers"], (None,)),
     }

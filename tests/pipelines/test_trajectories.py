@@ -1,0 +1,407 @@
+"""Building trajectories, against plain loops over their arrays."""
+
+import itertools
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import shardmill
+from shardmill.pipelines.cli import main
+from shardmill.windowing import kernel
+from support.errors import refused, warnings_with
+from support.stored import in_time_order, shard_bytes
+from support.trajectories import (
+    as_dataset,
+    particles,
+    write_hdf5,
+    write_sequence_examples,
+    write_tree,
+)
+from support.trajectory_loop import assert_examples, loop
+
+SOURCE = {"trajectories": True}
+MESHES = [
+    particles(0, steps=6, nodes=4, edges=5, context=2),
+    particles(1, steps=9, nodes=11, edges=0, context=2),
+    particles(2, steps=5, nodes=1, edges=2, context=2),
+]
+START = np.datetime64("2020-01-01T00", "h")
+
+
+def dated(arrays, hours):
+    return as_dataset(arrays, time=(START + np.array(hours)).astype("M8[ns]"))
+
+
+def seconds(hour):
+    return (START + hour).astype("M8[s]").astype(int)
+
+
+def test_lagrangebench_gives_the_slices_of_h5py(workspace, public_data):
+    folder = public_data / "lagrangebench_3D_LJ"
+    dataset = workspace.dataset(folder, source=SOURCE, window={"size": 6})
+    series = 0
+    for name, count in {"train": 1209, "valid": 400, "test": 400}.items():
+        with h5py.File(folder / f"{name}.h5") as file:
+            runs = [{key: values[()] for key, values in group.items()} for group in file.values()]
+        assert len(dataset[name]) == count
+        assert dataset[name][0]["position"].shape == (6, 3, 3)
+        assert_examples(dataset[name], loop(runs, 6, first_series=series))
+        series += len(runs)
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("runs.h5", {}),
+        ("runs.nc", {"compression": "zstd"}),
+        ("runs.zarr", {"format": "array_record"}),
+        ("run*.h5", {"format": "array_record", "compression": "zstd"}),
+        ("runs.tfrecord", {"shards": 3}),
+    ],
+)
+def test_every_kind_of_source_and_output(workspace, name, output):
+    path, runs = workspace.root / name, MESHES
+    if "*" in name:
+        for number, arrays in enumerate(runs):
+            write_hdf5(workspace.root / f"run{number * 5}.h5", **arrays)
+    elif path.suffix == ".tfrecord":
+        runs = [arrays | {"key": np.int64(7 * number)} for number, arrays in enumerate(runs)]
+        write_sequence_examples(path, runs)
+    else:
+        (write_hdf5 if path.suffix == ".h5" else write_tree)(path, runs)
+
+    train = workspace.train(path, source=SOURCE, output=output)
+
+    assert_examples(train, loop(runs, 3))
+    assert train.schema["position"].shape == (3, None, 2)
+    if output.keys() <= {"shards"}:
+        tensors = [{k: x.numpy() for k, x in each.items()} for each in train.tf_examples()]
+        assert_examples(tensors, loop(runs, 3))
+
+
+def test_float32_records_without_edges_or_context(workspace):
+    runs = [particles(n, nodes=3 + n, dtype="float32") | {"key": np.int64(n)} for n in range(2)]
+    write_sequence_examples(workspace.root / "train.tfrecord", runs)
+    assert_examples(workspace.train(workspace.root, source=SOURCE), loop(runs, 3))
+
+
+def test_a_trajectory_without_nodes(workspace):
+    runs = [particles(0, nodes=3), particles(1, nodes=0)]
+    path = write_hdf5(workspace.root / "runs.h5", runs)
+    dataset = workspace.dataset(path, source=SOURCE, statistics=True)
+    assert_examples(dataset["train"], loop(runs, 3))
+    assert dataset.statistics["position"]["mean"] == pytest.approx(runs[0]["position"].mean())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_window_gives_what_a_loop_gives_under_any_execution(workspace, seed):
+    random = np.random.default_rng(seed)
+    shift, stride, size = random.integers(1, 4, 3).tolist()
+    offset = int(random.integers(4))
+    window = {"shift": shift, "offset": offset}
+    if seed % 2:
+        parts = {"in/": [-stride - 1, 0], "out/": [size]}
+        window["parts"] = {name[:-1]: {"offsets": own} for name, own in parts.items()}
+    else:
+        parts = {"": list(range(0, size * stride, stride))}
+        window |= {"size": size, "stride": stride}
+    runs, hours = [], []
+    for number, steps in enumerate(random.permutation([30, *random.integers(1, 20, 4)])):
+        skips = random.integers(1, 4, steps) * (random.random(steps) < 0.1) * (number % 2)
+        hours.append((random.integers(50) + np.cumsum(1 + skips)).tolist())
+        runs.append(particles(number, steps, random.integers(1, 20)))
+    path = write_tree(workspace.root / "runs.nc", list(map(dated, runs, hours)))
+
+    expected, asked = [], 0
+    reach = [0, *itertools.chain(*parts.values())]
+    for series, (arrays, own) in enumerate(zip(runs, hours, strict=True)):
+        for hour in range(own[0] + offset, own[-1] + 1, shift):
+            asked += 1
+            if set(range(hour + min(reach), hour + max(reach) + 1)) <= set(own):
+                example = {
+                    f"{name}position": arrays["position"][[own.index(hour + x) for x in offsets]]
+                    for name, offsets in parts.items()
+                }
+                example |= {"particle_type": arrays["particle_type"], "_series": series}
+                example |= {"_time": seconds(hour), "_id": series << 32 | hour - own[0]}
+                expected.append(example)
+
+    sections = {"source": SOURCE | {"step": "1h"}, "window": window, "output": {"shards": 3}}
+    execution = {
+        "block_size": int(random.integers(1, 3000)),
+        "transport": ("inline", "staged")[seed // 2 % 2],
+        "threads": int(random.integers(1, 4)),
+    }
+    train = workspace.train(path, **sections)
+    assert_examples(train, expected)
+    assert workspace.shards(path, **sections, execution=execution) == shard_bytes(train)
+    planned = workspace.plan(path, **sections).splits["train"]
+    assert planned.examples + sum(planned.left_out.values()) == asked
+
+
+@pytest.mark.parametrize("sections", [{}, {"window": {"size": "all"}, "preprocess": "normalize"}])
+def test_many_sizes_cost_few_compilations(workspace, sections):
+    runs = [particles(n, steps=9 + n % 8, nodes=17 + n) for n in range(40)]
+    path = write_hdf5(workspace.root / "runs.h5", runs)
+    kernel._compiled.cache_clear()
+    train = workspace.train(path, source=SOURCE, **sections)
+    assert len({example["position"].shape[1] for example in train}) == 40
+    assert 1 <= kernel._compiled.cache_info().misses <= 2
+
+
+def test_a_short_trajectory_is_counted_and_named(workspace):
+    path = write_hdf5(workspace.root / "runs.h5", MESHES)
+    sections = {"source": SOURCE, "window": {"size": 7}}
+    assert workspace.plan(path, **sections).splits["train"].short_trajectories == 2
+    result = workspace.build(path, **sections)
+    assert warnings_with(result, "shorter", "2 of 3", "runs.h5/00000")
+    assert '"short_trajectories": 2' in (workspace.output / "versions/1.json").read_text()
+    assert_examples(workspace.open()["train"], loop(MESHES, 7))
+    with refused("window.size", "10 steps", "only 9"):
+        workspace.plan(path, source=SOURCE, window={"size": 10})
+
+
+def build_fails(workspace, path, *words):
+    config = workspace.config_file(path, source=SOURCE)
+    result = CliRunner().invoke(main, ["build", config], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "Traceback" not in result.output
+    assert all(word in result.stderr for word in words), result.stderr
+    assert not list(workspace.output.glob("versions/*"))
+
+
+def test_a_damaged_record_is_named(workspace):
+    path = Path(write_sequence_examples(workspace.root / "runs.tfrecord", MESHES))
+    content = bytearray(path.read_bytes())
+    content[content.index(MESHES[1]["position"][4].tobytes()) + 3] ^= 1
+    path.write_bytes(content)
+    build_fails(workspace, path, "runs.tfrecord[1]", "damaged")
+
+
+@pytest.mark.parametrize("changes_with_time", [False, True])
+def test_an_edge_to_no_node_is_named(workspace, changes_with_time):
+    runs = [as_dataset(particles(n, nodes=5 - n, edges=3)) for n in range(2)]
+    if changes_with_time:
+        for run in runs:
+            for key in ("senders", "receivers"):
+                run[key] = run[key].expand_dims(time=8).copy()
+    runs[1]["receivers"].values.flat[-1] = 4
+    path = write_tree(workspace.root / "runs.nc", runs)
+    build_fails(workspace, path, "runs.nc/00001", "edge 2", "node 4", "receivers")
+
+
+def test_static_data_and_labelled_examples(workspace):
+    hours = [
+        range(first, first + len(x["position"])) for first, x in zip((9, 0, 4), MESHES, strict=True)
+    ]
+    runs = [dated(x, own).assign(mass=0.5 + len(own)) for x, own in zip(MESHES, hours, strict=True)]
+    path = write_tree(workspace.root / "runs.zarr", dict(zip("abc", runs, strict=True)))
+    dataset = workspace.dataset(path, source=SOURCE, window={"size": 2, "stride": 2})
+
+    static, train = dataset.static, dataset["train"]
+    assert static.trajectory.values.tolist() == [f"runs.zarr/{name}" for name in "abc"]
+    assert static.time_count.values.tolist() == [6, 9, 5]
+    assert static.node_count.values.tolist() == [4, 11, 1]
+    assert static.mass.values.tolist() == [6.5, 9.5, 5.5]
+    assert b"particle_type" not in shard_bytes(train)[0]
+    for example in train:
+        series, row = example["_series"], example["_id"] % 2**32
+        found, expected = train.to_xarray(example), runs[series].isel(time=[row, row + 2])
+        assert found.trajectory == static.trajectory[series]
+        for name, variable in expected.variables.items():
+            assert found.variables[name].equals(variable)
+
+
+@pytest.mark.parametrize("method", ["assign", "assign_coords"])
+def test_static_dates_keep_their_values_whatever_their_origin(workspace, method):
+    days = np.array(["2020-01-01", "2021-06-01T03"], "M8[ns]")
+    runs = [getattr(as_dataset(particles()), method)(launched=day) for day in days]
+    dataset = workspace.dataset(write_tree(workspace.root / "runs.nc", runs), source=SOURCE)
+    np.testing.assert_array_equal(dataset.static.launched, days)
+
+
+def test_coordinates_in_other_units_are_refused(workspace):
+    runs = [as_dataset(particles(), depth=((), 5, {"units": units})) for units in ("m", "km")]
+    with refused("units of `depth`", "runs.nc/00001", "m and km"):
+        workspace.plan(write_tree(workspace.root / "runs.nc", runs), source=SOURCE)
+
+
+def test_explicit_starts_apply_where_they_fit(workspace):
+    path = write_hdf5(workspace.root / "runs.h5", MESHES)
+    train = workspace.train(path, source=SOURCE, window={"size": 3, "at": [3, 0, 6]})
+    assert_examples(train, [x for x in loop(MESHES, 3) if x["_time"] in (0, 3, 6)])
+    with refused("window.at", "7"):
+        workspace.plan(path, source=SOURCE, window={"size": 3, "at": [7]})
+
+
+@pytest.fixture
+def holed(workspace):
+    runs = [particles(0, 6, nodes=3), particles(1, 7, nodes=5), particles(2, 4, nodes=2)]
+    runs = [x | {"mass": np.ones(len(x["particle_type"]))} for x in runs]
+    runs[1]["position"][4, 4, 1] = runs[2]["mass"][1] = np.nan
+    return runs, write_hdf5(workspace.root / "runs.h5", runs)
+
+
+def test_missing_values_are_kept_or_refused(workspace, holed):
+    runs, path = holed
+    result = workspace.build(path, source=SOURCE)
+    assert warnings_with(result, "`position` has 1 missing", "of 122")
+    assert warnings_with(result, "`mass` has 1 missing", "of 10")
+    assert_examples(workspace.open()["train"], loop(runs, 3))
+    with refused("`position`", "4", "runs.h5/00001"):
+        workspace.build(path, source=SOURCE, missing="fail")
+
+
+def test_missing_values_are_dropped(workspace, holed):
+    runs, path = holed
+    whole = [x for x in loop(runs, 3) if not any(np.isnan(each).any() for each in x.values())]
+    assert len(whole) == 4 + 2
+    assert_examples(workspace.train(path, source=SOURCE, missing="drop"), whole)
+
+
+@pytest.mark.parametrize("kind", ["number", "mean", "own mean"])
+def test_missing_values_are_filled(workspace, holed, kind):
+    runs, path = holed
+    train = workspace.train(
+        path,
+        source=SOURCE,
+        missing={"fill": -1 if kind == "number" else "mean"},
+        statistics={"per": ["trajectory"] * (kind == "own mean")},
+    )
+    for key, series in (("position", 1), ("mass", 2)):
+        pool = [runs[series]] if kind == "own mean" else runs
+        mean = np.nanmean(np.concatenate([x[key].ravel() for x in pool]))
+        np.nan_to_num(runs[series][key], copy=False, nan=-1 if kind == "number" else mean)
+    assert_examples(train, loop(runs, 3), atol=1e-9)
+
+
+def wandering(period=0):
+    random = np.random.default_rng(0)
+    shapes = [(12, 3, 2), (2, 7, 2), (9, 5, 2), (6, 4, 2)]
+    paths = [np.cumsum(random.uniform(-0.5, 1, shape), axis=0) for shape in shapes]
+    wrapped = [np.where(period, x % np.where(period, period, 1), x) for x in paths]
+    return paths, [{"position": x, "mass": random.random(x.shape[1])} for x in wrapped]
+
+
+def assert_moments(figures, prefix, arrays, axis=None):
+    values = np.concatenate([x.reshape(-1, 2) for x in arrays])
+    np.testing.assert_allclose(figures[f"{prefix}mean"], values.mean(axis), atol=1e-12)
+    np.testing.assert_allclose(figures[f"{prefix}std"], values.std(axis))
+
+
+@pytest.mark.parametrize(("period", "lag", "per"), [(0, 1, []), (5, 2, ["dim"]), ([3, 0], 1, [])])
+def test_statistics_of_velocity_and_acceleration(workspace, period, lag, per):
+    paths, runs = wandering(period)
+    found = workspace.dataset(
+        write_hdf5(workspace.root / "runs.h5", runs),
+        source=SOURCE,
+        splits={
+            "valid": {"series": {"trajectory": 0}},
+            "train": {"series": {"trajectory": [1, 2, 3]}},
+        },
+        statistics={"lag": lag, "per": per, **({"period": {"position": period}} if period else {})},
+    ).statistics
+    velocities = [x[lag:] - x[:-lag] for x in paths[1:]]
+    axis = 0 if per else None
+    assert_moments(found["position"], "", [x["position"] for x in runs[1:]], axis)
+    assert_moments(found["position"], "diff_", velocities, axis)
+    assert_moments(found["position"], "diff2_", [x[lag:] - x[:-lag] for x in velocities], axis)
+    masses = np.concatenate([x["mass"] for x in runs[1:]])
+    assert (found["mass"]["count"], found["mass"]["std"]) == (16, pytest.approx(masses.std()))
+
+
+def test_no_difference_crosses_a_gap(workspace):
+    position = wandering()[0][0]
+    run = dated({"position": position}, [*range(5), *range(8, 15)])
+    path = write_tree(workspace.root / "runs.nc", [run])
+    found = workspace.dataset(path, source=SOURCE, statistics=True).statistics["position"]
+    assert_moments(found, "diff2_", [np.diff(x, 2, axis=0) for x in (position[:5], position[5:])])
+
+
+@pytest.mark.parametrize(
+    ("statistics", "words"),
+    [
+        ({"per": ["node"]}, ["statistics.per", "differ in `node`"]),
+        ({"period": {"mass": 1}}, ["statistics.period", "'mass'"]),
+        ({"period": {"position": [1, 2, 3]}}, ["statistics.period.position", "last axis"]),
+        ({"differences": 3}, ["statistics.differences"]),
+    ],
+)
+def test_mistakes_in_statistics(workspace, statistics, words):
+    path = write_hdf5(workspace.root / "runs.h5", wandering()[1])
+    with refused(*words):
+        workspace.plan(path, source=SOURCE, statistics=statistics)
+
+
+@pytest.mark.parametrize("per", ["dim", "trajectory"])
+@pytest.mark.parametrize("nodes", [None, 3], ids=["varied", "equal"])
+def test_normalize_and_back(workspace, per, nodes):
+    runs = [
+        {"position": x["position"][:, :nodes], "mass": x["mass"][:nodes]} for x in wandering()[1]
+    ]
+    path = write_hdf5(workspace.root / "runs.h5", runs)
+    train = workspace.train(path, source=SOURCE, statistics={"per": per}, preprocess="normalize")
+
+    def normalized(run, key):
+        pool = [run] if per == "trajectory" else runs
+        width = 2 if (per, key) == ("dim", "position") else 1
+        values = np.concatenate([x[key].reshape(-1, width) for x in pool])
+        return (run[key] - values.mean(0)) / values.std(0)
+
+    expected = [{key: normalized(run, key) for key in run} for run in runs]
+    assert_examples(train, loop(expected, 3), atol=1e-9)
+    assert_examples([x | train.denormalize(x) for x in train], loop(runs, 3), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [3, "all"])
+@pytest.mark.parametrize("more_nodes", [0, 1])
+def test_time_features_follow_each_trajectorys_dates(workspace, size, more_nodes):
+    hours = [range(20, 26), range(3, 7)]
+    runs = [dated(particles(n, len(x), 3 + n * more_nodes), x) for n, x in enumerate(hours)]
+    path = write_tree(workspace.root / "runs.nc", runs)
+    train = workspace.train(path, source=SOURCE, window={"size": size}, preprocess="time_features")
+    assert len(train) == (2 if size == "all" else 6)
+    for example in train:
+        own = example["_time"] // 3600 + np.arange(len(example["position"]))
+        np.testing.assert_allclose(example["time_of_day_sin"], np.sin(own / 12 * np.pi), atol=1e-5)
+
+
+def test_channels_are_stacked_for_any_number_of_nodes(workspace):
+    path = write_hdf5(workspace.root / "runs.h5", MESHES)
+    ops = "stack_channels(['position', 'particle_type'], fold='dim')"
+    expected = [
+        np.dstack([x["position"], np.tile(x["particle_type"], (3, 1))]) for x in loop(MESHES, 3)
+    ]
+    built = workspace.train(path, source=SOURCE, preprocess=ops)
+    read = workspace.train(path, source=SOURCE).tf_examples(ops)
+    for examples in (built, read):
+        examples = sorted(examples, key=lambda example: int(example["_id"]))
+        for example, channels in zip(examples, expected, strict=True):
+            np.testing.assert_array_equal(example["channels"], channels)
+
+
+@pytest.mark.parametrize(
+    ("ops", "words"),
+    [
+        ("cast('int8', key='position')", "position"),
+        ("reshape([3, -1, 4], key='position')", "not all reshape"),
+        ("coarsen(node=2)", "differ in the size of `node`"),
+        ("stack_channels('position', fold='node')", "differ in the size of `node`"),
+    ],
+)
+def test_an_op_that_does_not_suit_some_trajectory_is_a_mistake(workspace, ops, words):
+    path = write_hdf5(workspace.root / "runs.h5", [particles(0, nodes=6), particles(1, nodes=5)])
+    with refused("preprocess", words):
+        workspace.build(path, source=SOURCE, preprocess=ops)
+    assert not list(workspace.output.glob("versions/*"))
+
+
+def test_stored_order_without_a_shuffle_is_by_trajectory(workspace):
+    path = write_hdf5(workspace.root / "runs.h5", MESHES)
+    workspace.build(path, source=SOURCE, shuffle=False, output={"shards": 4})
+    train = workspace.open()["train"]
+    assert [x["_id"] for x in train] == [x["_id"] for x in in_time_order(train)]
+    assert shardmill.verify(str(workspace.output)) == []
