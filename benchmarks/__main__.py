@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import click
 import rich
 
-from benchmarks import report
+from benchmarks import options, report
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import Measurement
 from benchmarks.workloads import WORKLOADS, Workload
@@ -34,37 +34,11 @@ def run_rounds(
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option(
-    "-w",
-    "--workload",
-    "workloads",
-    type=click.Choice(list(WORKLOADS)),
-    multiple=True,
-    default=list(WORKLOADS),
-    help="Repeat it to name several.",
-)
-@click.option(
-    "-c",
-    "--contender",
-    "contenders",
-    type=click.Choice(list(CONTENDERS)),
-    multiple=True,
-    default=list(CONTENDERS),
-    help="Repeat it to name several.",
-)
-@click.option("--rounds", type=click.IntRange(min=1), default=3, help="Runs of each contender.")
-@click.option(
-    "--scale",
-    type=click.FloatRange(min=0, min_open=True),
-    default=1.0,
-    help="A factor on the number of steps.",
-)
-@click.option(
-    "--scratch",
-    type=click.Path(exists=True, file_okay=False, writable=True, resolve_path=True, path_type=Path),
-    default="/dev/shm",
-    help="The folder for the source and the output.",
-)
+@options.some_of("workload", WORKLOADS)
+@options.some_of("contender", CONTENDERS)
+@options.rounds
+@options.scale("steps")
+@options.scratch
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's figures.")
 def main(
     workloads: Sequence[str],

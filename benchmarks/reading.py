@@ -10,6 +10,7 @@ import click
 import rich
 from rich.table import Table
 
+from benchmarks import options
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import measure
 from benchmarks.workloads import WORKLOADS, Workload
@@ -30,8 +31,8 @@ def compare(workload: Workload, batch_size: int, rounds: int, folder: Path) -> T
     rates: dict[str, list[float]] = {name: [] for name in READERS}
     peaks = dict.fromkeys(READERS, 0)
     for _ in range(rounds):
-        for name, (module, options) in READERS.items():
-            arguments = {"workload": workload, "batch_size": batch_size, **paths, **options}
+        for name, (module, more) in READERS.items():
+            arguments = {"workload": workload, "batch_size": batch_size, **paths, **more}
             cost, examples = measure(f"benchmarks.readers.{module}:read", arguments, 2 * 10**9)
             rates[name].append(examples / cost.seconds)
             peaks[name] = max(peaks[name], cost.peak_bytes)
@@ -43,23 +44,16 @@ def compare(workload: Workload, batch_size: int, rounds: int, folder: Path) -> T
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option(
-    "-w",
-    "--workload",
-    "names",
-    type=click.Choice(list(WORKLOADS)),
-    multiple=True,
-    default=list(WORKLOADS),
-)
-@click.option("--rounds", type=click.IntRange(min=1), default=3)
-@click.option("--scale", type=click.FloatRange(min=0, min_open=True), default=1.0)
-@click.option("--scratch", type=click.Path(exists=True, file_okay=False), default="/dev/shm")
-def main(names: Sequence[str], rounds: int, scale: float, scratch: str) -> None:
-    for name in names:
+@options.some_of("workload", WORKLOADS)
+@options.rounds
+@options.scale("steps")
+@options.scratch
+def main(workloads: Sequence[str], rounds: int, scale: float, scratch: Path) -> None:
+    for name in workloads:
         click.echo(f"{name}, in batches of {BATCH_SIZES[name]}")
         with TemporaryDirectory(prefix="shardmill-benchmark-", dir=scratch) as folder:
             workload = WORKLOADS[name].scaled(scale)
-            rich.print(compare(workload, BATCH_SIZES[name], rounds, Path(folder).absolute()))
+            rich.print(compare(workload, BATCH_SIZES[name], rounds, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -27,3 +27,9 @@ def write(workload: Workload, source: Path, output: Path, **config: Any) -> None
             **config,
         }
     )
+
+
+def build(config: dict[str, Any]) -> int:
+    """Builds any config, and counts its training examples."""
+    shardmill.build(config)
+    return len(shardmill.open_dataset(config["output"]["path"])["train"])
