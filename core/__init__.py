@@ -23,6 +23,8 @@ _MODULES = {
     "dataset": "Dataset Split open_dataset",
     "reading.concat": "Concat",
     "reading.verification": "verify",
+    "store.pieces": "merge_chunks",
+    "store.splitters": "ComposableSplitter",
     "windowing.kernel": "rolling_window_tensors",
     "windowing.samplers": "Sampler Splitter Windower WindowerAtOffsets",
 }
@@ -30,6 +32,7 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 
 __all__ = [
     "CompleteSelector",
+    "ComposableSplitter",
     "ComposedSelector",
     "Concat",
     "Config",
@@ -49,6 +52,7 @@ __all__ = [
     "batch_sizes_for_worker",
     "build",
     "load_config",
+    "merge_chunks",
     "open_dataset",
     "plan",
     "read_shuffled_shard",
@@ -79,6 +83,8 @@ if TYPE_CHECKING:
     from shardmill.planning.summary import plan
     from shardmill.reading.concat import Concat
     from shardmill.reading.verification import verify
+    from shardmill.store.pieces import merge_chunks
+    from shardmill.store.splitters import ComposableSplitter
     from shardmill.windowing.kernel import rolling_window_tensors
     from shardmill.windowing.samplers import Sampler, Splitter, Windower, WindowerAtOffsets
 

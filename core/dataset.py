@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from shardmill.errors import ShardmillError, suggest
+from shardmill.reading.frames import FramesReader
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folder import Folder
+from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.schema import Schema
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ class Dataset(Mapping[str, "Split"]):
     def __init__(self, folder: Folder, version: int | None) -> None:
         self._folder, self._manifest = folder, folder.manifest(version)
         self._stored = StoredVersion(folder, self._manifest)
-        self._splits = {x: Split(SplitReader(self._stored, x)) for x in self._manifest.splits}
+        reader = FramesReader if self._manifest.layout == "frames" else SplitReader
+        self._splits = {name: Split(reader(self._stored, name)) for name in self._manifest.splits}
 
     @property
     def version(self) -> int:
@@ -125,6 +128,22 @@ class Split:
         count = max(1, _READ_BYTES // self._reader.example_bytes)
         for start in range(0, len(self), count):
             yield from self._reader.examples(np.arange(start, min(start + count, len(self))))
+
+    def with_window(self, window: Mapping[str, Any] | None = None, /, **keys: Any) -> "Split":
+        """In the `frames` layout: the split that a build with another `window` would give.
+
+        It takes that section of a config, as a mapping or as keywords. Nothing is written.
+
+            for steps in range(1, 13):
+                train(split.with_window(size=2 + steps).loader(32))
+        """
+        from shardmill.rewindowing import with_window
+
+        if not isinstance(window, Mapping | None):
+            raise ShardmillError(
+                f"with_window: give a window's keys, as in size=4, not {window!r}."
+            )
+        return Split(with_window(self._reader, {**(window or {}), **keys}))
 
     def loader(
         self,
@@ -246,13 +265,16 @@ class Split:
         return results
 
     def _scaling(self, part: str, key: str, arrays: Mapping[str, Any]) -> np.ndarray:
-        values = self._stored.static.named(f"{part}/{self._name}/{key}")
-        if values.ndim > len(self._entry.features[key].shape):
-            if "_series" not in arrays:
+        feature, patches = self._entry.features[key], self._stored.manifest.patches
+        values = self._stored.static.named(f"{part}/{self._name}/{feature.frame or key}")
+        if values.ndim > len(feature.shape):
+            needed = ["_series"] * (len(values) > patches.count) + ["_patch"] * bool(patches)
+            for name in (name for name in needed if name not in arrays):
                 raise ShardmillError(
-                    f"denormalize: `{key}` is scaled per series. Give `_series` too."
+                    f"denormalize: `{key}` is scaled per {name[1:]}. Give `{name}` too."
                 )
-            return values[np.asarray(arrays["_series"])]
+            own = {name: np.asarray(arrays[name]) for name in needed}
+            return of_lanes(values, lane_of(own, patches))
         # Leading axes of length 1 go, so that a prediction may lack the window axis.
         return values.reshape(tuple(itertools.dropwhile((1).__eq__, values.shape)))
 

@@ -4,17 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardmill.planning.summary import Summary
+from shardmill.sizes import format_size
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Manifest
 from shardmill.store.schema import Feature, Schema
-
-
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} PB"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -40,12 +33,14 @@ def _keys(schema: Schema) -> Iterator[str]:
 
 def _split(name: str, examples: int, shards: int, total: int, exact: bool = True) -> str:
     count = f"{'' if exact else 'at most '}{_counted(examples, 'example')}"
-    return f"\n{name}: {count} in {_counted(shards, 'shard')}, {size(total)}"
+    return f"\n{name}: {count} in {_counted(shards, 'shard')}, {format_size(total)}"
 
 
 def describe_plan(plan: Summary) -> Iterator[str]:
     series = f" in the longest of {plan.series:,} series" * (plan.series > 1)
     yield f"source: {_counted(plan.steps, 'step')} of {plan.step}{series}, {plan.extent}"
+    if plan.patches > 1:
+        yield f"  {plan.patches:,} patches in each step"
     yield from _reasons("steps", plan.steps_left_out)
     for name, split in plan.splits.items():
         yield _split(name, split.examples, split.shards, split.bytes, split.exact)
@@ -56,10 +51,16 @@ def describe_plan(plan: Summary) -> Iterator[str]:
         if not split.exact:
             yield "  the count depends on the data: `missing: drop` may leave out more"
     yield (
-        f"\noutput: {size(plan.bytes)}, {plan.expansion:.1f} times the decoded source "
-        f"({size(plan.source_bytes)})"
+        f"\noutput: {format_size(plan.bytes)}, {plan.expansion:.1f} times the decoded source "
+        f"({format_size(plan.source_bytes)})"
     )
-    yield f"memory: about {size(plan.memory_bytes)} for each worker"
+    layouts = plan.layouts
+    frames = format_size(layouts.frames) if layouts.frames else "not with these ops"
+    yield (
+        f"layout: {plan.layout}; windows {format_size(layouts.windows)}, frames {frames}; "
+        f"recommended: {layouts.recommended}"
+    )
+    yield f"memory: about {format_size(plan.memory_bytes)} for each worker"
     yield from (f"warning: {warning}" for warning in plan.warnings)
 
 
@@ -67,7 +68,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
     """The manifest, with totals in place of the lists of files."""
     splits = {
         name: {
-            "examples": sum(shard.examples for shard in split.shards),
+            "examples": split.examples,
             "shards": len(split.shards),
             "bytes": sum(shard.size for shard in split.shards),
             "left_out": split.left_out,
@@ -77,7 +78,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
         }
         for name, split in manifest.splits.items()
     }
-    facts = manifest.model_dump(mode="json", exclude={"splits", "static", "ids"})
+    facts = manifest.model_dump(mode="json", exclude={"splits", "static", "ids", "outline"})
     return {"path": folder.location, **facts, "splits": splits}
 
 
@@ -85,6 +86,7 @@ def describe_dataset(facts: dict[str, Any]) -> Iterator[str]:
     time = facts["time"]
     yield f"{facts['path']}: version {facts['version']}, built {facts['created']}"
     yield f"  _time: {', '.join(filter(None, (time['units'] or time['kind'], time['calendar'])))}"
+    yield f"  layout: {facts['layout']}, in {facts['record_format']}"
     yield from _reasons("steps", facts["steps_left_out"])
     for name, split in facts["splits"].items():
         yield _split(name, split["examples"], split["shards"], split["bytes"])

@@ -51,7 +51,9 @@ class _Read(Threaded):
         workspace = element.run.workspace
         source = workspace.plan.collection.members[element.block.member]
         source.files.storage_options = self._storage_options
+        box, slab = element.block.box, element.block.slab
+        names = slab.variables if slab else None
         yield (
-            workspace.readers.submit(lambda: [(element, source.read_chunk(element.block.box))]),
+            workspace.readers.submit(lambda: [(element, source.read_chunk(box, names))]),
             workspace.threads,
         )

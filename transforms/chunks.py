@@ -40,6 +40,8 @@ class ChunksToBlocks(beam.PTransform):
                 "nor a split's `path`. Use source.series_dims, and splits by time or series."
             )
         self._plan = Plan.draft(config, source_of(template, config.source))
+        # A slab with none of the source's values would never arrive, so blocks hold whole windows.
+        self._plan = self._plan.in_whole_blocks()
         if self._plan.needs_survey or config.source.prepare:
             raise ShardmillError(
                 "ChunksToBlocks sees each value only once, too late for `source.prepare`, or for "
@@ -85,6 +87,8 @@ def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
         for dim in map(str, variable.dims):
             wanted = source.recipe.indexers.get(dim, slice(0, source.dataset.sizes.get(dim, 0)))
             indices = np.r_[wanted] - key.offsets.get(dim, 0)
+            if dim in bounds and bounds[dim].max() > len(indices):  # patches that wrap around
+                indices = np.tile(indices, 2)
             places[dim] = np.flatnonzero((indices >= 0) & (indices < variable.sizes[dim]))
             taken[dim] = indices[places[dim]]
             if dim in bounds:

@@ -7,11 +7,10 @@ from typing import Any
 import apache_beam as beam
 import xarray_beam
 
-from shardmill.arithmetic.runs import Ints
 from shardmill.planning.blocks import Block
 from shardmill.shuffling.commit import Receipt
+from shardmill.shuffling.encoding import Cutout
 from shardmill.shuffling.run import Run
-from shardmill.store.records import Arrays
 
 
 class BlockKey(xarray_beam.Key):
@@ -31,17 +30,16 @@ class BlockKey(xarray_beam.Key):
 
 @dataclasses.dataclass(frozen=True)
 class Tile:
-    """Examples on the first axis of `arrays`. The last tile of a block has its receipt."""
+    """Examples on their way to the shuffle. The last tile of a block has its receipt."""
 
     run: Run
     split: str
-    ranks: Ints
-    arrays: Arrays
+    cutout: Cutout
     receipt: Receipt | None
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+        return self.cutout.nbytes
 
 
 class _TileCoder(beam.coders.Coder):

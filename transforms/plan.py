@@ -15,7 +15,6 @@ from shardmill.planning.summary import check
 from shardmill.planning.survey import Findings
 from shardmill.shuffling.commit import finish_plan
 from shardmill.shuffling.run import Run
-from shardmill.sources.source import Box
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
 
 _BOXES_MERGED_FIRST = 64
@@ -85,13 +84,13 @@ class _Survey(Threaded):
     def __init__(self, storage_options: dict[str, Any]) -> None:
         self._storage_options = storage_options
 
-    def submit(self, element: tuple[Run, int, int, tuple[int, Box]]) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: tuple[Run, int, int, survey.SurveyBox]) -> Iterable[tuple[Task, int]]:
         run, number, total, box = element
         workspace = run.workspace
         workspace.plan.collection.files.storage_options = self._storage_options
 
         def task() -> list[Any]:
-            findings = survey.survey_box(workspace.plan, *box)
+            findings = survey.survey_box(workspace.plan, box)
             return [(number // _BOXES_MERGED_FIRST, (number, run, findings))]
 
         yield workspace.readers.submit(task), workspace.threads

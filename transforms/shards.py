@@ -43,8 +43,13 @@ class _Send(Threaded):
         held = sum(tile.nbytes for tile in self._batch)
         if held >= workspace.transports[element.split].batch_bytes:
             yield from self.flush()
-        total = sum(map(len, workspace.plan.splits.values()))
-        report_progress(workspace, "Cutting examples", len(element.ranks), total)
+        total = sum(map(len, workspace.plan.written.values()))
+        report_progress(
+            workspace,
+            "Cutting examples",
+            len(element.cutout.ranks) * (not element.cutout.piece),
+            total,
+        )
 
     def flush(self) -> Iterable[tuple[Task, int]]:
         batch, self._batch = self._batch, []
@@ -56,8 +61,8 @@ class _Send(Threaded):
 def _send(batch: list[Tile]) -> list[_Keyed]:
     run, split = batch[0].run, batch[0].split
     workspace = run.workspace
-    tiles = [(tile.ranks, tile.arrays) for tile in batch]
-    parcels = workspace.transports[split].send(workspace.plan.splits[split], tiles)
+    tiles = [tile.cutout for tile in batch]
+    parcels = workspace.transports[split].send(workspace.plan.written[split], tiles)
     if receipts := [tile.receipt for tile in batch if tile.receipt]:
         parcels.append((_RECEIPTS, Receipt.merged(receipts)))
     return [(key, (run, parcel)) for key, parcel in parcels]
@@ -114,7 +119,7 @@ class _Write(Threaded):
             return [(0, (run, Receipt(shards)))]
 
         yield workspace.workers.submit(task), workspace.threads
-        total = sum(split.shards for split in workspace.plan.splits.values())
+        total = sum(split.shards for split in workspace.plan.written.values())
         report_progress(workspace, "Writing shards", len(bucket.shards), total)
 
 

@@ -31,11 +31,11 @@ class _Window(Threaded):
         workspace, split = key.run.workspace, key.block.split
         tiler = workspace.tiler(split)
         block = tiler.load(key.block, chunk, workspace.workers)
-        receipt = Receipt(nans=block.nans, devices=frozenset([tiler.device.strip("/:0")]))
+        receipt = Receipt(nans=block.arrays.nans, devices=frozenset([tiler.device.strip("/:0")]))
         firsts = range(0, len(block.ranks), block.tile_size)
 
         def cut(first: int) -> list[Tile]:
-            tiles = [Tile(key.run, split, *each, None) for each in tiler.cut(block, first)]
+            tiles = [Tile(key.run, split, each, None) for each in tiler.cut(block, first)]
             if first == firsts[-1]:
                 tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
             return tiles

@@ -12,6 +12,7 @@ from shardmill.ops.users import nested
 from shardmill.reading.loader import Loader
 from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.shards import SplitReader
+from shardmill.store.lanes import lane_of
 from shardmill.store.records import SHAPE_PREFIX
 from shardmill.store.schema import Feature, in_records
 from shardmill.windowing.tf_arrays import TensorFlowNamespace, tf_dtype
@@ -91,6 +92,12 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
             "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
             f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."
         )
+    if reader.entry.frames or reader.entry.in_pieces:
+        what = "frames" if reader.entry.frames else "several records"
+        raise ShardmillError(
+            f"tf_examples: TensorFlow's own ops read one record for each example, and these are "
+            f"put together from {what}. Use `split.to_tf`."
+        )
     for shard in reader.shards:
         folder.check_size(shard)
     files = [folder.path(shard.path) for shard in reader.shards]
@@ -112,10 +119,8 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
             record, dict.fromkeys(keys, tf.io.FixedLenFeature([], tf.string))
         )
         example = {key: _decode(raw, key, each) for key, each in in_records(features).items()}
-        for key, feature in features.items():
-            if feature.per_series:
-                values = reader.version.static.named(f"series/{key}").astype(feature.numpy_dtype)
-                example[key] = TensorFlowNamespace().entry(values, example["_series"])
+        for key, values in reader.static_features.items():
+            example[key] = TensorFlowNamespace().entry(values, lane_of(example, manifest.patches))
         return _apply(program, example, seed, epoch) if program else example
 
     counts = np.array([shard.examples for shard in reader.shards], np.int64)

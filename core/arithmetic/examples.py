@@ -1,6 +1,7 @@
 """Which examples a split has, as runs of starts and never as a list."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from shardmill.arithmetic.runs import Ints, Runs
 
 @dataclasses.dataclass(frozen=True)
 class ExampleIndex:
-    """Numbers a split's examples series by series, in time order. That number is the rank.
+    """Numbers a split's examples by series, then time, then patch. That number is the rank.
 
-    An example is a series and a row: the position on the time axis of its reference step.
+    An example is a series, a row (the position on the time axis of its reference step) and a patch.
     Series whose candidate rows are the same share a pattern, so a million stations cost one list
     of runs. Examples that depend on the data are then taken out of the numbered candidates.
     """
@@ -21,7 +22,8 @@ class ExampleIndex:
     series: Ints  # ascending
     pattern: Ints  # of each series
     starts: Runs  # pattern * rows + row
-    before: Ints  # the candidates before each series, and then their total
+    before: Ints  # the starts before each series, and then their total
+    patches: Ints  # ascending; each start is a candidate in each
     kept: Runs  # among the candidates
 
     @classmethod
@@ -32,16 +34,27 @@ class ExampleIndex:
         )
         sizes = np.array([len(runs) for runs in patterns])
         before = np.concatenate([[0], np.cumsum(sizes[pattern])])
-        return cls(rows, series, pattern, starts, before, Runs(0, before[-1]))
+        return cls(rows, series, pattern, starts, before, np.zeros(1, int), Runs(0, before[-1]))
+
+    def in_patches(self, patches: Ints) -> Self:
+        """With every start in each of these patches. Nothing must have been left out yet."""
+        assert len(self) == self._candidates
+        return dataclasses.replace(
+            self, patches=patches, kept=Runs(0, self.before[-1] * len(patches))
+        )
 
     def __len__(self) -> int:
         return len(self.kept)
 
+    @property
+    def _candidates(self) -> int:
+        return int(self.before[-1]) * len(self.patches)
+
     def counts(self) -> Ints:
         """The examples of each of `series`."""
-        return np.diff(self.kept.count_below(self.before))
+        return np.diff(self.kept.count_below(self.before * len(self.patches)))
 
-    def _candidates_before(self, series: Ints, rows: Ints | int) -> Ints:
+    def _starts_before(self, series: Ints, rows: Ints | int) -> Ints:
         lane = np.searchsorted(self.series, series)
         known = np.minimum(lane, len(self.series) - 1)
         base = self.pattern[known] * self.rows
@@ -49,24 +62,68 @@ class ExampleIndex:
         inside = upto - self.starts.count_below(base)
         return self.before[lane] + np.where(self.series[known] == series, inside, 0)
 
-    def ranks(self, series: Ints, start: int, stop: int) -> Runs:
-        """The ranks of the examples of ascending `series` whose row is in `[start, stop)`."""
-        first = self.kept.count_below(self._candidates_before(series, start))
-        return Runs(first, self.kept.count_below(self._candidates_before(series, stop)) - first)
+    def ranks(self, series: Ints, start: int, stop: int, patches: Ints | None = None) -> Runs:
+        """Of the examples of ascending `series` and `patches` whose row is in `[start, stop)`."""
+        low, high = (self._starts_before(series, row) for row in (start, stop))
+        width = len(self.patches)
+        if patches is None or (own := np.isin(self.patches, patches)).all():
+            low, high = low * width, high * width
+        else:
+            starts, runs = Runs(low, high - low).values()[:, None] * width, Runs.where(own)
+            low, high = (starts + runs.first).ravel(), (starts + runs.stop).ravel()
+        first = self.kept.count_below(low)
+        return Runs(first, self.kept.count_below(high) - first)
 
     def locate(self, ranks: Ints) -> tuple[Ints, Ints]:
         """The series and the row of each rank."""
-        candidates = self.kept.at(ranks)
-        lane = np.searchsorted(self.before, candidates, side="right") - 1
+        starts = self.kept.at(ranks) // len(self.patches)
+        lane = np.searchsorted(self.before, starts, side="right") - 1
         base = self.pattern[lane] * self.rows
-        ordinals = self.starts.count_below(base) + candidates - self.before[lane]
+        ordinals = self.starts.count_below(base) + starts - self.before[lane]
         return self.series[lane], self.starts.at(ordinals) - base
 
-    def without(self, series: Ints, start: Ints, stop: Ints) -> Self:
-        """Leaves out the examples of `series[i]` whose row is in `[start[i], stop[i])`."""
-        total = int(self.before[-1])
-        earlier = Runs.outside(self.kept.first, self.kept.stop, total)
-        first = np.concatenate([earlier.first, self._candidates_before(series, start)])
-        last = np.concatenate([earlier.stop, self._candidates_before(series, stop)])
-        holes = last > first
-        return dataclasses.replace(self, kept=Runs.outside(first[holes], last[holes], total))
+    def patch_of(self, ranks: Ints) -> Ints:
+        return self.patches[self.kept.at(ranks) % len(self.patches)]
+
+    def patch_by_patch(self, series: Ints, rows: Ints, patches: Ints) -> Ints:
+        """The candidates' places when they go by series, then patch, then time; -1 for others."""
+        starts = self._starts_before(series, rows)
+        lane = np.minimum(np.searchsorted(self.series, series), len(self.series) - 1)
+        first, count = self.before[lane], self.before[lane + 1] - self.before[lane]
+        places = first * len(self.patches) + self.patches.searchsorted(patches) * count
+        return np.where(self._starts_before(series, rows + 1) > starts, places + starts - first, -1)
+
+    def without(self, series: Ints, start: Ints, stop: Ints, patch: Ints | None = None) -> Self:
+        """Leaves out the examples of `series[i]` whose row is in `[start[i], stop[i])`.
+
+        That is in `patch[i]`, or else in every patch.
+        """
+        low, high = self._starts_before(series, start), self._starts_before(series, stop)
+        width = len(self.patches)
+        if patch is not None:
+            own = np.isin(patch, self.patches) & (high > low)
+            low, high, patch = low[own], high[own], patch[own]
+        if patch is None or width == 1:
+            low, high = low * width, high * width
+        else:
+            counts = high - low
+            starts = np.repeat(high - np.cumsum(counts), counts) + np.arange(counts.sum())
+            low = starts * width + np.repeat(self.patches.searchsorted(patch), counts)
+            high = low + 1
+        earlier = Runs.outside(self.kept.first, self.kept.stop, self._candidates)
+        low, high = np.concatenate([earlier.first, low]), np.concatenate([earlier.stop, high])
+        kept = Runs.outside(low[high > low], high[high > low], self._candidates)
+        return dataclasses.replace(self, kept=kept)
+
+    def to_arrays(self) -> dict[str, Ints]:
+        """As docs/format.md describes them."""
+        arrays = {name: getattr(self, name) for name in ("series", "pattern", "before", "patches")}
+        for name, runs in (("starts", self.starts), ("kept", self.kept)):
+            arrays[name] = np.stack([runs.first, runs.count])
+        return arrays | {"rows": np.array(self.rows), "shift": np.array(self.starts.step)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Ints]) -> Self:
+        starts = Runs(arrays["starts"][0], arrays["starts"][1], int(arrays["shift"]))
+        plain = {name: arrays[name] for name in ("series", "pattern", "before", "patches")}
+        return cls(rows=int(arrays["rows"]), starts=starts, kept=Runs(*arrays["kept"]), **plain)

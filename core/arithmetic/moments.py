@@ -82,6 +82,13 @@ class Moments:
         """The order of the parts decides the last bits."""
         return functools.reduce(cls.__add__, parts, cls.empty(groups))
 
+    def placed(self, places: np.ndarray, groups: int) -> "Moments":
+        """As these groups among more."""
+        whole = Moments(*(values.copy() for values in vars(Moments.empty(groups)).values()))
+        for name, values in vars(self).items():
+            getattr(whole, name)[places] = values
+        return whole
+
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
         share = other.weight / np.where(weight > 0, weight, 1)

@@ -32,17 +32,28 @@ def permute(ranks: npt.ArrayLike, count: int, *seed: int | str) -> Ints:
 
     The values are part of the stored format: docs/format.md describes them.
     """
+    return _permuted(ranks, count, seed, inverse=False)
+
+
+def unpermute(positions: npt.ArrayLike, count: int, *seed: int | str) -> Ints:
+    """The ranks that `permute` takes to these positions."""
+    return _permuted(positions, count, seed, inverse=True)
+
+
+def _permuted(ranks: npt.ArrayLike, count: int, seed: tuple[int | str, ...], inverse: bool) -> Ints:
     ranks = np.asarray(ranks, np.int64)
     if ranks.size and not (ranks.min() >= 0 and ranks.max() < count):
         raise ValueError(f"Ranks must be at least 0 and below {count}.")
     round_keys = keys(*seed)
     if count <= _SORTED_UP_TO:
-        return np.argsort(mix(np.arange(count, dtype=np.uint64) ^ round_keys[0]))[ranks]
+        order = np.argsort(mix(np.arange(count, dtype=np.uint64) ^ round_keys[0]))
+        return (np.argsort(order) if inverse else order)[ranks]
+    network = _backwards if inverse else _feistel
     side = np.uint64(math.isqrt(count - 1) + 1)
-    positions = _feistel(ranks.ravel().astype(np.uint64), side, round_keys)
+    positions = network(ranks.ravel().astype(np.uint64), side, round_keys)
     # The network permutes a square that is a little larger than the range: walk back into it.
     while (outside := np.flatnonzero(positions >= count)).size:
-        positions[outside] = _feistel(positions[outside], side, round_keys)
+        positions[outside] = network(positions[outside], side, round_keys)
     return positions.astype(np.int64).reshape(ranks.shape)
 
 
@@ -53,4 +64,13 @@ def _feistel(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
         total = left + (((mix(right ^ key) >> half) * side) >> half)
         # Unsigned subtraction wraps around, so the minimum is the sum modulo `side`.
         left, right = right, np.minimum(total, total - side)
+    return left * side + right
+
+
+def _backwards(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
+    left, right = np.divmod(values, side)
+    half = np.uint64(32)
+    for key in round_keys[:_ROUNDS][::-1]:
+        difference = right - (((mix(left ^ key) >> half) * side) >> half)
+        left, right = np.minimum(difference, difference + side), left
     return left * side + right

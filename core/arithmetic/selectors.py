@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardmill.arithmetic.checks import require_at_least, require_index
-from shardmill.arithmetic.permutation import permute
+from shardmill.arithmetic.permutation import permute, unpermute
 from shardmill.arithmetic.runs import Ints
 
 T = TypeVar("T")
@@ -83,6 +83,10 @@ class ShuffleSelector(Selector):
     def positions(self, ranks: npt.ArrayLike, count: int) -> Ints:
         """The stored position of each of `ranks` among `count` examples. Stateless."""
         return permute(ranks, count, "examples", self.seed)
+
+    def ranks(self, positions: npt.ArrayLike, count: int) -> Ints:
+        """The inverse of `positions`."""
+        return unpermute(positions, count, "examples", self.seed)
 
 
 @dataclasses.dataclass(frozen=True)

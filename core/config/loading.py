@@ -11,7 +11,7 @@ import fsspec
 import numpy as np
 import pydantic
 
-from shardmill.config.model import Config, KeyMistake
+from shardmill.config.model import Config, KeyMistake, Window
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
 from shardmill.errors import ShardmillError
 
@@ -47,6 +47,15 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
         return Config.model_validate(mapping)
     except pydantic.ValidationError as error:
         raise ShardmillError("\n".join(map(_describe, error.errors()[:10]))) from None
+
+
+def load_window(window: Any) -> Window:
+    """Checks what a config has under `window`."""
+    try:
+        return Window.model_validate(_plain(window, 1, itertools.count(1), "window"))
+    except pydantic.ValidationError as error:
+        errors = ({**each, "loc": ("window", *each["loc"])} for each in error.errors()[:10])
+        raise ShardmillError("\n".join(map(_describe, errors))) from None
 
 
 def _read(path: str) -> Any:

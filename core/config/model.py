@@ -248,6 +248,32 @@ class Missing(Section):
         return self
 
 
+class Patches(Section):
+    size: dict[Name, Count]
+    shift: dict[Name, Count] = {}
+    edge: Literal["drop", "pad", "align"] = "drop"
+    wrap: Annotated[
+        list[Name], pydantic.BeforeValidator(lambda x: x if isinstance(x, list) else [x])
+    ] = []
+
+    @field_validator("size", "shift", mode="before")
+    @classmethod
+    def _by_dimension(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("give a number for each dimension, as in {lat: 64, lon: 64}")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.size:
+            raise KeyMistake("size", "is empty; name a dimension, or leave `patches` out")
+        for key in ("shift", "wrap"):
+            for dim in getattr(self, key):
+                if dim not in self.size:
+                    raise KeyMistake(key, f"{dim!r} has no size. {suggest(dim, self.size)}")
+        return self
+
+
 class Statistics(Section):
     split: Name | None = None
     per: list[Name] | None = None
@@ -277,9 +303,17 @@ class Output(Section):
     path: Location
     format: Literal["tfrecord", "array_record"] = "tfrecord"
     compression: Literal["zstd"] | None = None
-    layout: Literal["windows"] = "windows"
+    layout: Literal["windows", "frames"] | None = None  # None is `windows`, if that is sane
     shards: Count | None = None
     shard_size: Size | None = None
+    max_record_size: Size = 256_000_000
+
+    @field_validator("max_record_size")
+    @classmethod
+    def _can_be_a_record(cls, size: int) -> int:
+        if not 2000 <= size < 2**31:  # a larger protobuf does not parse
+            raise ValueError("must be at least 2kB, and below 2GiB")
+        return size
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -302,6 +336,7 @@ class Config(Section):
     window: Window
     splits: dict[Name, Split] = {"train": Split()}
     missing: Missing = Missing()
+    patches: Patches | None = None
     statistics: Statistics | None = None
     preprocess: str | None = None
     imports: list[Annotated[str, Field(pattern=r"^[\w.]+$")]] = []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.store.ragged import Stack
+from shardmill.store.lanes import ByLane, of_lanes
 
 
 class Namespace:
@@ -23,9 +23,8 @@ class Namespace:
     def constant(self, value: Any, dtype: Any = None) -> Any:
         return np.asarray(value, dtype)
 
-    def entry(self, stack: Stack, index: Any) -> Any:
-        """The array of one series."""
-        return np.array(stack[index])
+    def entry(self, values: ByLane, lane: Any) -> Any:
+        return np.array(of_lanes(values, lane))
 
     def position(self, ascending: Any, value: Any) -> Any:
         return ascending.searchsorted(value)

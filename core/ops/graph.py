@@ -47,6 +47,7 @@ class Node:
     nonlinear: bool = False
     channels: tuple[str, ...] | None = None
     is_label: bool = False  # a coordinate, or one of the example's own keys, such as `_id`
+    stepwise: bool = False  # each entry of its first axis depends on that step of the source alone
 
     @property
     def shape(self) -> tuple[int | None, ...]:

@@ -49,6 +49,10 @@ def coarsen(
         raise ShardmillError(
             "give a factor for keys that have a grid, as in coarsen(lat=2, lon=2)."
         )
+    if "_inside" in scope.nodes and factors.keys() & set(scope.nodes["_inside"].dims):
+        raise ShardmillError(
+            "a mean would take in padding. Use `edge: align` or `drop` for patches."
+        )
     # Where other keys keep the fine grid, the coarse one needs dimensions of its own.
     names = {dim: dim if key is None else f"{dim}_by_{n}" for dim, n in factors.items()}
 
@@ -57,11 +61,15 @@ def coarsen(
 
     for name, node in list(scope.coords.items()):
         if factors.keys() & set(node.dims):
+            is_in_examples = name in scope.nodes and node.level == Level.SERIES
             if key is None:
                 del scope.coords[name]
                 scope.remove([name] * (name in scope.nodes and scope.nodes[name].is_label))
             if not node.is_text and (name in names or (key is None and not scope.is_bounds(name))):
                 scope.coords[names.get(name, name)] = _coarse_labels(scope, name, node, coarse)
+                if is_in_examples and scope.context.patches:
+                    label = dataclasses.replace(scope.coords[names.get(name, name)], is_label=True)
+                    scope.nodes[names.get(name, name)] = label
     scope.put(
         {
             name: coarse(name, scope.nodes[name])
@@ -81,7 +89,7 @@ def _coarse_labels(
 
     result = mean_of(lambda x: x)
     if is_longitude(name, scope.attrs(name)):
-        west = -180 if (scope.value(node) < 0).any() else 0
+        west = -180 if (np.asarray(scope.value(node)) < 0).any() else 0
 
         def across_seam(xp: Namespace, plain: Any, sin: Any, cos: Any) -> Any:
             circular = (np.degrees(np.arctan2(sin, cos)) - west) % 360 + west
@@ -210,6 +218,7 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
             for parts in ([each.scale for each in scalings], [each.offset for each in scalings])
         )
         facts["scaling"] = Scaling(scale, offset)
+    facts["stepwise"] = all(node.stepwise or node.level <= Level.SERIES for node in nodes)
     result = scope.derive(lambda xp, *arrays: stack(xp, arrays, dtype), *nodes, **facts)
     channels = [
         name
@@ -227,9 +236,8 @@ def _channel_names(scope: Scope, name: str, node: Node, kept: list[str]) -> list
         if dim == "channel" and node.channels:
             return list(node.channels)
         if dim not in kept:
-            labels.append(
-                scope.value(scope.coords[dim]).tolist() if dim in scope.coords else range(size)
-            )
+            is_labelled = dim in scope.coords and scope.coords[dim].level == Level.STATIC
+            labels.append(scope.value(scope.coords[dim]).tolist() if is_labelled else range(size))
     return [
         "_".join([name, *(f"{x:g}" if isinstance(x, float) else str(x) for x in each)])
         for each in itertools.product(*labels)

@@ -34,7 +34,8 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     values = figures[name]
     by_series = dims[:1] == [scope.context.series_dim]
     sizes = dict(zip(dims[by_series:], values.shape[by_series:], strict=True))
-    if any(dict(zip(node.dims, node.shape, strict=True)).get(x) != sizes[x] for x in sizes):
+    own = dict(zip(node.dims, node.shape, strict=True))
+    if any(own.get(dim) != size for dim, size in scope.context.patches.shaped(sizes).items()):
         raise ShardmillError(f"the statistics are per {', '.join(sizes)}, which `{key}` has lost.")
     counts = figures["count"]
     if by_series and not counts.reshape(len(counts), -1).any(axis=1).all():
@@ -47,7 +48,7 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     order = [list(sizes).index(dim) + by_series for dim in node.dims if dim in sizes]
     values = np.where(np.isnan(values), default, values).transpose([0] * by_series + order)
     shape = [*values.shape[:by_series], *(sizes.get(dim, 1) for dim in node.dims)]
-    return scope.constant(values.reshape(shape), node.dims)
+    return scope.of_source(values.reshape(shape), node.dims)
 
 
 def _pooled(values: np.ndarray) -> dict[str, np.ndarray]:

@@ -23,6 +23,8 @@ from shardmill.ops.graph import Level, Node, ancestry
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import bind
 from shardmill.ops.scope import NESTED, OWN_KEYS, Context, Scope
+from shardmill.store.lanes import lane_of, listed
+from shardmill.store.ragged import Stack
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema
 
@@ -32,11 +34,21 @@ _NUMPY = Namespace()
 class Program:
     """Binding runs each op once on made-up values, so it finds mistakes without any data."""
 
-    def __init__(self, calls: list[Call], schema: Schema, context: Context) -> None:
+    def __init__(
+        self, calls: list[Call], schema: Schema, context: Context, per_step_only: str | None = None
+    ) -> None:
+        """With `per_step_only`, any other op is an error, and that text is its remedy."""
         self.scope = scope = Scope(schema, context, {x for call in calls for x in call.texts()})
         self._before, self._coords = dict(scope.nodes), dict(scope.coords)
         for scope.salt, call in enumerate(calls):
             bind(scope, call)
+            if per_step_only and not all(map(_is_per_step, scope.nodes.values())):
+                raise call.place.error(
+                    f"{call.name}: is no per-step op, and `frames` stores each step once. "
+                    f"{per_step_only}"
+                )
+        if context.target == "build" and "_inside" in scope.nodes:
+            self._clear_outside(scope.nodes["_inside"])
         outputs = {
             key: node
             for key, node in scope.nodes.items()
@@ -45,6 +57,16 @@ class Program:
         self.outputs = dict(sorted(outputs.items(), key=lambda item: item[0] in OWN_KEYS))
         if context.target == "build":
             self._require_storable(calls[-1])
+
+    def _clear_outside(self, inside: Node) -> None:
+        """The ops have seen the edge's cells repeated in the padding, which is to hold zeros."""
+        for key, node in self.scope.nodes.items():
+            sizes = dict(zip(node.dims, node.shape, strict=True))
+            own = [x for x, n in zip(inside.dims, inside.shape, strict=True) if sizes.get(x) == n]
+            is_whole_field = node.level <= Level.SERIES and node is self._before.get(key)
+            if own and not is_whole_field and not node.is_text:
+                clear = functools.partial(_cleared, node, inside.dims, own)
+                self.scope.nodes[key] = self.scope.derive(clear, node, inside, per_step=True)
 
     def _require_storable(self, last: Call) -> None:
         for key, node in self.outputs.items():
@@ -59,7 +81,7 @@ class Program:
         if not self.outputs.keys() - OWN_KEYS:
             raise last.place.error("no key is left to store.")
 
-    def schema(self) -> Schema:
+    def schema(self, with_sources: bool = False) -> Schema:
         return {
             key: Feature(
                 dtype="str" if node.is_text else node.dtype.name,
@@ -67,13 +89,37 @@ class Program:
                 dims=named_dims(key, node),
                 variable=node.variable,
                 offsets=node.offsets,
-                per_series=node.level == Level.SERIES,
+                per_series=node.level == Level.SERIES and self._differs(node, by_series=True),
+                per_patch=node.level == Level.SERIES and self._differs(node, by_series=False),
+                made_of=tuple(self.sources(node)) if with_sources else None,
                 channels=node.channels,
                 changed_units=node.nonlinear or node.scaling is not None,
                 invertible=node.scaling is not None,
             )
             for key, node in self.outputs.items()
         }
+
+    def sources(self, node: Node) -> list[str]:
+        """The windowed variables of the source whose values go into a node."""
+        leaves = (each for each in ancestry([node]) if each.function is None and each.offsets)
+        is_clock = node.variable is None and self.scope.step in ancestry([node])
+        return [] if is_clock and not node.channels else sorted({str(x.variable) for x in leaves})
+
+    def _differs(self, node: Node, by_series: bool) -> bool:
+        """Whether a node that is in no record differs by series, or else by patch."""
+        if not (patches := self.scope.context.patches):
+            return by_series
+        leaves = [x for x in ancestry([node]) if x.function is None and x.level == Level.SERIES]
+        if by_series:
+            return any(len(self.scope.value(x)) > patches.count for x in leaves) or not any(
+                patches.cuts_any(x.dims) for x in leaves
+            )
+        return any(patches.cuts_any(x.dims) for x in leaves)
+
+    def unchanged_statics(self) -> list[str]:
+        """The keys whose values stay in the static file as the source has them."""
+        static = (key for key, node in self.outputs.items() if node.level == Level.SERIES)
+        return [key for key in static if self.outputs[key] is self._before.get(key)]
 
     def largest_sizes(self) -> dict[str, int]:
         """The most bytes that each key of a record can take."""
@@ -83,12 +129,16 @@ class Program:
             if node.level > Level.SERIES
         }
 
-    def stored_arrays(self) -> Iterator[tuple[str, Any]]:
+    def stored_arrays(self) -> Iterator[tuple[str, Stack]]:
         """What a reader needs beside the records, by its name in the static file."""
-        split, value = self.scope.context.split, self.scope.value
+        split = self.scope.context.split
+
+        def value(node: Node) -> Stack:
+            return listed(self.scope.value(node))
+
         for key, node in self.outputs.items():
-            if node.level == Level.SERIES:
-                yield f"series/{key}", value(node)
+            if node.level == Level.SERIES and node is not self._before.get(key):
+                yield f"{'lanes' if self.scope.context.patches else 'series'}/{key}", value(node)
             if node.scaling:
                 yield f"scale/{split}/{key}", value(node.scaling.scale)
                 yield f"offset/{split}/{key}", value(node.scaling.offset)
@@ -149,7 +199,7 @@ class Program:
         if node.level == Level.STATIC:
             return xp.constant(self.scope.value(node))
         if node.level == Level.SERIES:
-            return xp.entry(self.scope.value(node), example["_series"])
+            return xp.entry(self.scope.value(node), lane_of(example, self.scope.context.patches))
         if node.name in numbers:
             return xp.constant(numbers[node.name], np.int64)
         if node is self.scope.step:
@@ -159,6 +209,20 @@ class Program:
         if node.name not in example:
             raise ShardmillError(f"The example lacks the key `{node.name}`.")
         return np.asarray(example[node.name]) if xp is _NUMPY else example[node.name]
+
+
+def _is_per_step(node: Node) -> bool:
+    return node.level <= Level.SERIES or node.is_label or (node.stepwise and bool(node.offsets))
+
+
+def _cleared(
+    node: Node, dims: tuple[str, ...], own: list[str], xp: Namespace, x: Any, inside: Any
+) -> Any:
+    """`inside` has `dims`, and is true in a box from its first corner. `x` has `own` of them."""
+    flags = inside[tuple(slice(None) if dim in own else 0 for dim in dims)]
+    flags = xp.transpose(flags, [own.index(dim) for dim in node.dims if dim in own])
+    shape = [size if dim in own else 1 for dim, size in zip(node.dims, node.largest, strict=True)]
+    return xp.where(xp.reshape(flags, shape), x, xp.constant(0, node.dtype))
 
 
 def named_dims(key: str, node: Node) -> tuple[str, ...]:

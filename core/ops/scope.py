@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.patches import Outside, Patches
 from shardmill.calendars import Clock
 from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling, evaluate
+from shardmill.store.lanes import ByLane, Lanes, of_lanes
 from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.schema import Schema, numpy_dtype
 from shardmill.store.static import Static
@@ -34,12 +36,13 @@ class Context:
     lag: int  # of the statistics' differences
     target: str  # build, numpy or tensorflow
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)  # those that ops have read
+    patches: Patches = dataclasses.field(default_factory=Patches)
 
 
 class Scope:
     def __init__(self, schema: Schema, context: Context, mentioned: set[str]) -> None:
         self.context = context
-        self.stored: dict[Node, Any] = {}  # of leaves that are static, or by series first
+        self.stored: dict[Node, Any] = {}  # of leaves that are static, or by lane first
         self.coords: dict[str, Node] = {}
         self.nodes: dict[str, Node] = {}
         self.needs_statistics = False
@@ -51,17 +54,20 @@ class Scope:
                 values = static.arrays[entry["array"]]
                 is_label = entry["coordinate"] or self.is_bounds(name)
                 dims = [dim for dim in entry["dims"] if dim != context.series_dim]
-                node = self.constant(values, dims, variable=name, is_label=is_label)
+                node = self.of_source(values, dims, variable=name, is_label=is_label)
                 if is_label:
                     self.coords[name] = node
                 if name in mentioned or not (is_label or node.is_text):
                     self.nodes[name] = node
         statics, self.nodes = self.nodes, {}
         for key, feature in schema.items():
-            if feature.per_series:
-                is_label = key in self.coords and not feature.changed_units
-                values = static.named(f"series/{key}").astype(feature.numpy_dtype)
-                node = self.constant(values, feature.dims, is_label=is_label)
+            if feature.is_static:
+                is_label = key in OWN_KEYS or (key in self.coords and not feature.changed_units)
+                outside = "constant" if key == "_inside" else self._outside
+                by_lane = static.by_lane(key, feature, context.patches, outside)
+                node = self.constant(by_lane, feature.dims, is_label=is_label)
+                if key in self.coords and feature.per_patch:
+                    self.coords[key] = node
             else:
                 level = (
                     Level.STEP if feature.offsets and context.target == "build" else Level.EXAMPLE
@@ -75,9 +81,12 @@ class Scope:
                 node,
                 variable=feature.variable,
                 offsets=feature.offsets,
+                stepwise=bool(feature.offsets),
                 channels=feature.channels,
                 nonlinear=feature.changed_units and not feature.invertible,
-                scaling=self._stored_scaling(key, node.dims) if feature.invertible else None,
+                scaling=self._stored_scaling(feature.frame or key, node.dims)
+                if feature.invertible
+                else None,
             )
             if node in self.stored:
                 self.stored[self.nodes[key]] = self.stored[node]
@@ -120,16 +129,33 @@ class Scope:
         if self.context.series_dim is None:
             values = values[0]
         rank = values.ndim - (self.context.series_dim is not None)
-        node = self.constant(values, (self.context.time_dim, *[""] * (rank - 1)), variable=variable)
+        node = self.of_source(
+            values, (self.context.time_dim, *[""] * (rank - 1)), variable=variable
+        )
         if isinstance(values, Ragged):  # whose real longest the caller pads to
             largest = tuple(values.shapes.max(axis=0).tolist())
             smallest = tuple(values.shapes.min(axis=0).tolist())
-            node = dataclasses.replace(node, smallest=smallest, largest=largest)
-            self.stored[node] = values
+            plain, node = node, dataclasses.replace(node, smallest=smallest, largest=largest)
+            self.stored[node] = self.stored[plain]
         return node
 
-    def constant(self, values: Stack, dims: Sequence[str], **facts: Any) -> Node:
-        """With one axis more than `dims`, the first is that of the series."""
+    @property
+    def _outside(self) -> Outside:
+        """A build's ops might refuse a zero past the edge, so the zeros come after them."""
+        return "edge" if self.context.target == "build" else "constant"
+
+    def of_source(self, values: Stack, dims: Sequence[str], **facts: Any) -> Node:
+        """Of whole fields. With one axis more than `dims`, the first is that of the series."""
+        patches, by_series = self.context.patches, values.ndim > len(dims)
+        sizes = dict(zip(dims, values.shape[by_series:], strict=True))
+        cut = tuple(dim if sizes[dim] == patches.totals.get(dim, -1) else "" for dim in dims)
+        if not patches or not (by_series or any(cut)):
+            return self.constant(values, dims, **facts)
+        lanes = Lanes(values if by_series else values[None], cut, patches, self._outside)
+        return self.constant(lanes, dims, **facts)
+
+    def constant(self, values: ByLane, dims: Sequence[str], **facts: Any) -> Node:
+        """With one axis more than `dims`, the first is that of the lanes."""
         level = Level.SERIES if values.ndim > len(dims) else Level.STATIC
         ends = self._ends(values.shape[values.ndim - len(dims) :], dims)
         node = Node(level, values.dtype, *ends, tuple(dims), **facts)
@@ -137,7 +163,7 @@ class Scope:
         return node
 
     def value(self, node: Node) -> Any:
-        """Of a static node, or of each series for a node that differs by series."""
+        """Of a static node, or of each lane for a node that differs by series or patch."""
         if node in self.stored:
             return self.stored[node]
         inputs = {each: self.value(each) for each in node.inputs}
@@ -147,9 +173,12 @@ class Scope:
                 evaluate(
                     Namespace(),
                     [node],
-                    {x: v[series] if x.level == Level.SERIES else v for x, v in inputs.items()},
+                    {
+                        x: of_lanes(v, lane) if x.level == Level.SERIES else v
+                        for x, v in inputs.items()
+                    },
                 )[0]
-                for series in range(count)
+                for lane in range(count)
             ]
         if node.level == Level.STATIC:
             self.stored[node] = np.asarray(results[0])
@@ -189,6 +218,9 @@ class Scope:
         inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED} | {
             "dims": first.dims
         }
+        inherited["stepwise"] = per_step and all(
+            x.stepwise or x.level <= Level.SERIES for x in inputs
+        )
         if "dims" not in facts and len(largest) != len(first.dims):
             inherited |= {"dims": ("",) * len(largest), "offsets": None, "channels": None}
         node = Node(

@@ -22,7 +22,7 @@ def time_features(scope: Scope, local: bool = False) -> None:
         raise ShardmillError(f"`{context.time_dim}` has no dates, and so no time of day or year.")
     times, row = context.static.named("times"), scope.step
     if isinstance(times, Ragged):
-        first_rows = scope.constant(times.starts[:-1], ())
+        first_rows = scope.of_source(times.starts[:-1], ())
         times, row = times.values, scope.derive(lambda xp, a, b: a + b, row, first_rows)
     phases = _phases(times, context.clock)
     longitude = _longitude(scope) if local else None
@@ -37,11 +37,16 @@ def time_features(scope: Scope, local: bool = False) -> None:
                 *[like] * (like.shape[0] is None),
                 dims=(dim,),
                 offsets=like.offsets,
+                stepwise=True,
             )
             if longitude and name == "time_of_day":
-                phase = scope.derive(_local, phase, longitude, dims=(dim, *longitude.dims))
+                phase = scope.derive(
+                    _local, phase, longitude, dims=(dim, *longitude.dims), stepwise=True
+                )
             for wave in ("sin", "cos"):
-                node = scope.derive(functools.partial(_wave, wave), phase, level=Level.EXAMPLE)
+                node = scope.derive(
+                    functools.partial(_wave, wave), phase, level=Level.EXAMPLE, stepwise=True
+                )
                 key = f"{dim.removesuffix(context.time_dim)}{name}_{wave}"
                 scope.put({key: node})
 

@@ -1,4 +1,4 @@
-"""Cuts a source into blocks of rows and series that follow its chunks."""
+"""Cuts a source into blocks of rows, series and patches that follow its chunks."""
 
 import dataclasses
 import itertools
@@ -7,10 +7,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardmill.arithmetic.patches import Box, Patches
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning.splits import SplitPlan
-from shardmill.sources.source import Box, Source
+from shardmill.sources.source import Source
 from shardmill.windowing.samplers import Windower
+
+
+@dataclasses.dataclass(frozen=True)
+class Slab:
+    """One piece of one example, where a window is too large for a block."""
+
+    rank: int
+    piece: int
+    variables: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,14 +31,32 @@ class Block:
     box: Box
     first_new_row: int  # the rows before it are also in the block before
     member: int = 0
+    patches: Box = dataclasses.field(default_factory=dict)  # a run of them along each cut
+    slab: Slab | None = None  # if set, it gives just that
 
 
-def block_sizes(source: Source, span: int, budget: int) -> dict[str, int]:
-    """A block's length along time, without its overlap, and along each series dimension."""
-    chunks, time = source.chunks(), source.dim
-    totals = {dim: source.dataset.sizes[dim] for dim in chunks}
-    totals[time] += _phase(source)
-    room = max(1, budget // max(1, source.step_bytes))
+def lane_bytes(source: Source, patches: Patches) -> int:
+    """Of one step of one series in one patch, with the cells up to the next patch."""
+    lengths = {cut.dim: max(cut.size, min(cut.shift, cut.total)) for cut in patches.cuts}
+    return sum(
+        math.prod(lengths.get(dim, size) for dim, size in source.step_sizes(name).items())
+        * variable.dtype.itemsize
+        for name, variable in source.variables.items()
+    )
+
+
+def _totals(source: Source, patches: Patches) -> dict[str, int]:
+    """The series and the patches along each of their dimensions."""
+    series = dict(zip(source.series_dims, source.series_shape, strict=True))
+    return series | {cut.dim: cut.count for cut in patches.cuts}
+
+
+def block_sizes(source: Source, span: int, budget: int, patches: Patches) -> dict[str, int]:
+    """A block's length along time, without its overlap, and in series and patches."""
+    chunks, time = source.chunks(list(patches.sizes)), source.dim
+    chunks |= {cut.dim: -(-chunks[cut.dim] // cut.shift) for cut in patches.cuts}
+    totals = _totals(source, patches) | {time: len(source.timeline) + _phase(source)}
+    room = max(1, budget // max(1, lane_bytes(source, patches)))
 
     def longest(dim: str) -> int:
         """That fits beside the other dimensions."""
@@ -39,7 +67,8 @@ def block_sizes(source: Source, span: int, budget: int) -> dict[str, int]:
 
     # Start from whole chunks that are long against the overlap, shrink to fit, then fill up.
     sizes = {dim: min(chunks[dim], totals[dim]) for dim in chunks}
-    sizes[time] = min(-(-4 * span // chunks[time]) * chunks[time], totals[time])
+    wanted = 4 * span if span > 1 else 1
+    sizes[time] = min(-(-wanted // chunks[time]) * chunks[time], totals[time])
     for dim in [*reversed([each for each in chunks if each != time]), time]:
         if (limit := max(1, longest(dim))) < min(
             sizes[dim], totals[dim] - (span - 1) * (dim == time)
@@ -56,55 +85,67 @@ def _phase(source: Source) -> int:
     return int(source.timeline.source_rows[0]) % source.chunks()[source.dim]
 
 
-def block_capacity(source: Source, span: int, budget: int) -> int:
-    """The most steps, over all its series, that a block holds."""
-    sizes = block_sizes(source, span, budget)
+def block_capacity(source: Source, span: int, budget: int, patches: Patches) -> int:
+    """The most steps, over all its series and patches, that a block holds."""
+    sizes = block_sizes(source, span, budget, patches)
     sizes[source.dim] = min(sizes[source.dim] + span - 1, len(source.timeline))
     return math.prod(sizes.values())
 
 
-def grid(source: Source, span: int, budget: int) -> tuple[list[Box], list[slice]]:
-    """Boxes of series, and slices of rows that overlap so that each span lies in just one."""
-    sizes, phase = block_sizes(source, span, budget), _phase(source)
+def grid(
+    source: Source, span: int, budget: int, patches: Patches
+) -> tuple[list[tuple[Box, Box]], list[slice]]:
+    """Boxes of series with runs of patches, and rows that overlap so that each span is in one."""
+    sizes, phase = block_sizes(source, span, budget, patches), _phase(source)
     rows = len(source.timeline) + phase
     sampler = Windower(window_size=span, stride_between_windows=1)
     slices = sampler.list_block_slices(sizes[source.dim] + span - 1, rows)
     slices = [slice(max(each.start - phase, 0), each.stop - phase) for each in slices]
+    totals = _totals(source, patches)
     cuts = [
         [slice(start, min(start + sizes[dim], total)) for start in range(0, total, sizes[dim])]
-        for dim, total in zip(source.series_dims, source.series_shape, strict=True)
+        for dim, total in totals.items()
     ]
-    boxes = [dict(zip(source.series_dims, each, strict=True)) for each in itertools.product(*cuts)]
+    boxes = [
+        ({dim: box[dim] for dim in source.series_dims}, {dim: box[dim] for dim in patches.sizes})
+        for box in (dict(zip(totals, each, strict=True)) for each in itertools.product(*cuts))
+    ]
     return boxes, [each for each in slices if each.stop - each.start >= span]
 
 
-def ranks_in(box: Box, split: SplitPlan, source: Source, member: int) -> Runs:
-    rows, window = box[source.dim], split.windows[member]
+def ranks_in(block: Block, split: SplitPlan, source: Source) -> Runs:
+    if block.slab:
+        return Runs(block.slab.rank, 1)
+    rows, window = block.box[source.dim], split.windows[block.member]
     return split.examples.ranks(
-        source.series_in(box), rows.start + window.before, rows.stop - window.after
+        source.series_in(block.box),
+        rows.start + window.before,
+        rows.stop - window.after,
+        split.patches.numbers(block.patches) if split.patches else None,
     )
 
 
 def list_blocks(split: SplitPlan, source: Source, member: int, budget: int) -> Iterator[Block]:
     """Each block is trimmed to its examples, and one without any is left out."""
     window = split.windows[member]
-    boxes, slices = grid(source, window.span, budget)
-    for box in boxes:
+    boxes, slices = grid(source, window.span, budget, split.patches)
+    for box, runs in boxes:
         series = source.series_in(box)
         series = series[np.isin(series, split.examples.series)]
         if not len(series):
             continue
         places = np.unravel_index(series, source.series_shape) if box else ()
-        box = {
+        box = split.patches.cells(runs) | {
             dim: slice(int(at.min()), int(at.max()) + 1)
             for dim, at in zip(box, places, strict=True)
         }
         read_up_to = 0
         for rows in slices:
-            if not len(ranks := ranks_in(box | {source.dim: rows}, split, source, member)):
+            block = Block(split.name, box | {source.dim: rows}, 0, member, runs)
+            if not len(ranks := ranks_in(block, split, source)):
                 continue
             start = int(split.examples.locate(ranks.first)[1].min()) - window.before
             stop = int(split.examples.locate(ranks.stop - 1)[1].max()) + window.after + 1
             own = box | {source.dim: slice(start, stop)}
-            yield Block(split.name, own, max(start, read_up_to), member)
+            yield Block(split.name, own, max(start, read_up_to), member, runs)
             read_up_to = stop

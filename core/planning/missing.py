@@ -8,15 +8,19 @@ import dataclasses
 import fnmatch
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.errors import ShardmillError, suggest
 from shardmill.planning.splits import SplitPlan
+from shardmill.planning.windows import Window
 from shardmill.sources.axis import Flags
 from shardmill.sources.collection import Collection
 from shardmill.store.ragged import Ragged
@@ -67,52 +71,98 @@ class NaNs:
     def totals(self) -> Self:
         return dataclasses.replace(self, runs=_NO_RUNS)
 
-    @property
-    def masked(self) -> int:
-        """The cells of the permanent mask. A variable with no value at all has no mask."""
-        cells = 0 if self.always is None else int(np.bitwise_count(self.always).sum())
-        return cells if cells < self.size else 0
 
-    def missing_runs(self) -> np.ndarray:
-        return self.runs[self.runs[:, 3] > self.masked, :3]
+# By variable and region. A region is a patch, a slab of a step, or 0 for the whole step.
+Found = dict[tuple[str, int], NaNs]
+Keys = dict[str, tuple[str, Ints]]  # for each key of an example: its variable, and its offsets
 
 
-def static_nans(collection: Collection) -> dict[str, NaNs]:
-    """For the static variables that come with each example. A run covers its whole series."""
-    found = {}
+def merged(parts: Iterable[Found]) -> Found:
+    lists: dict[tuple[str, int], list[NaNs]] = {}
+    for part in parts:
+        for key, nans in part.items():
+            lists.setdefault(key, []).append(nans)
+    return {key: NaNs.merged(own) for key, own in lists.items()}
+
+
+def _with_masks(found: Found) -> Iterator[tuple[str, list[tuple[int, NaNs, int]]]]:
+    """For each variable: its regions, each with its NaNs and the cells of its permanent mask."""
+    regions: dict[str, dict[int, NaNs]] = {}
+    for (name, region), nans in found.items():
+        regions.setdefault(name, {})[region] = nans
+    for name, own in regions.items():
+        has_mask = any(x.cells < x.values for x in own.values())  # not without any value at all
+        yield (
+            name,
+            [
+                (
+                    region,
+                    x,
+                    0 if x.always is None else has_mask * int(np.bitwise_count(x.always).sum()),
+                )
+                for region, x in own.items()
+            ],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Holes:
+    """Where one variable has missing values."""
+
+    runs: Ints  # a row for each: series, first row, end row, patch
+    masked: Ints  # the patches that lie wholly inside the permanent mask
+    is_empty: bool = False  # it has no value at all
+
+
+def find_holes(found: Found) -> dict[str, Holes]:
+    holes = {}
+    for name, regions in _with_masks(found):
+        runs = [
+            np.insert(nans.runs[nans.runs[:, 3] > masked, :3], 3, patch, axis=1)
+            for patch, nans, masked in regions
+        ]
+        inside = [patch for patch, nans, masked in regions if 0 < nans.size == masked]
+        is_empty = all(nans.cells == nans.values for _, nans, _ in regions)
+        holes[name] = Holes(np.concatenate(runs), np.array(inside, np.int64), is_empty)
+    return holes
+
+
+def static_nans(collection: Collection, patches: Patches) -> Found:
+    """For the static variables of each series. A run covers its whole series."""
+    found, rows = {}, max(map(len, collection.timelines))
     for name, values in collection.per_series.items():
-        numbers = np.arange(len(values))
+        numbers, dims = np.arange(len(values)), list(collection.step_shape(name))
         groups = (
             [(values[number][None], numbers[number : number + 1]) for number in numbers]
             if isinstance(values, Ragged)
             else [(values, numbers)]
         )
-        found[name] = NaNs.merged(
-            NaNs.find(own[:, None], np.ones((len(own), 1), bool), series, 0)
-            for own, series in groups
-        )
-        found[name].runs[:, 2] = max(map(len, collection.timelines))
+        for patch in range(patches.count if values.dtype.kind in "fc" else 1):
+            cut = ((patches.cut(x, dims, patch, outside="nothing"), own) for x, own in groups)
+            found[name, patch] = NaNs.merged(
+                NaNs.find(x[:, None], np.ones((len(x), 1), bool), series, 0) for x, series in cut
+            )
+            found[name, patch].runs[:, 2] = rows
     return found
 
 
-def describe_kept(nans: dict[str, NaNs]) -> Iterator[str]:
-    for name, found in nans.items():
-        if missing := found.cells - found.masked * found.steps:
+def describe_kept(found: Found) -> Iterator[str]:
+    for name, regions in _with_masks(found):
+        if missing := sum(nans.cells - masked * nans.steps for _, nans, masked in regions):
+            total = sum(nans.values for _, nans, _ in regions)
             yield (
-                f"`{name}` has {missing:,} missing values (NaN) of {found.values:,}, and "
+                f"`{name}` has {missing:,} missing values (NaN) of {total:,}, and "
                 "they are written as they are. Set `missing` to drop, fill or fail to change that."
             )
 
 
 def require_none(
-    nans: dict[str, NaNs], splits: Iterable[SplitPlan], collection: Collection
+    holes: dict[str, Holes], splits: Iterable[SplitPlan], collection: Collection
 ) -> None:
     for split in splits:
         used = {feature.variable for feature in split.source_schema.values()}
-        for name in filter(used.__contains__, nans):
-            if not len(runs := nans[name].missing_runs()):
-                continue
-            series, start, stop = runs.T
+        for name in (name for name in holes if name in used and len(holes[name].runs)):
+            series, start, stop, _ = holes[name].runs.T
             for each in itertools.chain(*split.ranges.values()):
                 inside = np.isin(series, each.numbers) & (start < each.stop) & (stop > each.start)
                 if not inside.any():
@@ -121,20 +171,25 @@ def require_none(
                 timeline = collection.timelines[collection.member_of(series[first])]
                 time = timeline.axis.format(max(start[first], each.start))
                 where = collection.describe_series(series[first])
-                empty = " It has no value at all." * (nans[name].cells == nans[name].values)
+                empty = " It has no value at all." * holes[name].is_empty
                 raise ShardmillError(
                     f"missing: `{name}` has a missing value at {time}{where and ' in '}{where}."
                     f"{empty} Mend the source, or set `missing` to drop, fill or keep."
                 )
 
 
-def keys_to_drop(patterns: list[str], splits: Iterable[SplitPlan]) -> set[str]:
+def keys_of(windows: dict[int, Window], statics: Iterable[str]) -> Keys:
+    longest = max(windows.values(), key=lambda window: window.size)
+    keys = {x.prefix + name: (name, x.offsets) for x in longest.parts for name in x.variables}
+    return keys | {name: (name, np.zeros(1, np.int64)) for name in statics}
+
+
+def keys_to_drop(patterns: list[str], splits: Iterable[Keys]) -> set[str]:
     """A pattern names keys: whole, by their variable, by their part, or as a glob."""
     names = {
-        key: (key, str(feature.variable), key.partition("/")[0])
-        for split in splits
-        for key, feature in split.source_schema.items()
-        if feature.variable
+        key: (key, variable, key.partition("/")[0])
+        for keys in splits
+        for key, (variable, _) in keys.items()
     }
     keys = set()
     for pattern in patterns:
@@ -149,19 +204,24 @@ def keys_to_drop(patterns: list[str], splits: Iterable[SplitPlan]) -> set[str]:
     return keys
 
 
-def drop(split: SplitPlan, keys: set[str], nans: dict[str, NaNs]) -> SplitPlan:
-    """Leaves out each example that would hold a missing value under one of `keys`."""
-    holes = [_NO_RUNS[:, :3]]
-    for key in keys & split.source_schema.keys():
-        feature = split.source_schema[key]
-        runs = nans[str(feature.variable)].missing_runs()
-        offsets = np.unique(feature.offsets or (0,))
-        adjacent = Runs.where(np.isin(np.arange(offsets[0], offsets[-1] + 1), offsets))
-        for first, stop in zip(
-            adjacent.first + offsets[0], adjacent.stop + offsets[0], strict=True
-        ):
-            holes.append(runs - [0, stop - 1, first])
-    return split.without("missing", *np.concatenate(holes).T)
+def drop(
+    examples: ExampleIndex, keys: Keys, holes: dict[str, Holes]
+) -> tuple[ExampleIndex, Counter[str]]:
+    """Leaves out the patches inside a mask, and each example that would hold a missing value."""
+    found, masked = [_NO_RUNS], [np.zeros(0, np.int64)]
+    for variable, offsets in (each for each in keys.values() if each[0] in holes):
+        masked.append(holes[variable].masked)
+        low, high = offsets.min(), offsets.max()
+        adjacent = Runs.where(np.isin(np.arange(low, high + 1), offsets))
+        for first, stop in zip(adjacent.first + low, adjacent.stop + low, strict=True):
+            found.append(holes[variable].runs - [0, stop - 1, first, 0])
+    outside = examples.in_patches(np.setdiff1d(examples.patches, np.concatenate(masked)))
+    whole = (
+        outside.without(*np.unique(np.concatenate(found), axis=0).T) if len(outside) else outside
+    )
+    return whole, Counter(
+        masked_patch=len(examples) - len(outside), missing=len(outside) - len(whole)
+    )
 
 
 def _fillable(collection: Collection) -> list[str]:

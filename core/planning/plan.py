@@ -3,28 +3,36 @@
 import contextlib
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
 
+from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.selectors import Selector
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.graphs import CONTEXT
-from shardmill.ops.parser import parse
+from shardmill.ops.graph import Level
+from shardmill.ops.parser import Call, parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
-from shardmill.planning import blocks, missing, static_data
+from shardmill.planning import blocks, frames, missing, slabs, static_data
 from shardmill.planning.blocks import Block
 from shardmill.planning.borrowed import borrow_statistics
-from shardmill.planning.splits import SplitPlan, plan_splits
+from shardmill.planning.layouts import require_sane_output
+from shardmill.planning.missing import Holes
+from shardmill.planning.outline import Outline
+from shardmill.planning.patches import resolve_patches
+from shardmill.planning.splits import SplitPlan, plan_splits, short_members, source_schema
 from shardmill.planning.statistics import Recipe
 from shardmill.sources.claims import open_collection
 from shardmill.sources.collection import Collection
 from shardmill.sources.source import Source
 from shardmill.store.manifest import File, Ids
+from shardmill.store.schema import Schema, in_records
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
@@ -41,14 +49,17 @@ class Plan:
     config: Config
     collection: Collection
     splits: dict[str, SplitPlan]
+    patches: Patches
     ids: Ids
+    frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
+    holes: dict[str, Holes] = dataclasses.field(default_factory=dict)  # where examples are dropped
     recipe: Recipe | None = None  # of statistics that the survey is to compute
     statistics: Statistics | None = None
     fills: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # for NaN, by variable
     static: Static | None = None  # before the ops, where there are any
     op_files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     chosen_blocks: list[Block] | None = None  # where a selector has acted
-    static_file: File | None = None  # once it is stored
+    files: dict[str, File] = dataclasses.field(default_factory=dict)  # those stored with the plan
 
     @classmethod
     def draft(cls, config: Config, source: Source | None = None) -> "Plan":
@@ -64,19 +75,53 @@ class Plan:
         public_source = config.source.model_copy(update={"storage_options": {}})
         config = config.model_copy(update={"source": public_source, "beam": {}})
         with contextlib.closing(collection.files):
-            splits = plan_splits(config, collection)
-            missing.keys_to_drop(config.missing.drop or [], splits.values())
-            plan = cls(config, collection, splits, _ids(collection))
-            if isinstance(fill := config.missing.fill, float):
-                plan.fills.update(missing.fills_by_number(fill, collection))
-            if config.statistics and config.statistics.dataset:
-                borrowed = borrow_statistics(config.statistics.dataset, collection)
-                return plan.with_statistics(borrowed)
-            plan = dataclasses.replace(plan, recipe=Recipe.of(config, splits, collection))
-            plan, ops_need_them = plan._with_ops()
+            plan = cls._of(config, collection)
+            require_sane_output(plan)
+        return plan
+
+    @classmethod
+    def _of(cls, config: Config, collection: Collection) -> "Plan":
+        patches = resolve_patches(config.patches, collection)
+        splits = plan_splits(config, collection, patches)
+        plan = cls(config, collection, splits, patches, _ids(collection, patches))
+        missing.keys_to_drop(config.missing.drop or [], plan._source_keys().values())
+        if isinstance(fill := config.missing.fill, float):
+            plan.fills.update(missing.fills_by_number(fill, collection))
+        if config.statistics and config.statistics.dataset:
+            return plan.with_statistics(borrow_statistics(config.statistics.dataset, collection))
+        plan = dataclasses.replace(plan, recipe=Recipe.of(config, splits, collection))
+        plan, ops_need_them = plan._with_ops()
         if config.statistics or ops_need_them or fill == "mean":
             return plan
         return dataclasses.replace(plan, recipe=None)
+
+    @property
+    def written(self) -> dict[str, SplitPlan]:
+        """What goes through the pipeline into the shards: each split, or else its frames."""
+        return self.frames or self.splits
+
+    def ids_of(self, split: SplitPlan) -> Ids:
+        return _ids(self.collection, split.patches) if split.holds_frames else self.ids
+
+    @property
+    def _statics(self) -> list[str]:
+        per_patch = self.collection.static_along(list(self.patches.sizes))
+        return list(dict.fromkeys([*self.collection.per_series, *per_patch]))
+
+    def _source_keys(self) -> dict[str, missing.Keys]:
+        return {name: missing.keys_of(x.windows, self._statics) for name, x in self.splits.items()}
+
+    def with_holes(self, holes: dict[str, Holes]) -> "Plan":
+        """Acts on the missing values that the survey has found."""
+        if self.config.missing.fail:
+            missing.require_none(holes, self.splits.values(), self.collection)
+            return self
+        keys, splits = self._source_keys(), {}
+        dropped = missing.keys_to_drop(self.config.missing.drop or [], keys.values())
+        for name, split in self.splits.items():
+            own = {key: each for key, each in keys[name].items() if key in dropped}
+            splits[name] = split.with_fewer(*missing.drop(split.examples, own, holes))
+        return dataclasses.replace(self, splits=splits, holes=holes)
 
     def with_statistics(self, found: Statistics) -> "Plan":
         plan = dataclasses.replace(self, statistics=found, recipe=None)
@@ -84,23 +129,58 @@ class Plan:
             plan = dataclasses.replace(plan, fills=missing.fills_by_mean(found, self.collection))
         return plan._with_ops()[0]
 
+    @property
+    def _calls(self) -> list[Call]:
+        return parse(self.config.preprocess, "preprocess")
+
     def _with_ops(self) -> tuple["Plan", bool]:
         """The plan with the schemas that the ops give, and whether they use statistics."""
-        if not parse(self.config.preprocess, "preprocess"):
-            return self, False
-        plan = dataclasses.replace(self, static=self._static_before_ops())
-        programs = {name: plan.program(name) for name in self.splits}
-        splits = {
-            name: dataclasses.replace(
-                self.splits[name], schema=program.schema(), largest_sizes=program.largest_sizes()
-            ).checked()
-            for name, program in programs.items()
-        }
-        needed = any(program.scope.needs_statistics for program in programs.values())
-        return dataclasses.replace(plan, splits=splits), needed
+        plan, needed = self, False
+        if self._calls:
+            plan, splits = dataclasses.replace(self, static=self._static_before_ops()), {}
+            for name, split in self.splits.items():
+                program = plan._bind(name, split.source_schema, split.patches)
+                splits[name], needed = (
+                    _after(split, program),
+                    needed or program.scope.needs_statistics,
+                )
+            plan = dataclasses.replace(plan, splits=splits)
+        return plan.with_frames() if self.config.output.layout == "frames" else plan, needed
+
+    def with_frames(self) -> "Plan":
+        """In the `frames` layout. The splits then say what a reader makes of the frames."""
+        tiles, splits, stored = frames.tiles_for(self.patches, self._calls), {}, {}
+        for name, split in self.splits.items():
+            stored[name] = own = frames.frames_of(split, tiles, self.collection)
+            frame = source_schema(own.windows, self.collection, self.patches)
+            if self._calls:
+                self._bind(name, split.source_schema, split.patches, per_step_only=True)
+                frame = self._bind_to_frames(name, frame, self.patches).schema(with_sources=True)
+                program = self._bind_to_frames(name, own.source_schema, tiles)
+                stored[name] = dataclasses.replace(
+                    _after(own, program), schema=program.schema(with_sources=True)
+                )
+            schema = frames.window_schema(frame, split.windows, self.collection.dim)
+            frames.require_same_keys(schema, split.schema)
+            splits[name] = dataclasses.replace(split, schema=schema)
+        return dataclasses.replace(self, splits=splits, frames=stored)
+
+    def _bind_to_frames(self, split: str, schema: Schema, patches: Patches) -> Program:
+        try:
+            return self._bind(split, schema, patches, per_step_only=True)
+        except ShardmillError as error:
+            raise ShardmillError(
+                f"{error}\n`frames` stores each step once, so its ops see one step and no parts. "
+                f"{frames.USE_LOADER}"
+            ) from None
 
     def program(self, split: str) -> Program:
-        """The ops, bound anew in each process: functions do not travel in the plan."""
+        """The ops on what is written, bound anew in each process: functions do not travel."""
+        return self._bind(split, self.written[split].source_schema, self.written[split].patches)
+
+    def _bind(
+        self, split: str, schema: Schema, patches: Patches, per_step_only: bool = False
+    ) -> Program:
         for module in self.config.imports:
             import_module(module, "imports")
         source, spacing = self.collection.first, self.statistics or self.recipe
@@ -114,23 +194,40 @@ class Plan:
             lag=spacing.lag if spacing else 0,
             target="build",
             files=self.op_files,
+            patches=patches,
         )
-        calls = parse(self.config.preprocess, "preprocess")
-        return Program(calls, self.splits[split].source_schema, context)
+        return Program(self._calls, schema, context, frames.USE_LOADER if per_step_only else None)
 
     def _static_before_ops(self) -> Static:
         histories = {CONTEXT} if self.config.source.trajectories else set()
-        for call in parse(self.config.preprocess, "preprocess"):
+        for call in self._calls:
             if call.name == "context_history":
                 histories |= {CONTEXT, *(text.rpartition("/")[2] for text in call.texts())}
         return static_data.before_ops(
-            self.collection, self.fills, self.statistics, sorted(histories)
+            self.collection, self.fills, self.statistics, sorted(histories), self.patches
         )
 
     def stored_static(self) -> Static:
         if self.static is None:
             return self._static_before_ops()
-        return static_data.after_ops(self.static, [self.program(name) for name in self.splits])
+        programs = [
+            self._bind(
+                name, source_schema(own.windows, self.collection, self.patches), self.patches
+            )
+            for name, own in self.written.items()
+        ]
+        return static_data.after_ops(self.static, programs)
+
+    def outline(self) -> Outline:
+        return Outline(
+            timelines=self.collection.timelines,
+            ranges={name: split.ranges for name, split in self.splits.items()},
+            variables=list(self.collection.first.variables),
+            statics=self._statics,
+            patches=self.patches.count,
+            drop=self.config.missing.drop or [],
+            holes=self.holes,
+        )
 
     @property
     def looks_for_missing(self) -> bool:
@@ -148,29 +245,67 @@ class Plan:
         if self.chosen_blocks is not None:
             yield from self.chosen_blocks
             return
+        for split in self.written.values():
+            if variables := self.slab_variables(split):
+                cuts_steps = self.static is None and not split.patches
+                yield from slabs.list_slabs(split, self.collection, variables, cuts_steps)
+            else:
+                yield from self._whole_blocks(split)
+
+    def in_whole_blocks(self) -> Self:
+        """Each of its blocks holds whole windows, however large they are."""
+        chosen = [block for split in self.written.values() for block in self._whole_blocks(split)]
+        return dataclasses.replace(self, chosen_blocks=chosen)
+
+    def _whole_blocks(self, split: SplitPlan) -> Iterator[Block]:
         budget = self.config.execution.block_size
-        for split in self.splits.values():
-            for member in split.ranges:
-                yield from blocks.list_blocks(
-                    split, self.collection.members[member], member, budget
-                )
+        for member in split.ranges:
+            yield from blocks.list_blocks(split, self.collection.members[member], member, budget)
+
+    def slab_variables(self, split: SplitPlan) -> dict[str, str] | None:
+        """Each key's variable, if examples are cut piece by piece as a window exceeds a block."""
+        features = {key: x for key, x in in_records(split.schema).items() if x.offsets}
+        varies = any(x.varies for x in (*features.values(), *split.source_schema.values()))
+        span = max(window.span for window in split.windows.values())
+        window_bytes = span * blocks.lane_bytes(self.collection.first, split.patches)
+        if not split.in_pieces or varies or window_bytes <= self.config.execution.block_size:
+            return None
+        if self.static is None:
+            return {key: str(feature.variable) for key, feature in features.items()}
+        program = self.program(split.name)
+        outputs = {
+            k: x for k, x in program.outputs.items() if x.level > Level.SERIES and not x.is_label
+        }
+        if any(node.level != Level.STEP for node in outputs.values()):
+            return None  # an op needs the whole example
+        return {key: program.sources(node)[0] for key, node in outputs.items()}
 
     def selected(self, selector: Selector) -> Self:
         """The plan with only the examples of the blocks that `selector` keeps of each split."""
-        every, splits, chosen = list(self.blocks()), {}, []
+        if self.frames:
+            raise ShardmillError(
+                "A selector chooses blocks of windows. Use `output.layout: windows`."
+            )
+        splits, chosen = {}, []
         for name, split in self.splits.items():
-            own = [block for block in every if block.split == name]
+            own = list(self._whole_blocks(split))
             kept = selector.select(own)
             identities = set(map(id, kept))
             if len(identities) < len(kept) or not identities <= set(map(id, own)):
                 raise ShardmillError("A build's selector must return its own blocks, each once.")
-            holes = [np.zeros((3, 0), np.int64)]
+            holes = [np.zeros((4, 0), np.int64)]
             for block in (block for block in own if id(block) not in identities):
                 source, window = self.collection.members[block.member], split.windows[block.member]
-                series, rows = source.series_in(block.box), block.box[source.dim]
+                series, rows = source.series_in(block.box)[:, None], block.box[source.dim]
                 start, stop = rows.start + window.before, rows.stop - window.after
-                holes.append(np.stack(np.broadcast_arrays(series, start, stop)))
-            splits[name] = split.without("not_selected", *np.concatenate(holes, axis=1))
+                lanes = np.broadcast_arrays(
+                    series, start, stop, self.patches.numbers(block.patches)
+                )
+                holes.append(np.reshape(lanes, (4, -1)))
+            examples = split.examples.without(*np.concatenate(holes, axis=1))
+            splits[name] = split.with_fewer(
+                examples, Counter(not_selected=len(split) - len(examples))
+            )
             chosen += kept
         return dataclasses.replace(self, splits=splits, chosen_blocks=chosen)
 
@@ -179,12 +314,12 @@ class Plan:
         for reason, count in (self.collection.steps_left_out).items():
             notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
         for name, split in self.splits.items():
-            if (asked := self.config.output.shards or 0) > split.shards:
+            if (asked := self.config.output.shards or 0) > (stored := self.written[name]).shards:
                 notes.append(
-                    f"`{name}` has {len(split):,} examples, so it gets {split.shards:,} shards "
-                    f"and not {asked:,}: no shard is empty."
+                    f"`{name}` has {len(stored):,} {'frames' if self.frames else 'examples'}, so "
+                    f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
                 )
-            if short := split.short_members:
+            if short := short_members(split.ranges, split.windows):
                 notes.append(
                     f"Trajectories of `{name}` that are shorter than its window give no example: "
                     f"{len(short):,} of {len(split.ranges):,}, the first "
@@ -204,10 +339,18 @@ class Plan:
                 yield f"window.at: starts in no split are left out, the first at {first}."
 
 
-def _ids(collection: Collection) -> Ids:
+def _after(split: SplitPlan, program: Program) -> SplitPlan:
+    return dataclasses.replace(
+        split, schema=program.schema(), largest_sizes=program.largest_sizes()
+    )
+
+
+def _ids(collection: Collection, patches: Patches) -> Ids:
     """Leaves the start room to grow, so that a longer source keeps its examples' ids."""
     last = max(int(timeline.steps[-1]) for timeline in collection.timelines)
-    start_bits = max(32, last.bit_length() + 1)
-    if start_bits + collection.series_count.bit_length() > 63:
-        raise ShardmillError("source: has too many steps and series for a 63-bit `_id`.")
-    return Ids(origin=int(collection.first.timeline.times[0]), start_bits=start_bits)
+    patch_bits = (patches.count - 1).bit_length()
+    start_bits = max(min(32, 40 - patch_bits), last.bit_length() + 1)
+    if start_bits + patch_bits + collection.series_count.bit_length() > 63:
+        raise ShardmillError("source: has too many steps, series and patches for a 63-bit `_id`.")
+    origin = int(collection.first.timeline.times[0])
+    return Ids(origin=origin, start_bits=start_bits, patch_bits=patch_bits)

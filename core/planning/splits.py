@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.arithmetic.selectors import ShardSelector, ShuffleSelector
 from shardmill.config import model
@@ -16,11 +18,11 @@ from shardmill.planning.ranges import Ranges, resolve_ranges
 from shardmill.planning.windows import Window, resolve_windows
 from shardmill.sources.collection import Collection
 from shardmill.sources.timeline import Timeline
-from shardmill.store.records import MAX_RECORD_BYTES, Template
+from shardmill.store.pieces import Pieces
+from shardmill.store.records import Template
 from shardmill.store.schema import Feature, Schema, in_records
 
 _SHARD_BYTES = 256_000_000
-_MAX_SHARDS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class SplitPlan:
     name: str
     ranges: Ranges
     windows: dict[int, Window]  # by member
+    patches: Patches
     examples: ExampleIndex
     left_out: Counter[str]
     source_schema: Schema  # before the ops
@@ -36,15 +39,44 @@ class SplitPlan:
     output: model.Output
     largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
     fullness: float = 1.0  # the mean record's size over the largest's
+    holds_frames: bool = False  # its examples are the frames of a split, and its patches tiles
 
     def __len__(self) -> int:
         return len(self.examples)
 
+    @property
+    def _sizes(self) -> dict[str, int]:
+        sizes = {key: feature.nbytes for key, feature in in_records(self.schema).items()}
+        return sizes | self.largest_sizes
+
     @functools.cached_property
     def record_size(self) -> int:
-        """Before compression, and of the largest record where they differ."""
-        sizes = {key: feature.nbytes for key, feature in in_records(self.schema).items()}
-        return Template(sizes | self.largest_sizes).size + self._shape_bytes
+        """As one record, before compression, and of the largest example where they differ."""
+        return Template(self._sizes).size + self._shape_bytes
+
+    def fits(self, sizes: dict[str, int]) -> bool:
+        """Whether an example whose keys have these bytes is sure to fit one record."""
+        size = Template(sizes).size + self._shape_bytes
+        if self.output.compression:  # which may make noise a little larger
+            size += size // 128 + 64 * len(sizes)
+        return size <= self.output.max_record_size
+
+    @functools.cached_property
+    def in_pieces(self) -> bool:
+        """Whether an example may span several records."""
+        return not self.fits(self._sizes)
+
+    @functools.cached_property
+    def pieces(self) -> Pieces:
+        """How every example is split, where all have one shape. Its chunks hold no values."""
+        hollow = {
+            key: np.broadcast_to(np.zeros((), x.numpy_dtype), [size or 0 for size in x.shape])
+            for key, x in in_records(self.schema).items()
+        }
+        return Pieces.of(hollow, self.output.max_record_size, self.output.compression)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def _shape_bytes(self) -> int:
@@ -55,23 +87,13 @@ class SplitPlan:
     def has_one_size(self) -> bool:
         """Whether a record's place in its shard follows from its position."""
         is_plain = self.output.format == "tfrecord" and not self.output.compression
-        return is_plain and not self._shape_bytes
+        return is_plain and not self._shape_bytes and not self.in_pieces
 
     @property
     def nbytes(self) -> int:
         """Before compression. An estimate where shapes vary."""
         arrays = sum(self.largest_sizes.values())
         return len(self) * (self.record_size - round(arrays * (1 - self.fullness)))
-
-    @property
-    def short_members(self) -> list[int]:
-        """Those that give no example, as none of their ranges is as long as the window."""
-        return [
-            member
-            for member, own in self.ranges.items()
-            if all(each.stop - each.start < self.windows[member].span for each in own)
-            and not self.windows[member].is_whole
-        ]
 
     @property
     def shards(self) -> int:
@@ -84,45 +106,59 @@ class SplitPlan:
         return ShardSelector.bounds(len(self), self.shards)
 
     def positions(self, ranks: Ints) -> Ints:
+        if self.holds_frames and self.patches:  # a tile's steps follow each other
+            examples = self.examples
+            return examples.patch_by_patch(*examples.locate(ranks), examples.patch_of(ranks))
         if self.seed is None:
             return ranks
         return ShuffleSelector(self.seed).positions(ranks, len(self))
 
-    def without(self, reason: str, series: Ints, start: Ints, stop: Ints) -> "SplitPlan":
-        examples = self.examples.without(series, start, stop)
-        left_out = self.left_out + Counter({reason: len(self) - len(examples)})
+    def with_fewer(self, examples: ExampleIndex, reasons: Counter[str]) -> "SplitPlan":
+        left_out = self.left_out + reasons
         return dataclasses.replace(self, examples=examples, left_out=left_out).checked()
 
     def checked(self) -> "SplitPlan":
         if not len(self):
-            reasons = ", ".join(f"{reason} {count:,}" for reason, count in self.left_out.items())
-            longest = max(each.stop - each.start for own in self.ranges.values() for each in own)
-            span = max(window.span for window in self.windows.values())
-            raise ShardmillError(
-                f"splits.{self.name}: has no example. Its window spans {span:,} steps "
-                f"and its longest range has {longest:,}; starts left out: {reasons or 'none'}. "
-                "Use a shorter window, a smaller offset or more data."
-            )
-        if self.record_size > MAX_RECORD_BYTES:
-            raise ShardmillError(
-                f"window: one example takes {self.record_size:,} bytes, and a record holds at "
-                "most 2 GiB. Use a shorter window, fewer variables or source.select."
-            )
-        if self.shards > _MAX_SHARDS:
-            raise ShardmillError(
-                f"output.shards: `{self.name}` would have {self.shards:,} shards; the limit is "
-                f"{_MAX_SHARDS:,}. Ask for fewer, or raise output.shard_size."
-            )
+            raise no_example(self.name, self.ranges, self.windows, self.left_out)
         return self
 
 
-def plan_splits(config: model.Config, collection: Collection) -> dict[str, SplitPlan]:
-    ranges = resolve_ranges(config, collection)
-    return {name: _plan_split(name, own, config, collection) for name, own in ranges.items()}
+def no_example(
+    name: str, ranges: Ranges, windows: dict[int, Window], left_out: Counter[str]
+) -> ShardmillError:
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in left_out.items())
+    longest = max(each.stop - each.start for own in ranges.values() for each in own)
+    span = max(window.span for window in windows.values())
+    return ShardmillError(
+        f"splits.{name}: has no example. Its window spans {span:,} steps and its longest range "
+        f"has {longest:,}; starts left out: {reasons or 'none'}. "
+        "Use a shorter window, a smaller offset or more data."
+    )
+
+
+def short_members(ranges: Ranges, windows: dict[int, Window]) -> list[int]:
+    """Those that give no example, as none of their ranges is as long as the window."""
+    return [
+        member
+        for member, window in windows.items()
+        if all(x.stop - x.start < window.span for x in ranges[member]) and not window.is_whole
+    ]
+
+
+def plan_splits(
+    config: model.Config, collection: Collection, patches: Patches
+) -> dict[str, SplitPlan]:
+    splits, timelines, variables = {}, collection.timelines, list(collection.first.variables)
+    for name, ranges in resolve_ranges(config, collection).items():
+        where = f"splits.{name}.window" if config.splits[name].window else "window"
+        windows = resolve_windows(config.window_of(name), timelines, ranges, variables, where)
+        seed = shuffle.seed if (shuffle := config.shuffle_of(name)) else None
+        splits[name] = plan_split(name, ranges, windows, patches, seed, config.output, collection)
+    return splits
 
 
 def list_examples(
-    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline]
+    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline], patches: int
 ) -> tuple[ExampleIndex, Counter[str]]:
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
@@ -147,23 +183,24 @@ def list_examples(
             for sample in used[samples]
         )
     rows = max(map(len, timelines))
-    return ExampleIndex.of(
-        rows, np.concatenate(series), np.concatenate(numbers), patterns
-    ), left_out
+    examples = ExampleIndex.of(rows, np.concatenate(series), np.concatenate(numbers), patterns)
+    left_out = Counter({reason: count * patches for reason, count in left_out.items()})
+    return examples.in_patches(np.arange(patches)), left_out
 
 
-def _plan_split(
-    name: str, ranges: Ranges, config: model.Config, collection: Collection
+def plan_split(
+    name: str,
+    ranges: Ranges,
+    windows: dict[int, Window],
+    patches: Patches,
+    seed: int | None,
+    output: model.Output,
+    collection: Collection,
 ) -> SplitPlan:
-    where = f"splits.{name}.window" if config.splits[name].window else "window"
-    timelines, variables = collection.timelines, list(collection.first.variables)
-    windows = resolve_windows(config.window_of(name), timelines, ranges, variables, where)
-    examples, left_out = list_examples(ranges, windows, timelines)
-    shuffle = config.shuffle_of(name)
-    seed = shuffle.seed if shuffle else None
-    schema = source_schema(windows, collection)
+    examples, left_out = list_examples(ranges, windows, collection.timelines, patches.count)
+    schema = source_schema(windows, collection, patches)
     split = SplitPlan(
-        name, ranges, windows, examples, left_out, schema, schema, seed, config.output
+        name, ranges, windows, patches, examples, left_out, schema, schema, seed, output
     )
     return _with_sizes(split, collection).checked()
 
@@ -173,11 +210,14 @@ def _with_sizes(split: SplitPlan, collection: Collection) -> SplitPlan:
     features = {key: x for key, x in split.source_schema.items() if x.offsets}
     if not any(feature.varies for feature in features.values()):
         return split
+    members = collection.members
     sizes = np.array(
         [
             [
                 min(len(x.offsets or ()), window.size)
-                * math.prod(collection.members[member].step_sizes(str(x.variable)).values())
+                * math.prod(
+                    split.patches.shaped(members[member].step_sizes(str(x.variable))).values()
+                )
                 * x.numpy_dtype.itemsize
                 for x in features.values()
             ]
@@ -190,9 +230,10 @@ def _with_sizes(split: SplitPlan, collection: Collection) -> SplitPlan:
     return dataclasses.replace(split, largest_sizes=largest, fullness=float(fullness))
 
 
-def source_schema(windows: dict[int, Window], collection: Collection) -> Schema:
+def source_schema(windows: dict[int, Window], collection: Collection, patches: Patches) -> Schema:
     def feature(name: str, leading: dict[str, int | None], **more: object) -> Feature:
         sizes = leading | collection.step_shape(name)
+        sizes |= {dim: size for dim, size in patches.sizes.items() if dim in sizes}
         stored = collection.first.dataset.variables[name].dtype
         dtype = "str" if stored.kind in "OSUT" else stored.name
         shape, dims = tuple(sizes.values()), tuple(sizes)
@@ -209,6 +250,17 @@ def source_schema(windows: dict[int, Window], collection: Collection) -> Schema:
         for part in longest.parts
         for name in part.variables
     }
-    schema |= {name: feature(name, {}, per_series=True) for name in collection.per_series}
-    scalars = ("_id", "_time", "_series") if collection.series_dim else ("_id", "_time")
+    per_patch = collection.static_along(list(patches.sizes))
+    for name in dict.fromkeys([*collection.per_series, *per_patch]):
+        kinds = {"per_series": name in collection.per_series, "per_patch": name in per_patch}
+        schema[name] = feature(name, {}, **kinds)
+    if patches.pads:
+        shape, dims = tuple(patches.sizes.values()), tuple(patches.sizes)
+        schema["_inside"] = Feature(dtype="bool", shape=shape, dims=dims, per_patch=True)
+    scalars = [
+        "_id",
+        "_time",
+        *["_series"] * bool(collection.series_dim),
+        *["_patch"] * bool(patches),
+    ]
     return schema | dict.fromkeys(scalars, Feature(dtype="int64"))

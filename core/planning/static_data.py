@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.patches import Patches
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, named_dims
 from shardmill.sources.collection import Collection
@@ -19,6 +20,7 @@ def before_ops(
     fills: dict[str, np.ndarray],
     statistics: Statistics | None,
     histories: Iterable[str],
+    patches: Patches,
 ) -> Static:
     """`histories` names the windowed variables to store whole as well, if there are such."""
 
@@ -37,7 +39,13 @@ def before_ops(
     named = {f"series/{name}": filled(name, x) for name, x in collection.per_series.items()}
     for name in filter(source.variables.__contains__, histories):
         named[f"history/{name}"] = filled(name, collection.history(name), has_steps=True)
+    for name in collection.static_along(list(patches.sizes)):
+        named.setdefault(f"series/{name}", static[name].values[None])
+    if patches:  # the tiles of `frames` may pass the edge where the patches do not
+        named["series/_inside"] = np.ones([1, *(cut.total for cut in patches.cuts)], bool)
     named["times"] = collection.times
+    steps = [timeline.steps for timeline in collection.timelines]
+    named["steps"] = Ragged.of(steps) if isinstance(named["times"], Ragged) else steps[0]
     attrs = {str(name): each.attrs for name, each in source.dataset.variables.items()}
     ragged = collection.ragged_coordinates()
     return Static.of(static, attrs, named, statistics, ragged, collection.varying)
@@ -61,6 +69,9 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
         )
 
     changed = variables | coords
+    if scope.context.patches:  # ops have seen patches, so the whole fields stay as they were
+        gone -= coords.keys()
+        changed = {name: node for name, node in changed.items() if node.level == Level.STATIC}
     new = {name: as_variable(name, x) for name, x in changed.items() if None not in x.shape}
     gone |= changed.keys()
     sizes = {dim: size for each in new.values() for dim, size in each.sizes.items()}
@@ -69,6 +80,9 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
             new.setdefault(str(name), variable)
     dataset = xarray.Dataset(new, attrs=old.attrs).set_coords(new.keys() & {*coords, *old.coords})
     named = {name: values for program in programs for name, values in program.stored_arrays()}
-    named |= {name: x for name, x in static.stacks.items() if not name.startswith("series/")}
+    unchanged = {f"series/{key}" for program in programs for key in program.unchanged_statics()}
+    for name, values in static.stacks.items():
+        if name in unchanged or not name.startswith("series/"):
+            named[name] = values
     attrs, varying = static.layout["variable_attrs"], static.layout["varying"]
     return Static.of(dataset, attrs, named, static.statistics, static.ragged, varying)

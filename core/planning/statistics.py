@@ -10,6 +10,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.moments import Moments
+from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.config import model
 from shardmill.coordinates import is_latitude, is_vertical
@@ -112,12 +113,12 @@ class Recipe:
 
 
 class Measure:
-    """Takes the moments of one variable of one member."""
+    """Takes the moments of one variable of one member, in all cells of a step or in a box."""
 
-    def __init__(self, recipe: Recipe, member: int, name: str) -> None:
+    def __init__(self, recipe: Recipe, member: int, name: str, cells: Box | None = None) -> None:
         self._recipe, self._member, self._name = recipe, member, name
         self.source = recipe.collection.members[member]
-        self._sizes = self.source.step_sizes(name)
+        self._sizes, self._cells = self.source.step_sizes(name, cells), cells or {}
         self._dims = self.source.dataset.variables[name].dims
         self._latitude = recipe.latitudes[member] if recipe.latitudes else None
         self.kept = {dim: size for dim, size in self._sizes.items() if dim in recipe.per}
@@ -146,6 +147,7 @@ class Measure:
             latitude = latitude[series]
         if not set(latitude.dims) <= set(self._sizes):
             return None
+        latitude = latitude.isel(self._cells, missing_dims="ignore")
         cosines = np.cos(np.radians(latitude.set_dims(self._sizes).values.astype(np.float64)))
         return self._arranged(np.nan_to_num(cosines).clip(0)[None])[0]
 
@@ -193,6 +195,8 @@ class Measure:
         with np.errstate(invalid="ignore"):
             change = np.subtract(later, earlier, dtype=np.float64)
             if (period := self._recipe.periods.get(self._name)) is not None:
+                if period.ndim:
+                    period = period[self._cells.get(list(self._sizes)[-1], slice(None))]
                 change -= period * np.rint(change / np.where(period > 0, period, np.inf))
         return change
 
@@ -213,7 +217,16 @@ class Measure:
             ]
             first = int(series[lanes][0]) - self.source.first_series
             moments = Moments.of(steps[0], self._weights(first), *steps[1:])
-            yield (self._name, order, int(groups[first])), moments
+            yield (self._name, order, int(groups[first])), self._among_all(moments)
+
+    def _among_all(self, moments: Moments) -> Moments:
+        """Of a box that holds only some of the labels that the statistics are kept by."""
+        if not self._cells.keys() & self.kept.keys():
+            return moments
+        shape = [self.source.dataset.sizes[dim] for dim in self.kept]
+        numbers = np.arange(math.prod(shape)).reshape(shape)
+        places = numbers[tuple(self._cells.get(dim, slice(None)) for dim in self.kept)]
+        return moments.placed(places.ravel(), numbers.size)
 
 
 def add_moments(

@@ -5,8 +5,10 @@ import os
 
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config, Execution
-from shardmill.planning.blocks import block_capacity
+from shardmill.planning.blocks import block_capacity, lane_bytes
+from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.plan import Plan
+from shardmill.planning.splits import short_members
 from shardmill.store import array_records
 from shardmill.store.folder import Folder
 from shardmill.store.schema import Schema
@@ -32,8 +34,11 @@ class Summary:
     step: str
     extent: str
     series: int
+    patches: int  # of each step
     source_bytes: int  # decoded
     bytes: int
+    layout: str
+    layouts: Layouts
     expansion: float  # of the output over the decoded source
     memory_bytes: int  # of one worker, estimated
     splits: dict[str, SplitSummary]
@@ -70,23 +75,26 @@ def summarize(plan: Plan) -> Summary:
         name: SplitSummary(
             examples=len(split),
             exact=not plan.config.missing.drop,
-            shards=split.shards,
-            bytes=split.nbytes,
+            shards=plan.written[name].shards,
+            bytes=plan.written[name].nbytes,
             left_out=dict(split.left_out),
-            short_trajectories=len(split.short_members),
+            short_trajectories=len(short_members(split.ranges, split.windows)),
             schema=split.schema,
         )
         for name, split in plan.splits.items()
     }
     source_bytes = collection.nbytes
     total = sum(split.bytes for split in splits.values())
-    block = max(
-        source.step_bytes * block_capacity(source, window.span, execution.block_size)
-        for split in plan.splits.values()
-        for member, window in split.windows.items()
-        for source in [collection.members[member]]
-    )
-    record = max(split.record_size for split in plan.splits.values())
+    block = record = 0
+    for split in plan.written.values():
+        if plan.slab_variables(split):
+            record = max(record, plan.config.output.max_record_size)
+            continue
+        record = max(record, split.record_size)
+        for member, window in split.windows.items():
+            source = collection.members[member]
+            steps = block_capacity(source, window.span, execution.block_size, split.patches)
+            block = max(block, steps * lane_bytes(source, split.patches))
     # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
     per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
     return Summary(
@@ -95,8 +103,11 @@ def summarize(plan: Plan) -> Summary:
         step=timeline.format_step(),
         extent=timeline.axis.extent(),
         series=collection.series_count,
+        patches=plan.patches.count,
         source_bytes=source_bytes,
         bytes=total,
+        layout=plan.config.output.layout or "windows",
+        layouts=compare_layouts(plan),
         expansion=total / max(1, source_bytes),
         memory_bytes=_LIBRARY_BYTES + (thread_count(execution) + 1) * per_thread,
         splits=splits,

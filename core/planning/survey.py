@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from shardmill.arithmetic.moments import Moments
+from shardmill.arithmetic.patches import Box, Patches, within
 from shardmill.planning import blocks, missing
-from shardmill.planning.missing import NaNs
+from shardmill.planning.missing import Found, NaNs
 from shardmill.planning.plan import Plan
 from shardmill.planning.statistics import Key, Measure, add_moments
-from shardmill.sources.source import Box
 
 # Not `execution.block_size`: how sums are grouped decides their last bits, and so the shards'.
 _SURVEY_BYTES = 64_000_000
@@ -19,7 +19,7 @@ _SURVEY_BYTES = 64_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    nans: dict[str, NaNs]
+    nans: Found
     moments: dict[Key, Moments]
 
     @classmethod
@@ -27,36 +27,54 @@ class Findings:
         """The parts must come in the order of their boxes."""
         parts = list(parts)
         return cls(
-            {name: NaNs.merged(part.nans[name] for part in parts) for name in parts[0].nans},
+            missing.merged(part.nans for part in parts),
             add_moments({}, (item for part in parts for item in part.moments.items())),
         )
 
 
-def list_boxes(plan: Plan) -> list[tuple[int, Box]]:
-    """Each with its member."""
-    found = []
+@dataclasses.dataclass(frozen=True)
+class SurveyBox:
+    member: int
+    box: Box  # of series and rows
+    patches: Box  # a run of them along each cut
+
+
+def list_boxes(plan: Plan) -> list[SurveyBox]:
+    found: list[SurveyBox] = []
     for member, source in enumerate(plan.collection.members):
-        series, slices = blocks.grid(source, 1, _SURVEY_BYTES)
+        boxes, slices = blocks.grid(source, 1, _SURVEY_BYTES, plan.patches)
         if plan.recipe and not plan.looks_for_missing:
             own = plan.recipe.split.ranges.get(member, [])
             slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in own)]
-        found += [(member, box | {source.dim: rows}) for box in series for rows in slices]
+        for box, runs in boxes:
+            found += (SurveyBox(member, box | {source.dim: rows}, runs) for rows in slices)
     return found
 
 
-def survey_box(plan: Plan, member: int, box: Box) -> Findings:
-    source, recipe = plan.collection.members[member], plan.recipe
-    series, rows = source.series_in(box), box[source.dim]
-    length = rows.stop - rows.start
+def _cells(patches: Patches, runs: Box) -> tuple[Box, Box]:
+    """The cells that count in the statistics, each in one box, and those to read."""
+    own, read = {}, {}
+    for cut in patches.cuts:
+        run, covered = runs[cut.dim], cut.cells(runs[cut.dim])
+        stop = cut.start(run.stop) if run.stop < cut.count else cut.total
+        own[cut.dim] = slice(cut.start(run.start), stop)
+        read[cut.dim] = slice(covered.start, max(covered.stop, stop))
+    return own, read
+
+
+def survey_box(plan: Plan, task: SurveyBox) -> Findings:
+    source, recipe = plan.collection.members[task.member], plan.recipe
+    series, rows = source.series_in(task.box), task.box[source.dim]
+    length, (own, cells) = rows.stop - rows.start, _cells(plan.patches, task.patches)
     lags = [order * recipe.lag for order in range(recipe.orders + 1)] if recipe else [0]
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
         end = len(source.timeline)
-        within = box | {source.dim: slice(min(start, end), min(stop, end))}
-        chunk, shape = source.read(within), (len(series), min(stop, end) - min(start, end))
+        box = task.box | cells | {source.dim: slice(min(start, end), min(stop, end))}
+        chunk, shape = source.read(box), (len(series), min(stop, end) - min(start, end))
         return {
-            name: source.stacked(chunk, name, within).reshape(
-                *shape, *source.step_sizes(name).values()
+            name: source.stacked(chunk, name, box).reshape(
+                *shape, *source.step_sizes(name, cells).values()
             )
             for name in source.variables
         }
@@ -69,25 +87,27 @@ def survey_box(plan: Plan, member: int, box: Box) -> Findings:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     findings = Findings({}, {})
     for name, values in reads[0].items():
-        if plan.looks_for_missing:
-            every = np.ones(values.shape[:2], bool)
-            findings.nans[name] = NaNs.find(values, every, series, rows.start)
-        if recipe and values.dtype.kind in "biuf":
-            lagged = [each[name] for each in reads]
-            add_moments(
-                findings.moments, Measure(recipe, member, name).of_steps(lagged, series, rows)
-            )
+        dims, every = list(source.step_sizes(name)), np.ones(values.shape[:2], bool)
+        for patch in plan.patches.numbers(task.patches).tolist() * plan.looks_for_missing:
+            real = plan.patches.cut(values, dims, patch, cells, "nothing")
+            findings.nans[name, patch] = NaNs.find(real, every, series, rows.start)
+        # A variable that lacks a dimension is in each box along it, and counts in the first.
+        is_first = not any(at.start for dim, at in own.items() if dim not in dims)
+        if recipe and values.dtype.kind in "biuf" and is_first:
+            part = {
+                x: slice(own[x].start - at.start, own[x].stop - at.start) for x, at in cells.items()
+            }
+            lagged = [x[name][within(part, dims)] for x in reads]
+            measure = Measure(recipe, task.member, name, own)
+            add_moments(findings.moments, measure.of_steps(lagged, series, rows))
     return findings
 
 
 def conclude(plan: Plan, findings: Findings) -> Plan:
     """The plan with what the survey found: now its counts are exact."""
-    collection, config, splits = plan.collection, plan.config.missing, plan.splits
-    nans = findings.nans | missing.static_nans(collection) if plan.looks_for_missing else {}
-    if config.fail:
-        missing.require_none(nans, splits.values(), collection)
-    if config.drop:
-        keys = missing.keys_to_drop(config.drop, splits.values())
-        splits = {name: missing.drop(split, keys, nans) for name, split in splits.items()}
-    plan = dataclasses.replace(plan, splits=splits)
+    if plan.looks_for_missing:
+        statics = missing.find_holes(missing.static_nans(plan.collection, plan.patches))
+        # A static field that is all NaN in a patch does not make that patch a masked one.
+        holes = {name: dataclasses.replace(x, masked=x.masked[:0]) for name, x in statics.items()}
+        plan = plan.with_holes(missing.find_holes(findings.nans) | holes)
     return plan.with_statistics(plan.recipe.conclude(findings.moments)) if plan.recipe else plan

@@ -45,9 +45,12 @@ def label_example(
         {name: (x.dims, x.values[series], x.attrs) for name, x in static.ragged.items()}
     )
     timed = [name for name, coord in stored.coords.items() if time_dim in coord.dims]
-    result = stored.drop_vars(timed)
+    whole = [name for name, x in stored.variables.items() if manifest.patches.cuts_any(x.dims)]
+    result = stored.drop_vars([*timed, *whole])
     for key, feature in schema.items():
-        if key not in example or (key.startswith("_") and feature.variable is None):
+        if key not in example or (
+            key.startswith("_") and not feature.shape and not feature.variable
+        ):
             continue
         attrs = static.layout["variable_attrs"].get(feature.variable, {})
         if feature.changed_units:
@@ -65,4 +68,11 @@ def label_example(
                     steps.values,
                     steps.attrs,
                 )
-    return with_dates(result)
+    for name in whole:  # labels and fields that are not in the example, such as text
+        field = stored.variables[name]
+        dims = list(field.dims)
+        values = manifest.patches.cut(field.values, list(map(str, dims)), int(example["_patch"]))
+        fits = all(result.sizes.get(dim, n) == n for dim, n in zip(dims, values.shape, strict=True))
+        if name not in result.variables and name not in timed and fits:
+            result[name] = (dims, values, field.attrs)
+    return with_dates(result.set_coords([x for x in whole if x in stored.coords and x in result]))

@@ -68,8 +68,16 @@ class Loader:
             _require_one_of("collate", collate, "stack", "concat")
         self._reader, self._collate, self._ops = reader, collate, ops
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
+        shards = tuple(shard.examples for shard in reader.shards)
+        if reader.entry.frames:
+            if policy == "file":
+                raise ShardmillError(
+                    "policy 'file': in the `frames` layout a shard holds steps and no examples. "
+                    "Use policy='data'."
+                )
+            shards = (len(reader),)
         self._asked = Schedule(
-            shards=tuple(shard.examples for shard in reader.shards),
+            shards=shards,
             batch_size=int(batch_size),
             worker=int(worker_index),
             workers=int(worker_count),
@@ -125,7 +133,7 @@ class Loader:
         return {
             "version": manifest.version,
             "build": manifest.build,
-            "split": self._reader.name,
+            "split": self._reader.label,
             "seed": self._seed,
             "shuffle": schedule.seed is not None,
             "batch_size": schedule.batch_size,

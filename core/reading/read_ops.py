@@ -25,5 +25,6 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         split=reader.name,
         lag=static.statistics.lag if static.statistics else 0,
         target=target,
+        patches=manifest.patches,
     )
     return Program(calls, reader.entry.features, context)

@@ -25,7 +25,7 @@ class Bucket:
 
 class Buckets:
     def __init__(self, plan: Plan) -> None:
-        self._splits = list(plan.splits.values())
+        self._splits = list(plan.written.values())
         # The records that are sorted together, and later placed together.
         self.batch_bytes = min(_BATCH_BYTES, max(plan.config.execution.block_size, _PARCEL_BYTES))
         self._widths = {split.name: self._width(split) for split in self._splits}

@@ -10,13 +10,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardmill.planning import missing
-from shardmill.planning.missing import NaNs
+from shardmill.planning.frames import frame_plan
+from shardmill.planning.missing import Found
 from shardmill.planning.plan import Plan
-from shardmill.planning.splits import SplitPlan
+from shardmill.planning.splits import short_members
 from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.shuffling.run import Run
 from shardmill.store.folder import Folder
-from shardmill.store.manifest import File, Manifest, Segment, Shard, SplitEntry, Time
+from shardmill.store.manifest import Frames, Manifest, Segment, Shard, SplitEntry, Time
+from shardmill.store.schema import in_records
 
 _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
 
@@ -31,10 +33,7 @@ class BuildResult:
 
     @classmethod
     def of(cls, folder: Folder, manifest: Manifest) -> "BuildResult":
-        examples = {
-            name: sum(segment.examples for segment in split.segments)
-            for name, split in manifest.splits.items()
-        }
+        examples = {name: split.examples for name, split in manifest.splits.items()}
         return cls("built", manifest.version, folder.location, examples, manifest.warnings)
 
 
@@ -43,31 +42,38 @@ class Receipt:
     """What a step has done. Totals travel as data, since not every runner has counters."""
 
     shards: dict[tuple[str, int], Shard] = dataclasses.field(default_factory=dict)
-    nans: dict[str, NaNs] = dataclasses.field(default_factory=dict)
+    nans: Found = dataclasses.field(default_factory=dict)
     devices: frozenset[str] = frozenset()
 
     @classmethod
     def merged(cls, receipts: Iterable["Receipt"]) -> "Receipt":
         shards: dict[tuple[str, int], Shard] = {}
-        nans: dict[str, NaNs] = {}
+        nans = []
         devices: frozenset[str] = frozenset()
         for receipt in receipts:
             shards |= receipt.shards
             devices |= receipt.devices
-            for name, found in receipt.nans.items():
-                nans[name] = NaNs.merged([nans[name], found]) if name in nans else found
-        return cls(shards, nans, devices)
+            nans.append(receipt.nans)
+        return cls(shards, missing.merged(nans), devices)
 
 
 def finish_plan(run: Run, plan: Plan) -> Run:
     """Stores the static data, while the source is at hand, and then the final plan."""
     collection = plan.collection
-    content = plan.stored_static().to_bytes()
-    file = Folder(run.output).write(f"data/{run.build}/static-{uuid.uuid4().hex[:8]}.npz", content)
+    contents = {"static": plan.stored_static().to_bytes()}
+    if plan.frames:
+        contents["outline"] = plan.outline().to_bytes()
+    for name, frames in plan.frames.items():
+        split = plan.splits[name]
+        contents[f"{name}-plan"] = frame_plan(
+            split.examples, split.windows, frames.examples
+        ).to_bytes()
+    folder, attempt = Folder(run.output), uuid.uuid4().hex[:8]
+    files = {x: folder.write(f"data/{run.build}/{x}-{attempt}.npz", contents[x]) for x in contents}
     if plan.keeps_missing:
-        collection.warnings += missing.describe_kept(missing.static_nans(collection))
+        collection.warnings += missing.describe_kept(missing.static_nans(collection, plan.patches))
     collection.files.close()
-    return run.with_plan(dataclasses.replace(plan, static_file=file))
+    return run.with_plan(dataclasses.replace(plan, files=files))
 
 
 def commit(run: Run, receipt: Receipt) -> BuildResult:
@@ -85,17 +91,35 @@ def commit(run: Run, receipt: Receipt) -> BuildResult:
     return BuildResult.of(folder, manifest)
 
 
-def _entry(split: SplitPlan, receipt: Receipt) -> SplitEntry:
-    shards = [receipt.shards.get((split.name, number)) for number in range(split.shards)]
-    if [shard and shard.examples for shard in shards] != np.diff(split.bounds).tolist():
-        raise lost_or_repeated(split.name)
-    segment = Segment(examples=len(split), seed=split.seed, shards=list(filter(None, shards)))
+def _entry(plan: Plan, name: str, receipt: Receipt) -> SplitEntry:
+    split, written = plan.splits[name], plan.written[name]
+    shards = [receipt.shards.get((name, number)) for number in range(written.shards)]
+    if [shard and shard.examples for shard in shards] != np.diff(written.bounds).tolist():
+        raise lost_or_repeated(name)
+    record_size, frames = written.record_size if written.has_one_size else None, None
+    if written.holds_frames:
+        frames = Frames(
+            features=in_records(written.schema),
+            record_size=record_size,
+            in_pieces=written.in_pieces,
+            tiles=written.patches,
+            ids=plan.ids_of(written),
+        )
+    segment = Segment(
+        examples=len(split),
+        seed=split.seed,
+        shards=list(filter(None, shards)),
+        frames=len(written) if frames else None,
+        plan=plan.files.get(f"{name}-plan"),
+    )
     return SplitEntry(
         features=split.schema,
-        record_size=split.record_size if split.has_one_size else None,
+        record_size=None if frames else record_size,
+        in_pieces=written.in_pieces and not frames,
         left_out=dict(split.left_out),
         series=int(np.count_nonzero(split.examples.counts())),
-        short_trajectories=len(split.short_members),
+        short_trajectories=len(short_members(split.ranges, split.windows)),
+        frames=frames,
         segments=[segment],
     )
 
@@ -103,7 +127,6 @@ def _entry(split: SplitPlan, receipt: Receipt) -> SplitEntry:
 def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
     collection, timeline = plan.collection, plan.collection.first.timeline
     is_position = timeline.kind == "position"
-    assert isinstance(plan.static_file, File)
     return Manifest(
         version=run.version,
         build=run.build,
@@ -118,9 +141,12 @@ def _manifest(run: Run, plan: Plan, receipt: Receipt) -> Manifest:
         record_format=plan.config.output.format,
         compression=plan.config.output.compression,
         series_dim=collection.series_dim,
+        layout=plan.config.output.layout or "windows",
+        patches=plan.patches,
         ids=plan.ids,
-        splits={name: _entry(split, receipt) for name, split in plan.splits.items()},
-        static=plan.static_file,
+        splits={name: _entry(plan, name, receipt) for name in plan.splits},
+        static=plan.files["static"],
+        outline=plan.files.get("outline"),
         steps_left_out=dict(collection.steps_left_out),
         warnings=[*plan.warnings(), *sorted(missing.describe_kept(receipt.nans))],
         config=plan.config.stored(),

@@ -1,6 +1,6 @@
 """Parcels of records on their way to a shard, and putting them in order there.
 
-A parcel's bytes are its ascending positions, its records' offsets, and then the records.
+A parcel's bytes are its ascending addresses, its records' offsets, and then the records.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.shuffling.buckets import Bucket
+from shardmill.shuffling.encoding import PIECE_BITS
 from shardmill.store.records import Records, scatter
 
 
@@ -33,6 +34,9 @@ class StoredParcel:
 
     def positions(self) -> Ints:
         return self._numbers(0, self.count)
+
+    def sizes(self) -> Ints:
+        return np.diff(self._numbers(self.count, 2 * self.count + 1))
 
     def piece(self, start: int, stop: int) -> tuple[Ints, Records]:
         offsets = self._numbers(self.count + start, self.count + stop + 1)
@@ -57,6 +61,8 @@ def in_order(
     bucket: Bucket, parcels: list[StoredParcel], section_bytes: int
 ) -> Iterator[tuple[int, Iterator[Records]]]:
     """Each shard of the bucket with its records, a section at a time, however large it is."""
+    if bucket.split.in_pieces:
+        return _pieces_in_order(bucket, parcels, section_bytes)
     bounds, length = bucket.split.bounds, max(1, section_bytes // bucket.split.record_size)
     starts = [range(bounds[shard], bounds[shard + 1], length) for shard in bucket.shards]
     edges = np.array([*itertools.chain(*starts), bounds[bucket.shards.stop]])
@@ -73,3 +79,45 @@ def in_order(
         return scatter([(positions - start, records) for positions, records in pieces])
 
     return zip(bucket.shards, (map(section, own) for own in starts), strict=True)
+
+
+def _pieces_in_order(
+    bucket: Bucket, parcels: list[StoredParcel], section_bytes: int
+) -> Iterator[tuple[int, Iterator[Records]]]:
+    """As `in_order`, where an example may have several records, which need not share a section."""
+    bounds, shards = bucket.split.bounds, bucket.shards
+    arrived = np.concatenate([each.positions() for each in parcels])
+    order = np.argsort(arrived)
+    addresses, sizes = arrived[order], np.concatenate([each.sizes() for each in parcels])[order]
+    owners = np.repeat(np.arange(len(parcels)), [each.count for each in parcels])[order]
+    numbers = np.concatenate([np.arange(each.count) for each in parcels])[order]
+    # Each address must be the next piece, or after a last one the next example's first.
+    is_last, first = addresses & 1 == 1, bounds[shards.start] << PIECE_BITS
+    following = np.where(is_last, (addresses >> PIECE_BITS) + 1 << PIECE_BITS, addresses + 2)
+    if not np.array_equal(
+        np.r_[addresses & ~1, bounds[shards.stop] << PIECE_BITS], np.r_[first, following]
+    ):
+        raise lost_or_repeated(bucket.split.name)
+
+    def sections(shard: int) -> Iterator[Records]:
+        start, stop = addresses.searchsorted(bounds[shard : shard + 2] << PIECE_BITS)
+        for run in runs_of_at_most(sizes[start:stop], section_bytes):
+            at = np.arange(start + run.start, start + run.stop)
+            found = []
+            for owner in np.unique(owners[at]).tolist():
+                slots = np.flatnonzero(owners[at] == owner)
+                own = numbers[at[slots]].tolist()
+                found.append((slots, parcels[owner].piece(own[0], own[-1] + 1)[1]))
+            records = found[0][1] if len(found) == 1 else scatter(found)
+            yield dataclasses.replace(records, ends=is_last[at])
+
+    return ((shard, sections(shard)) for shard in shards)
+
+
+def runs_of_at_most(sizes: Ints, limit: int) -> Iterator[slice]:
+    """Neighbours whose sizes add up to at most `limit`. One that is larger stands alone."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(sizes):
+        stop = max(start + 1, int(ends.searchsorted(ends[start] - sizes[start] + limit, "right")))
+        yield slice(start, stop)
+        start = stop

@@ -77,13 +77,13 @@ class Workspace:
             name: choose_transport(choice, run.runner, self.folder, split)(
                 self.folder, run.build, self.buckets
             )
-            for name, split in self.plan.splits.items()
+            for name, split in self.plan.written.items()
         }
 
     def _tiler(self, split: str) -> "Tiler":
         from shardmill.shuffling.tiles import Tiler  # only the kernel's workers need TensorFlow
 
-        return Tiler(self.plan, self.plan.splits[split])
+        return Tiler(self.plan, self.plan.written[split])
 
     def close(self) -> None:
         for pool in (self.readers, self.workers):

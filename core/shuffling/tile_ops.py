@@ -12,6 +12,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, first_twins
+from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.records import Arrays
 from shardmill.windowing import kernel
 from shardmill.windowing.stages import Refusals, Stage
@@ -20,9 +21,13 @@ from shardmill.windowing.stages import Refusals, Stage
 class TileOps:
     """XLA's rounding varies with shape, so both kinds of tile have one that the schema fixes."""
 
-    def __init__(self, program: Program, tile_bytes: int, most_entries: int) -> None:
-        self._program = program
+    def __init__(
+        self, program: Program, tile_bytes: int, most_entries: int, keys: tuple[str, ...] = ()
+    ) -> None:
+        """With `keys`, it computes just those."""
+        self._program, self._of_keys = program, dict[tuple[str, ...], TileOps]()
         self._outputs = {k: x for k, x in program.outputs.items() if x.level > Level.SERIES}
+        self._outputs = {key: self._outputs[key] for key in keys or self._outputs}
         self._examples = Stage(program, list(dict.fromkeys(self._outputs.values())), Level.EXAMPLE)
         self.windowed = [node for node in self._examples.inputs if node.level == Level.STEP]
         self._twins = first_twins(program, self.windowed)
@@ -65,6 +70,26 @@ class TileOps:
         }
         return {node: (given | joined)[self._twins[node]] for node in self.windowed}, refusals
 
+    def on_slab(
+        self,
+        variables: dict[str, Any],
+        wanted: dict[str, Ints],
+        steps: int,
+        device: str,
+        pool: concurrent.futures.Executor,
+    ) -> dict[str, Any]:
+        """As `on_block`, for keys that per-step ops alone give. Only their `wanted` steps count."""
+        if (keys := tuple(wanted)) not in self._of_keys:
+            part = TileOps(self._program, 1, 1, keys)
+            part.steps_per_tile = self.steps_per_tile  # so that XLA rounds as it would for all keys
+            self._of_keys[keys] = part
+        part = self._of_keys[keys]
+        tensors, refusals = part.on_block(variables, steps, device, pool)
+        for (message, _), flags in refusals.items():
+            if any(flags[own].any() for own in wanted.values()):
+                raise ShardmillError(f"preprocess: {message}")
+        return {key: tensors[node] for key, node in part._outputs.items()}
+
     def check_steps(self, refusals: Refusals, starts: Ints) -> None:
         """What a per-step op refused counts only once an example holds that step of that key."""
         for (message, source), flags in refusals.items():
@@ -79,10 +104,11 @@ class TileOps:
         self, windows: dict[Node, Any], scalars: Arrays, count: int
     ) -> list[tuple[Ints, Arrays]]:
         """The first `count` examples after the ops, grouped by shape: their places and arrays."""
-        given = dict(windows)
+        given, scope = dict(windows), self._program.scope
+        lanes = lane_of(scalars, scope.context.patches)
         for node in self._examples.inputs:
             if node.level == Level.SERIES:
-                given[node] = kernel.from_numpy(self._program.scope.value(node)[scalars["_series"]])
+                given[node] = kernel.from_numpy(of_lanes(scope.value(node), lanes))
             elif node.level == Level.EXAMPLE:
                 given[node] = kernel.from_numpy(scalars[str(node.name)])
         if not self._examples.one_by_one:

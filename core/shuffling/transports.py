@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
+from shardmill.shuffling.encoding import Cutout, encode, positions_of
 from shardmill.shuffling.parcels import StoredParcel
 from shardmill.store import array_records, records, shard_writer
 from shardmill.store.checksums import Bytes, Words
@@ -24,7 +26,7 @@ from shardmill.store.records import Records
 # Smaller records cost more in system calls, written one by one, than in being staged.
 _PLACED_RECORD_BYTES = 32_000
 _WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
-Tiles = list[tuple[Ints, records.Arrays]]  # the ranks and the arrays of each
+Tiles = list[Cutout]
 Written = dict[int, Shard]
 
 
@@ -48,22 +50,36 @@ class Transport(abc.ABC):
     def _packed(
         self, split: SplitPlan, tiles: Tiles
     ) -> Iterator[tuple[int, int, list[memoryview]]]:
-        positions = split.positions(np.concatenate([ranks for ranks, _ in tiles]))
-        order = np.argsort(positions)
-        slots = np.empty_like(order)
-        slots[order] = np.arange(len(order))
-        cuts = np.cumsum([len(ranks) for ranks, _ in tiles])[:-1]
-        encoded = (
-            records.encode_compressed(arrays, split.schema)
-            if split.output.compression
-            else Records.of_rows(records.encode(arrays, split.schema))
-            for _, arrays in tiles
-        )
-        ordered = records.scatter(list(zip(np.split(slots, cuts), encoded, strict=True)))
-        positions = positions[order]
-        for key, own in self._buckets.divide(split, positions):
-            content = parcels.pack(positions[own], ordered.between(own.start, own.stop))
-            yield key, own.stop - own.start, content
+        encoded = itertools.chain.from_iterable(encode(split, cutout) for cutout in tiles)
+        if not split.in_pieces:
+            yield from self._parcels(split, list(encoded))
+            return
+        whole = []
+        for addresses, own in encoded:  # a piece is a parcel, and is not copied again
+            if len(own) == 1:
+                yield from self._parcels(split, [(addresses, own)])
+            else:
+                whole.append((addresses, own))
+        if whole:
+            yield from self._parcels(split, whole)
+
+    def _parcels(
+        self, split: SplitPlan, encoded: list[tuple[Ints, Records]]
+    ) -> Iterator[tuple[int, int, list[memoryview]]]:
+        addresses, ordered = np.concatenate([own for own, _ in encoded]), encoded[0][1]
+        if len(encoded) > 1 or (np.diff(addresses) < 0).any():
+            order = np.argsort(addresses)
+            slots = np.empty_like(order)
+            slots[order] = np.arange(len(order))
+            cuts = np.split(slots, np.cumsum([len(own) for own, _ in encoded])[:-1])
+            ordered = records.scatter([(at, x) for at, (_, x) in zip(cuts, encoded, strict=True)])
+            addresses = addresses[order]
+        sizes = np.diff(ordered.offsets) + 16  # with its address and its offset
+        for key, own in self._buckets.divide(split, positions_of(addresses, split)):
+            for run in parcels.runs_of_at_most(sizes[own], split.output.max_record_size - 512):
+                start, stop = own.start + run.start, own.start + run.stop
+                content = parcels.pack(addresses[start:stop], ordered.between(start, stop))
+                yield key, stop - start, content
 
     def _stem(self, split: SplitPlan, shard: int, attempt: str) -> str:
         return f"data/{self._build}/{split.name}-{shard:05d}-of-{split.shards:05d}-{attempt}"
@@ -168,8 +184,8 @@ class Placed(Transport):
 
     def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
         receipts = []
-        for ranks, arrays in tiles:
-            positions, rows = split.positions(ranks), records.encode(arrays, split.schema)
+        for tile in tiles:
+            positions, rows = split.positions(tile.ranks), records.encode(tile.arrays, split.schema)
             self._place(split, positions, rows)
             order = np.argsort(positions)
             positions, crcs = positions[order], records.frame_crcs(rows)[order]

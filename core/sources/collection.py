@@ -104,6 +104,16 @@ class Collection:
         """The numeric static variables that come back with each example, series by series."""
         return {name: self.static[name].values for name in self.first.per_series()}
 
+    def static_along(self, dims: list[str]) -> list[str]:
+        """The numeric static variables and coordinates that have one of these dimensions."""
+        return [
+            str(name)
+            for name, variable in self.first.dataset.variables.items()
+            if set(dims) & set(variable.dims)
+            and self.dim not in variable.dims
+            and variable.dtype.kind in "biufc"
+        ]
+
     def ragged_coordinates(self) -> dict[str, RaggedCoordinate]:
         return {}
 

@@ -5,12 +5,13 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.reading.labelled import with_dates
@@ -21,7 +22,6 @@ from shardmill.sources.prepare import prepared
 from shardmill.sources.timeline import Timeline
 
 _VARIABLE_READS = 8
-Box = dict[str, slice]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,9 +83,10 @@ class Source:
     def series_count(self) -> int:
         return math.prod(self.series_shape)
 
-    def step_sizes(self, name: str) -> dict[str, int]:
-        """The dimensions of one step of one series."""
-        sizes = self.dataset.variables[name].sizes
+    def step_sizes(self, name: str, box: Box | None = None) -> dict[str, int]:
+        """The dimensions of one step of one series, or of its part within a box."""
+        sizes = dict(self.dataset.variables[name].sizes)
+        sizes |= {dim: at.stop - at.start for dim, at in (box or {}).items() if dim in sizes}
         return {str(dim): sizes[dim] for dim in sizes if dim not in (self.dim, *self.series_dims)}
 
     @property
@@ -96,12 +97,14 @@ class Source:
             for name, variable in self.variables.items()
         )
 
-    def chunks(self) -> dict[str, int]:
-        """The chunk's length along time and the series, from the innermost dimension outwards."""
+    def chunks(self, also: Sequence[str] = ()) -> dict[str, int]:
+        """The chunk's length along time, the series and `also`, from the innermost outwards."""
         largest = max(self.variables.values(), key=lambda each: each.nbytes)
-        dims = [str(dim) for dim in (*reversed(largest.dims), *self.series_dims)]
+        dims = [str(dim) for dim in (*reversed(largest.dims), *self.series_dims, *also)]
         stored = chunks_of(largest)
-        return {dim: stored.get(dim, 1) for dim in dims if dim in (self.dim, *self.series_dims)}
+        return {
+            dim: stored.get(dim, 1) for dim in dims if dim in (self.dim, *self.series_dims, *also)
+        }
 
     def series_in(self, box: Box) -> Ints:
         """The numbers of the series in a box, ascending."""
@@ -114,11 +117,12 @@ class Source:
         places = zip(self.series_dims, np.unravel_index(series, self.series_shape), strict=True)
         return ", ".join(f"{dim} {self.dataset[dim].values[index]}" for dim, index in places)
 
-    def read(self, box: Box) -> xarray.Dataset:
-        """The windowed variables within a box of rows and series, read side by side."""
+    def read(self, box: Box, names: list[str] | None = None) -> xarray.Dataset:
+        """The windowed variables within a box, or those named, read side by side."""
+        names = list(self.variables) if names is None else names
         with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
-            loaded = pool.map(lambda name: self._read(name, box), self.variables)
-            data = dict(zip(self.variables, loaded, strict=True))
+            loaded = pool.map(lambda name: self._read(name, box), names)
+            data = dict(zip(names, loaded, strict=True))
         dims = {dim for variable in data.values() for dim in variable.dims}
         coords = {dim: self._read(dim, box) for dim in dims if dim in self.dataset.coords}
         return xarray.Dataset(data, coords, self.dataset.attrs)
@@ -129,12 +133,18 @@ class Source:
         values = self.stacked(xarray.Dataset({name: self._read(name, box)}), name, box)
         return values.reshape(self.series_count, *values.shape[len(self.series_dims) :])
 
-    def read_chunk(self, box: Box) -> xarray.Dataset:
+    def read_chunk(self, box: Box, names: list[str] | None = None) -> xarray.Dataset:
         """As `read`, with dates decoded for the users' steps that may see it."""
-        return with_dates(self.read(box))
+        return with_dates(self.read(box, names))
 
     def _read(self, name: Hashable, box: Box) -> xarray.Variable:
-        variable = self.dataset.variables[name].to_base_variable().isel(box, missing_dims="ignore")
+        variable = self.dataset.variables[name].to_base_variable()
+        places = {  # past its end, a periodic dimension starts again
+            dim: at if at.stop <= size else np.arange(at.start, at.stop) % size
+            for dim, size in variable.sizes.items()
+            if (at := box.get(str(dim)))
+        }
+        variable = variable.isel(places)
         try:
             return variable.compute(scheduler="synchronous")
         except (ShardmillError, MemoryError):
@@ -149,7 +159,7 @@ class Source:
     def stacked(self, chunk: xarray.Dataset, name: str, box: Box) -> np.ndarray:
         """A view of a chunk's variable as `[*series dims, rows, ...]`."""
         sizes = {dim: box[dim].stop - box[dim].start for dim in (*self.series_dims, self.dim)}
-        sizes |= self.step_sizes(name)
+        sizes |= self.step_sizes(name, box)
         variable = chunk.variables.get(name)
         expected = {dim: sizes[str(dim)] for dim in self.variables[name].dims}
         if variable is None or variable.sizes != expected:

@@ -12,11 +12,16 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.store import checksums
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
 from shardmill.store.records import FOOTER, HEADER, Records
+from shardmill.store.shard_writer import encode_offsets
+from shardmill.store.tfrecords import read_index
 
 _OPEN_READERS = 16  # per thread
 _local = threading.local()
@@ -33,7 +38,8 @@ def library() -> Any:
 
 
 def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard:
-    name, count = f"{stem}.array_record", 0
+    name, count, ends = f"{stem}.array_record", 0, [np.zeros(1, np.int64)]
+    in_pieces = False
     with contextlib.ExitStack() as stack:
         stack.enter_context(folder.writing())
         path = folder.path(name)
@@ -45,6 +51,8 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
             for records in sections:
                 for record in records:
                     writer.write(record[HEADER:-FOOTER].tobytes())
+                if in_pieces := records.ends is not None:
+                    ends.append(count + records.example_ends())
                 count += len(records)
             writer.close()
         except RuntimeError as error:
@@ -57,7 +65,10 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
                 with folder.create(name) as target:
                     shutil.copyfileobj(file, target)
     folder.sync(name)
-    return Shard(path=name, size=size, crc32c=crc, examples=count)
+    if not in_pieces:
+        return Shard(path=name, size=size, crc32c=crc, examples=count)
+    index = folder.write(f"{stem}.index", encode_offsets(np.concatenate(ends)))
+    return Shard(path=name, size=size, crc32c=crc, examples=index.size // 8 - 1, index=index)
 
 
 @functools.cache
@@ -82,7 +93,17 @@ def _local_copy(folder: Folder, shard: Shard) -> str:
     return path
 
 
-def read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
+def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[bytes]]:
+    """Each example's records."""
+    if shard.index is None:
+        return [[payload] for payload in _read(folder, shard, numbers.tolist())]
+    starts, stops = read_index(folder, shard.index, numbers)
+    if not ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
+        raise folder.damage(shard.index, "does not match its checksum")
+    return [_read(folder, shard, list(each)) for each in map(range, starts, stops)]
+
+
+def _read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
     """The library checks each record against its own hash."""
     readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
     path = folder.path(shard.path)
@@ -94,7 +115,7 @@ def read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
             reader = library().ArrayRecordReader(
                 local, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=2**15
             )
-        if reader.num_records() != shard.examples:
+        if shard.index is None and reader.num_records() != shard.examples:
             raise folder.damage(shard, "does not hold the records that it should")
         records: list[bytes] = reader.read(numbers)
     except (RuntimeError, IndexError) as error:

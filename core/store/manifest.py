@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import pydantic
 
+from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import DamagedDatasetError, ShardmillError
 from shardmill.store.schema import Schema, Stored
@@ -27,28 +28,58 @@ class File(Stored):
 
 class Shard(File):
     examples: int
-    index: File | None = None  # an ArrayRecord file holds its own
+    index: File | None = None  # an ArrayRecord file needs one only for examples in pieces
+
+
+class Ids(Stored):
+    """`_id` is `(series << start_bits | start) << patch_bits | patch`."""
+
+    origin: int  # the `_time` at which `start` is 0
+    start_bits: int
+    patch_bits: int = 0
+
+    def pack(self, series: Ints, start: Ints, patch: Ints) -> Ints:
+        return (series << self.start_bits | start) << self.patch_bits | patch
 
 
 class Segment(Stored):
     examples: int
     seed: int | None  # of the permutation; None where the order is that of time
     shards: list[Shard]
+    # In the `frames` layout the shards hold these, and the plan says which the examples are.
+    frames: int | None = None
+    plan: File | None = None
 
     @pydantic.model_validator(mode="after")
     def _counts_agree(self) -> Self:
-        if sum(shard.examples for shard in self.shards) != self.examples:
+        if sum(shard.examples for shard in self.shards) != (self.frames or self.examples):
             raise ValueError("its shards do not add up to its examples")
         return self
 
 
-class SplitEntry(Stored):
+class Storage(Stored):
+    """What records hold."""
+
     features: Schema
     record_size: int | None  # of a framed TFRecord record, where all have one size
+    in_pieces: bool = False  # whether an example may span several records
+
+
+class Frames(Storage):
+    tiles: Patches
+    ids: Ids
+
+
+class SplitEntry(Storage):
     left_out: dict[str, int]
     series: int = 1  # that have an example
     short_trajectories: int = 0  # that have none, as they are shorter than the window
+    frames: Frames | None = None  # in that layout, what the records hold in place of examples
     segments: list[Segment]
+
+    @property
+    def examples(self) -> int:
+        return sum(segment.examples for segment in self.segments)
 
     @property
     def shards(self) -> list[Shard]:
@@ -65,17 +96,6 @@ class Time(Stored):
     step: float  # in the units of the source's axis; those above, where there are any
 
 
-class Ids(Stored):
-    """`_id` is `(series << start_bits | start) << patch_bits | patch`."""
-
-    origin: int  # the `_time` at which `start` is 0
-    start_bits: int
-    patch_bits: int = 0
-
-    def pack(self, series: Ints, start: Ints) -> Ints:
-        return series << self.start_bits | start
-
-
 class Manifest(Stored):
     format_version: int = FORMAT_VERSION
     min_reader_version: int = 1
@@ -87,9 +107,11 @@ class Manifest(Stored):
     layout: str = "windows"
     time: Time
     series_dim: str | None
+    patches: Patches = Patches()
     ids: Ids
     splits: dict[str, SplitEntry]
     static: File
+    outline: File | None = None  # in the `frames` layout, to plan other windows with
     steps_left_out: dict[str, int]
     warnings: list[str]
     config: dict[str, Any]
@@ -114,4 +136,6 @@ class Manifest(Stored):
 
     def files(self) -> list[File]:
         shards = [shard for split in self.splits.values() for shard in split.shards]
-        return [self.static, *shards, *(shard.index for shard in shards if shard.index)]
+        plans = [segment.plan for split in self.splits.values() for segment in split.segments]
+        indexes = [shard.index for shard in shards]
+        return list(filter(None, [self.static, self.outline, *shards, *indexes, *plans]))

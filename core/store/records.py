@@ -23,7 +23,6 @@ from shardmill.store.schema import Schema, in_records
 
 HEADER = 12  # the payload's length, and that length's checksum
 FOOTER = 4  # the payload's checksum
-MAX_RECORD_BYTES = 2**31 - 1  # a larger protobuf does not parse
 SHAPE_PREFIX = "_shape/"
 Arrays = dict[str, npt.NDArray[Any]]
 
@@ -34,6 +33,7 @@ class Records:
 
     data: Bytes
     offsets: Ints
+    ends: npt.NDArray[np.bool_] | None = None  # which end an example, where some have several
 
     @classmethod
     def of_rows(cls, rows: Bytes) -> Self:
@@ -44,6 +44,10 @@ class Records:
 
     def __iter__(self) -> Iterator[Bytes]:
         return (self.data[a:b] for a, b in itertools.pairwise(self.offsets.tolist()))
+
+    def example_ends(self) -> Ints:
+        """For each example that ends here, the number of records up to that."""
+        return np.arange(1, len(self) + 1) if self.ends is None else np.flatnonzero(self.ends) + 1
 
     def between(self, start: int, stop: int) -> "Records":
         offsets = self.offsets[start : stop + 1]
@@ -142,13 +146,23 @@ def encode_compressed(arrays: Arrays, schema: Schema) -> Records:
 
     def value(key: str, row: Bytes) -> Bytes:
         is_array = key in schema and schema[key].shape
-        return np.frombuffer(compressor.compress(row.data), np.uint8) if is_array else row
+        return compressed(row, compressor) if is_array else row
 
     framed = [
-        _frame({key: value(key, row)[None] for key, row in zip(columns, rows, strict=True)})[0]
+        frame_one({key: value(key, row) for key, row in zip(columns, rows, strict=True)})
         for rows in zip(*columns.values(), strict=True)
     ]
     return Records(np.concatenate(framed), np.cumsum([0, *map(len, framed)]))
+
+
+def compressed(content: Bytes, compressor: zstandard.ZstdCompressor | None = None) -> Bytes:
+    compressor = compressor or zstandard.ZstdCompressor(level=1)
+    return np.frombuffer(compressor.compress(content.data), np.uint8)
+
+
+def frame_one(values: Mapping[str, Bytes]) -> Bytes:
+    record: Bytes = _frame({key: content[None] for key, content in values.items()})[0]
+    return record
 
 
 def _frame(raw: dict[str, Bytes]) -> Bytes:
@@ -187,6 +201,18 @@ def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
     return wrong_header | (_payload_crcs(rows) != _footers(rows))
 
 
+def unframed(content: Bytes) -> list[Bytes] | None:
+    """The payloads of records that lie end to end, or None if one disagrees with its frame."""
+    payloads = []
+    while len(content):
+        size = HEADER + int.from_bytes(content[:8].tobytes(), "little") + FOOTER
+        if size > len(content) or damaged(content[None, :size])[0]:
+            return None
+        payloads.append(content[HEADER : size - FOOTER])
+        content = content[size:]
+    return payloads
+
+
 def raw_rows(array: np.ndarray) -> Bytes:
     """A contiguous array's bytes, a row for each entry of its first axis."""
     return array.reshape(len(array), math.prod(array.shape[1:])).view(np.uint8)
@@ -203,7 +229,7 @@ def decode_rows(rows: Bytes, schema: Schema, template: Template) -> Arrays:
 
 def decode(message: Any, schema: Schema, compression: str | None = None) -> Arrays:
     """The arrays of one serialised example, without a frame."""
-    values, arrays = _values(memoryview(message)), {}
+    values, arrays = values_of(message), {}
     for key, feature in in_records(schema).items():
         shape: Any = feature.shape
         if feature.varies:
@@ -213,7 +239,10 @@ def decode(message: Any, schema: Schema, compression: str | None = None) -> Arra
     return arrays
 
 
-def _values(data: memoryview) -> dict[str, memoryview]:
+def values_of(message: Any) -> dict[str, memoryview]:
+    """The bytes under each key of a serialised example."""
+    data = memoryview(message)
+
     def enter(position: int) -> tuple[int, int]:
         """The start and end of the content of the field whose tag is at `position`."""
         size = shift = 0

@@ -28,6 +28,9 @@ class Feature(Stored):
     variable: str | None = None  # the source's, whose attributes it has
     offsets: tuple[int, ...] | None = None  # of the window's steps, from `_time`
     per_series: bool = False  # stored once per series, and not in the records
+    per_patch: bool = False  # likewise, and it differs by patch
+    frame: str | None = None  # in the `frames` layout, the frames' key that its steps come from
+    made_of: tuple[str, ...] | None = None  # of a frames' key after ops: the source's variables
     channels: tuple[str, ...] | None = None  # names along the last axis
     changed_units: bool = False  # an op has taken it out of its variable's units
     invertible: bool = False  # the static file has the scale and offset that lead back
@@ -35,6 +38,10 @@ class Feature(Stored):
     @property
     def numpy_dtype(self) -> np.dtype:
         return numpy_dtype(self.dtype)
+
+    @property
+    def is_static(self) -> bool:
+        return self.per_series or self.per_patch
 
     @property
     def varies(self) -> bool:
@@ -50,4 +57,4 @@ Schema = dict[str, Feature]
 
 
 def in_records(schema: Schema) -> Schema:
-    return {key: feature for key, feature in schema.items() if not feature.per_series}
+    return {key: feature for key, feature in schema.items() if not feature.is_static}

@@ -24,9 +24,9 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
         for records in sections:
             file.write(records.data.data)
             crc = checksums.extend(crc, records.data)
-            index.write(ends := _encode_offsets(size + records.offsets[1:]))
+            index.write(ends := encode_offsets(size + records.offsets[records.example_ends()]))
             index_crc = checksums.extend(index_crc, ends)
-            size, count = size + len(records.data), count + len(records)
+            size, count = size + len(records.data), count + len(ends) // 8
     entry = File(path=f"{stem}.index", size=8 * (count + 1), crc32c=index_crc)
     return Shard(path=shard_name(stem), size=size, crc32c=crc, examples=count, index=entry)
 
@@ -40,9 +40,9 @@ def publish_placed_shard(folder: Folder, stem: str, crcs: list[int], record_size
         size=len(crcs) * record_size,
         crc32c=checksums.joined(crcs, record_size),
         examples=len(crcs),
-        index=folder.write(f"{stem}.index", _encode_offsets(offsets)),
+        index=folder.write(f"{stem}.index", encode_offsets(offsets)),
     )
 
 
-def _encode_offsets(offsets: Ints) -> bytes:
+def encode_offsets(offsets: Ints) -> bytes:
     return offsets.astype("<u8").tobytes()

@@ -2,15 +2,17 @@
 
 import dataclasses
 import functools
-import io
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from shardmill.arithmetic.patches import Outside, Patches
+from shardmill.store import archives
+from shardmill.store.lanes import ByLane, Lanes
 from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.records import Arrays
+from shardmill.store.schema import Feature
 from shardmill.store.statistics import Statistics
 
 if TYPE_CHECKING:
@@ -86,16 +88,11 @@ class Static:
         return cls(layout, arrays)
 
     def to_bytes(self) -> bytes:
-        file = io.BytesIO()
-        layout = np.frombuffer(json.dumps(self.layout).encode(), np.uint8)
-        np.savez_compressed(file, allow_pickle=False, layout=layout, **self.arrays)
-        return file.getvalue()
+        return archives.pack(self.layout, self.arrays)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        with np.load(io.BytesIO(content), allow_pickle=False) as file:
-            arrays = dict(file)
-        return cls(json.loads(arrays.pop("layout").tobytes()), arrays)
+        return cls(*archives.unpack(content))
 
     def _stack(self, entry: Any) -> Stack:
         if isinstance(entry, str):
@@ -109,6 +106,15 @@ class Static:
 
     def named(self, name: str) -> Any:
         return self.stacks[name]
+
+    def by_lane(
+        self, key: str, feature: Feature, patches: Patches, outside: Outside = "constant"
+    ) -> ByLane:
+        """The values of a key that is not in the records."""
+        if f"lanes/{key}" in self.stacks:
+            return self.stacks[f"lanes/{key}"].astype(feature.numpy_dtype, copy=False)
+        values = self.named(f"series/{key}").astype(feature.numpy_dtype, copy=False)
+        return Lanes(values, feature.dims, patches, outside) if patches else values
 
     def times(self, series: int = 0) -> np.ndarray:
         """The ascending `_time` of each row of a series."""

@@ -73,32 +73,49 @@ def read_in_place(
     folder: Folder, shard: Shard, numbers: Ints, template: Template, targets: list[dict[str, Bytes]]
 ) -> None:
     """Reads each record's arrays straight into their places in a batch, which saves a copy."""
-    between = [np.empty_like(constant) for _, constant in template.constants]
-    footer = np.empty(FOOTER, np.uint8)
+    per_call = _MOST_BUFFERS // (2 * len(template.payloads) + 1)
+    per_call = max(1, min(per_call, 2**30 // template.size))
+    starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1).tolist()
     with _descriptor(folder, shard) as descriptor:
-        for number, target in zip(numbers.tolist(), targets, strict=True):
-            pairs = zip(between, (target[key] for key in template.payloads), strict=True)
-            buffers = list(itertools.chain(*pairs))
-            size = os.preadv(descriptor, [*buffers, footer], number * template.size)  # type: ignore[list-item]
-            crc = checksums.crc(buffers[0][HEADER:])
-            for buffer in buffers[1:]:
-                crc = checksums.extend(crc, buffer)
-            is_whole = size == template.size and np.array_equal(
-                between[0], template.constants[0][1]
-            )
-            if not is_whole or checksums.mask(np.array([crc], "<u4")) != footer.view("<u4"):
-                raise folder.damage(shard, _MISMATCH)
+        for start, stop in itertools.pairwise([*starts, len(numbers)]):
+            for first in range(start, stop, per_call):
+                own = [_buffers(template, x) for x in targets[first : min(first + per_call, stop)]]
+                offset = int(numbers[first]) * template.size
+                size = os.preadv(descriptor, list(itertools.chain(*own)), offset)  # type: ignore[arg-type]
+                if size != len(own) * template.size or not all(_is_whole(template, x) for x in own):
+                    raise folder.damage(shard, _MISMATCH)
 
 
-def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[Bytes]:
-    """Examples of any size. A wrong offset cannot pass, since each frame states its length."""
-    assert shard.index is not None
-    entries = _ranges(folder, shard.index, numbers * 8, np.full(len(numbers), 16))
+def _buffers(template: Template, target: dict[str, Bytes]) -> list[Bytes]:
+    """For one record, in the file's order."""
+    between = (np.empty_like(constant) for _, constant in template.constants)
+    pairs = zip(between, (target[key] for key in template.payloads), strict=True)
+    return [*itertools.chain(*pairs), np.empty(FOOTER, np.uint8)]
+
+
+def _is_whole(template: Template, buffers: list[Bytes]) -> bool:
+    crc = checksums.crc(buffers[0][HEADER:])
+    for buffer in buffers[1:-1]:
+        crc = checksums.extend(crc, buffer)
+    matches = checksums.mask(np.array([crc], "<u4")) == buffers[-1].view("<u4")
+    return bool(matches[0]) and np.array_equal(buffers[0], template.constants[0][1])
+
+
+def read_index(folder: Folder, index: File, numbers: Ints) -> tuple[Ints, Ints]:
+    """Where each of these examples starts and ends."""
+    entries = _ranges(folder, index, numbers * 8, np.full(len(numbers), 16))
     starts, stops = np.frombuffer(entries, "<i8").reshape(-1, 2).T
+    return starts, stops
+
+
+def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[Bytes]]:
+    """Each example's records. A wrong offset cannot pass, since each frame states its length."""
+    assert shard.index is not None
+    starts, stops = read_index(folder, shard.index, numbers)
     if ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
         content = np.frombuffer(_ranges(folder, shard, starts, stops - starts), np.uint8)
-        framed = np.split(content, np.cumsum(stops - starts)[:-1])
-        if not any(records.damaged(each[None])[0] for each in framed):
-            return [each[HEADER:-FOOTER] for each in framed]
+        found = list(map(records.unframed, np.split(content, np.cumsum(stops - starts)[:-1])))
+        if all(found):
+            return list(filter(None, found))
     folder.read(shard.index)  # which names the index, if the damage is there
     raise folder.damage(shard, _MISMATCH)

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.ops.arrays import Namespace
-from shardmill.store.ragged import Ragged, Stack
+from shardmill.store.lanes import ByLane, listed
+from shardmill.store.ragged import Ragged
 
 
 def tf_dtype(dtype: Any) -> Any:
@@ -45,12 +46,13 @@ class TensorFlowNamespace(Namespace):
         array = np.asarray(value, dtype.as_numpy_dtype if isinstance(dtype, tf.DType) else dtype)
         return tf.constant(array.astype(object) if array.dtype.kind == "U" else array)
 
-    def entry(self, stack: Stack, index: Any) -> Any:
+    def entry(self, values: ByLane, lane: Any) -> Any:
+        stack, index = listed(values), lane % len(values)
         if not isinstance(stack, Ragged):
             return tf.gather(self.constant(stack), index)
         starts = self.constant(stack.starts)
-        values = self.constant(stack.values)[starts[index] : starts[index + 1]]
-        shaped = tf.reshape(values, self.constant(stack.shapes)[index])
+        flat = self.constant(stack.values)[starts[index] : starts[index + 1]]
+        shaped = tf.reshape(flat, self.constant(stack.shapes)[index])
         return tf.ensure_shape(shaped, stack.shape[1:])
 
     def position(self, ascending: Any, value: Any) -> Any:

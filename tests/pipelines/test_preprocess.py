@@ -75,7 +75,7 @@ def test_numpy_agrees_with_the_build(workspace, ops):
     config = workspace.config(path, preprocess=ops, statistics=statistics, **sections)
     shardmill.build(config)
     plan = Plan.draft(shardmill.load_config(config))
-    parts = (survey.survey_box(plan, *box) for box in survey.list_boxes(plan))
+    parts = (survey.survey_box(plan, box) for box in survey.list_boxes(plan))
     program = survey.conclude(plan, survey.Findings.merged(parts)).program("train")
 
     for raw, built in zip(

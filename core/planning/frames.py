@@ -1,0 +1,92 @@
+"""The `frames` layout: the ordinary build, with windows of one step and no shuffle."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.arithmetic.patches import Patches
+from shardmill.errors import ShardmillError
+from shardmill.ops.parser import Call
+from shardmill.planning.splits import SplitPlan, plan_split
+from shardmill.planning.windows import Part, Window
+from shardmill.sources.collection import Collection
+from shardmill.store.frame_plans import FramePlan
+from shardmill.store.schema import Feature, Schema
+
+USE_LOADER = "Give the op to `split.loader(ops=...)`, or use `output.layout: windows`."
+# These treat each cell alone, so a patch may be put together from tiles that they have changed.
+_CELL_BY_CELL = {"cast", "clip", "copy", "drop", "fill_nan", "keep", "log1p", "lookup", "normalize"}
+
+
+def tiles_for(patches: Patches, calls: list[Call]) -> Patches:
+    """Any other op has to see the patches themselves, and so those are stored, overlap and all."""
+
+    def is_cell_by_cell(call: Call) -> bool:
+        is_plain_stack = call.name == "stack_channels" and not patches.cuts_any(list(call.texts()))
+        return call.name in _CELL_BY_CELL or is_plain_stack or call.name == "time_features"
+
+    return patches.tiles() if all(map(is_cell_by_cell, calls)) else patches
+
+
+def frames_of(split: SplitPlan, tiles: Patches, collection: Collection) -> SplitPlan:
+    """Each step of the split's ranges, with every variable, so that any window can be read."""
+    step = Window([Part("", list(collection.first.variables), np.zeros(1, np.int64))], 1, 0, None)
+    windows = dict.fromkeys(split.ranges, step)
+    frames = plan_split(split.name, split.ranges, windows, tiles, None, split.output, collection)
+    return dataclasses.replace(frames, holds_frames=True)
+
+
+def window_schema(frame: Schema, windows: Mapping[int, Window], time_dim: str) -> Schema:
+    """The keys of examples that are put together from frames with the keys `frame`."""
+    longest = max(windows.values(), key=lambda window: window.size)
+    varies = any(window.size != longest.size for window in windows.values())
+    schema = {}
+    for part in longest.parts:
+        for key, feature in frame.items():
+            if feature.offsets and _is_in(part, key, feature):
+                # An axis that an op has made is named after its key.
+                made = (f"{key}_", key[:-1] if feature.channels else f"{key}_")
+                dims = [part.prefix * dim.startswith(made) + dim for dim in feature.dims[1:]]
+                changes = {
+                    "shape": (None if varies else len(part.offsets), *feature.shape[1:]),
+                    "dims": (part.prefix + time_dim, *dims),
+                    "offsets": tuple(part.offsets.tolist()),
+                    "frame": key,
+                    "made_of": None,
+                }
+                schema[part.prefix + key] = feature.model_copy(update=changes)
+    if not schema:
+        raise ShardmillError("window.parts: the ops have left none of the parts' variables.")
+    rest = {key: x for key, x in frame.items() if not x.offsets}
+    return schema | {key: x.model_copy(update={"made_of": None}) for key, x in rest.items()}
+
+
+def _is_in(part: Part, key: str, feature: Feature) -> bool:
+    sources = set(feature.made_of if feature.made_of is not None else [str(feature.variable)])
+    if sources - set(part.variables) and sources & set(part.variables):
+        raise ShardmillError(
+            f"window.parts.{part.prefix[:-1]}.variables: `frames` stores `{key}` once for all "
+            f"parts, and it is made of {', '.join(sorted(sources))}. {USE_LOADER}"
+        )
+    return sources <= set(part.variables)
+
+
+def require_same_keys(from_frames: Schema, from_windows: Schema) -> None:
+    """The ops must give on a window what they give on each of its steps."""
+    for key in from_frames.keys() | from_windows.keys():
+        ours, theirs = from_frames.get(key), from_windows.get(key)
+        if not ours or ours.model_copy(update={"frame": None, "made_of": None}) != theirs:
+            raise ShardmillError(
+                f"preprocess: `frames` stores each step once, and cannot give `{key}` as these ops "
+                f"give it for a whole window. {USE_LOADER}"
+            )
+
+
+def frame_plan(
+    examples: ExampleIndex, windows: Mapping[int, Window], frames: ExampleIndex
+) -> FramePlan:
+    sizes = np.array([window.size for window in windows.values()])
+    # Windows differ only between trajectories, where each member is one series.
+    return FramePlan(examples, frames, sizes if np.ptp(sizes) else np.zeros_like(examples.series))

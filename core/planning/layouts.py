@@ -1,0 +1,54 @@
+"""What each layout would take, and the refusal of an output that nobody can have meant."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from shardmill.errors import ShardmillError
+from shardmill.sizes import format_size
+
+if TYPE_CHECKING:
+    from shardmill.planning.plan import Plan
+
+_LARGE_BYTES = 100 * 10**9
+_LARGE_EXPANSION = 10
+_MAX_SHARDS = 100_000
+# Smaller frames cost more to read and check one by one than they save.
+_SMALLEST_FRAME = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Layouts:
+    windows: int  # bytes
+    frames: int | None  # None where the ops rule it out
+    recommended: str
+
+
+def compare_layouts(plan: "Plan") -> Layouts:
+    windows = sum(split.nbytes for split in plan.splits.values())
+    try:
+        splits = (plan.frames or plan.with_frames().frames).values()
+    except ShardmillError:
+        return Layouts(windows, None, "windows")
+    frames = sum(split.nbytes for split in splits)
+    is_large = all(split.record_size >= _SMALLEST_FRAME for split in splits)
+    is_better = 2 * frames <= windows and (is_large or windows > _LARGE_BYTES)
+    return Layouts(windows, frames, "frames" if is_better else "windows")
+
+
+def require_sane_output(plan: "Plan") -> None:
+    total, source = sum(split.nbytes for split in plan.written.values()), plan.collection.nbytes
+    if plan.config.output.layout is None and total > max(_LARGE_BYTES, _LARGE_EXPANSION * source):
+        frames = compare_layouts(plan).frames
+        size = format_size(frames) if frames else "but it takes per-step ops only"
+        raise ShardmillError(
+            f"output.layout: the output would take {format_size(total)}, {total / source:.0f} "
+            f"times its source. Choose a layout. `frames` stores each step once ({size}), and "
+            "shardmill's reader puts the same examples together. `windows` stores every example "
+            f"whole ({format_size(total)}), for any reader of TFRecord or ArrayRecord."
+        )
+    for name, split in plan.written.items():
+        if split.shards > _MAX_SHARDS:
+            raise ShardmillError(
+                f"output.shards: `{name}` would have {split.shards:,} shards; the limit is "
+                f"{_MAX_SHARDS:,}. Ask for fewer, or raise output.shard_size."
+            )

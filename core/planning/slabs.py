@@ -1,0 +1,50 @@
+"""Blocks for windows that are larger than a block: each gives one piece of one example."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shardmill.planning.blocks import Block, Slab
+from shardmill.planning.splits import SplitPlan
+from shardmill.sources.collection import Collection
+from shardmill.store.splitters import Hollow
+
+
+def keys_of(split: SplitPlan, piece: int) -> dict[str, tuple[slice, ...]]:
+    """The windowed keys that a piece holds, and its place in each. Piece 0 has the small ones."""
+    if piece:
+        return dict([split.pieces.slab(piece)])
+    remains = split.pieces.chunks[0].items()
+    held = (key for key, x in remains if not isinstance(x, Hollow) and split.schema[key].offsets)
+    return dict.fromkeys(held, (slice(None),))
+
+
+def list_slabs(
+    split: SplitPlan, collection: Collection, variables: Mapping[str, str], cuts_steps: bool
+) -> Iterator[Block]:
+    """`variables` has each key's. With `cuts_steps`, a block may be a part of one step."""
+    pieces = [keys_of(split, piece) for piece in range(len(split.pieces.chunks))]
+    read_up_to: dict[object, int] = {}
+    for rank in range(len(split)):
+        ranks = np.array([rank])
+        (series,), (row,) = (each.tolist() for each in split.examples.locate(ranks))
+        member, patch = collection.member_of(series), int(split.examples.patch_of(ranks)[0])
+        source, runs = collection.members[member], split.patches.runs(patch)
+        places = np.unravel_index(series - source.first_series, source.series_shape or 1)
+        lane = split.patches.cells(runs) | {
+            dim: slice(int(at), int(at) + 1)
+            for dim, at in zip(source.series_dims, places, strict=False)
+        }
+        for piece, keys in enumerate(pieces):
+            offsets = [x for key in keys for x in (split.schema[key].offsets or ())[keys[key][0]]]
+            rows = slice(row + min(offsets, default=0), row + max(offsets, default=0) + 1)
+            cells: dict[str, slice] = {}
+            if piece and cuts_steps:
+                [(key, place)] = keys.items()
+                cells = dict(zip(split.schema[key].dims[1:], place[1:], strict=True))
+            names = list(dict.fromkeys(variables[key] for key in keys))
+            seen = series, patch, *names, *(each.start for each in cells.values())
+            first_new = max(rows.start, read_up_to.get(seen, 0))
+            read_up_to[seen] = max(rows.stop, first_new)
+            box = lane | cells | {source.dim: rows}
+            yield Block(split.name, box, first_new, member, runs, Slab(rank, piece, names))

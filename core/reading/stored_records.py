@@ -1,0 +1,82 @@
+"""Random access to the records in a list of shards: a split's examples, or its frames."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.errors import DamagedDatasetError
+from shardmill.store import array_records, pieces, records, tfrecords
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import Manifest, Shard, Storage
+from shardmill.store.records import Arrays, Template
+from shardmill.store.schema import in_records
+
+LARGE_BYTES = 2**17
+
+
+class StoredRecords:
+    """Checks all that it reads. Positions that follow each other come in one read."""
+
+    def __init__(
+        self, folder: Folder, manifest: Manifest, storage: Storage, shards: list[Shard]
+    ) -> None:
+        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._features, self._in_pieces = in_records(storage.features), storage.in_pieces
+        self._bounds = np.cumsum([0, *(shard.examples for shard in shards)])
+        self._template = Template.of(self._features) if storage.record_size else None
+        self.mean_bytes = sum(shard.size for shard in shards) // int(self._bounds[-1])
+
+    def _by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
+        """Each shard, its records' numbers, and their places among `positions`."""
+        shards = self._bounds.searchsorted(positions, "right") - 1
+        order = np.argsort(shards, kind="stable")
+        numbers, starts = np.unique(shards[order], return_index=True)
+        for number, places in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
+            yield self._shards[number], positions[places] - self._bounds[number], places
+
+    def stacked(self, positions: Ints) -> Arrays:
+        """They must have one shape."""
+        folder, template = self._folder, self._template
+        if template is None:
+            each = self.each(positions)
+            if len(each) == 1:  # which may take most of the memory
+                return {key: np.asarray(values)[None] for key, values in each[0].items()}
+            return {key: np.stack([x[key] for x in each]) for key in self._features}
+        if template.size >= LARGE_BYTES and tfrecords.can_read_in_place(folder, template):
+            shapes: dict[str, Any] = {key: x.shape for key, x in self._features.items()}
+            batch = {
+                key: np.empty((len(positions), *shape), self._features[key].numpy_dtype)
+                for key, shape in shapes.items()
+            }
+            raw = {key: records.raw_rows(array) for key, array in batch.items()}
+            for shard, numbers, places in self._by_shard(positions):
+                targets = [{key: rows[place] for key, rows in raw.items()} for place in places]
+                tfrecords.read_in_place(folder, shard, numbers, template, targets)
+            return batch
+        rows = np.empty((len(positions), template.size), np.uint8)
+        for shard, numbers, places in self._by_shard(positions):
+            rows[places] = tfrecords.read_rows(folder, shard, numbers, template.size)
+        return records.decode_rows(rows, self._features, template)
+
+    def each(self, positions: Ints) -> list[Arrays]:
+        if self._template is not None:
+            batch = self.stacked(positions)
+            return [dict(zip(batch, x, strict=True)) for x in zip(*batch.values(), strict=True)]
+        source = array_records if self._manifest.record_format == "array_record" else tfrecords
+        found: dict[int, Arrays] = {}
+        for shard, numbers, places in self._by_shard(positions):
+            groups = source.read_payloads(self._folder, shard, numbers)
+            for place, payloads in zip(places.tolist(), groups, strict=True):
+                found[place] = self._decoded(payloads, shard)
+        return [found[place] for place in range(len(positions))]
+
+    def _decoded(self, payloads: list[Any], shard: Shard) -> Arrays:
+        if len(payloads) == 1 and not (self._in_pieces and pieces.is_piece(payloads[0])):
+            return records.decode(payloads[0], self._features, self._manifest.compression)
+        try:
+            merged = pieces.merge(payloads)
+        except DamagedDatasetError as error:
+            raise self._folder.damage(shard, str(error)) from None
+        return {key: merged[key][()] for key in self._features}
