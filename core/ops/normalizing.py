@@ -84,13 +84,14 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     inner = np.dtype(np.float64) if node.dtype.kind in "iu" and node.dtype.itemsize > 2 else dtype
     near = scope.derive(lambda xp, x: np.asarray(x).astype(inner), offset)
     rest = scope.derive(lambda xp, x, y, z: np.asarray((x - y) / z, inner), offset, near, scale)
-    divisor = scope.derive(lambda xp, x: np.asarray(x).astype(inner), scale)
+    # XLA turns a division into this product for some shapes only, which would round differently.
+    factor = scope.derive(lambda xp, x: np.asarray(1 / x).astype(inner), scale)
 
-    def function(xp: Namespace, x: Any, near: Any, rest: Any, divisor: Any) -> Any:
-        return xp.astype((xp.astype(x, inner) - near) / divisor - rest, dtype)
+    def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
+        return xp.astype((xp.astype(x, inner) - near) * factor - rest, dtype)
 
     scaling = Scaling(scale, offset)
-    return scope.derive(function, node, near, rest, divisor, per_step=True, scaling=scaling)
+    return scope.derive(function, node, near, rest, factor, per_step=True, scaling=scaling)
 
 
 @op

@@ -77,7 +77,7 @@ def require_same_keys(from_frames: Schema, from_windows: Schema) -> None:
     """The ops must give on a window what they give on each of its steps."""
     for key in from_frames.keys() | from_windows.keys():
         ours, theirs = from_frames.get(key), from_windows.get(key)
-        if not ours or ours.model_copy(update={"frame": None, "made_of": None}) != theirs:
+        if not ours or not theirs or ours.model_copy(update={"frame": theirs.frame}) != theirs:
             raise ShardmillError(
                 f"preprocess: `frames` stores each step once, and cannot give `{key}` as these ops "
                 f"give it for a whole window. {USE_LOADER}"

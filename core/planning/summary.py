@@ -94,7 +94,8 @@ def summarize(plan: Plan) -> Summary:
         for member, window in split.windows.items():
             source = collection.members[member]
             steps = block_capacity(source, window.span, execution.block_size, split.patches)
-            block = max(block, steps * lane_bytes(source, split.patches))
+            padding = 2 ** len(collection.varying)  # at most, up to a power of two
+            block = max(block, padding * steps * lane_bytes(source, split.patches))
     # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
     per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
     return Summary(

@@ -94,6 +94,7 @@ def resolve_windows(
 
     if config.size == "all":
         stride, offset = steps("stride", 1), steps("offset", 0)
+        _require_fit(offset + 1, timeline, f"{where}.offset")
         return {
             member: _whole(own, timelines[member], variables, stride, offset, where)
             for member, own in ranges.items()
@@ -133,9 +134,10 @@ def _rows_at(
 ) -> dict[int, Ints]:
     """A start need not be in every trajectory, but its window must fit in one."""
     rows: dict[int, dict[int, None]] = {member: {} for member in timelines}
+    longest_first = sorted(timelines.items(), key=lambda item: -len(item[1]))
     for label in labels:
         mistakes = []
-        for member, timeline in timelines.items():
+        for member, timeline in longest_first:
             try:
                 row = timeline.row_at(label, f"{where}.at")
             except ShardmillError as error:

@@ -9,7 +9,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.errors import ShardmillError
-from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree
+from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree, natural_order
 
 
 class ZarrStore(Tree):
@@ -61,6 +61,11 @@ class ZarrStore(Tree):
                 f"source.path: the arrays in {self._path} have no dimension names, so their time "
                 "axis is unknown. Add `dimension_names` (Zarr 3) or `_ARRAY_DIMENSIONS` (Zarr 2)."
             ) from None
+        # A store lists its arrays in no fixed order, and channels are stacked in this one.
+        ordered = sorted(dataset.variables.items(), key=lambda item: natural_order(str(item[0])))
+        labels = {name: each for name, each in ordered if name in dataset.coords}
+        data = {name: each for name, each in ordered if name not in labels}
+        dataset = xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), dataset.attrs)
         keys = {name: posixpath.join(part, str(name)) for name in dataset.variables}
         return OpenFile(dataset, Store(self._top, self._fs, self._root, keys))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.reading.shards import SplitReader
+from shardmill.reading.stored_records import StoredRecords
 from support.errors import refused
 from support.sources import counting_source
 from support.workspace import Workspace
@@ -31,13 +31,13 @@ def split(shared):
 @pytest.fixture
 def reads(monkeypatch):
     """The stored positions of each read."""
-    found, by_shard = [], SplitReader._by_shard
+    found, by_shard = [], StoredRecords._by_shard
 
     def recording(self, positions):
         found.append(positions.tolist())
         return by_shard(self, positions)
 
-    monkeypatch.setattr(SplitReader, "_by_shard", recording)
+    monkeypatch.setattr(StoredRecords, "_by_shard", recording)
     return found
 
 
