@@ -21,6 +21,7 @@ class Slab:
     rank: int
     piece: int
     variables: list[str]
+    new_rows: dict[str, list[bool]]  # by variable: which of the rows no earlier slab has read
 
 
 @dataclasses.dataclass(frozen=True)

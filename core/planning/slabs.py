@@ -24,10 +24,13 @@ def list_slabs(
 ) -> Iterator[Block]:
     """`variables` has each key's. With `cuts_steps`, a block may be a part of one step."""
     pieces = [keys_of(split, piece) for piece in range(len(split.pieces.chunks))]
-    read_up_to: dict[object, int] = {}
+    unread: dict[object, np.ndarray] = {}  # the rows of one series, by patch, variable and cells
+    last_series = None
     for rank in range(len(split)):
         ranks = np.array([rank])
         (series,), (row,) = (each.tolist() for each in split.examples.locate(ranks))
+        if series != last_series:
+            unread, last_series = {}, series
         member, patch = collection.member_of(series), int(split.examples.patch_of(ranks)[0])
         source, runs = collection.members[member], split.patches.runs(patch)
         places = np.unravel_index(series - source.first_series, source.series_shape or 1)
@@ -43,8 +46,12 @@ def list_slabs(
                 [(key, place)] = keys.items()
                 cells = dict(zip(split.schema[key].dims[1:], place[1:], strict=True))
             names = list(dict.fromkeys(variables[key] for key in keys))
-            seen = series, patch, *names, *(each.start for each in cells.values())
-            first_new = max(rows.start, read_up_to.get(seen, 0))
-            read_up_to[seen] = max(rows.stop, first_new)
-            box = lane | cells | {source.dim: rows}
-            yield Block(split.name, box, first_new, member, runs, Slab(rank, piece, names))
+            new_rows = {}
+            for name in names:
+                region = patch, name, *((dim, at.start) for dim, at in cells.items() if at.start)
+                if region not in unread:
+                    unread[region] = np.ones(len(source.timeline), bool)
+                new_rows[name] = unread[region][rows].tolist()
+                unread[region][rows] = False
+            box, slab = lane | cells | {source.dim: rows}, Slab(rank, piece, names, new_rows)
+            yield Block(split.name, box, rows.start, member, runs, slab)

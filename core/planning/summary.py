@@ -11,6 +11,7 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.splits import short_members
 from shardmill.store import array_records
 from shardmill.store.folder import Folder
+from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
 
 _LIBRARY_BYTES = 1_200_000_000  # TensorFlow and Beam, once imported
@@ -88,7 +89,7 @@ def summarize(plan: Plan) -> Summary:
     block = record = 0
     for split in plan.written.values():
         if plan.slab_variables(split):
-            record = max(record, plan.config.output.max_record_size)
+            record = max(record, room_in(plan.config.output.max_record_size, None))
             continue
         record = max(record, split.record_size)
         for member, window in split.windows.items():

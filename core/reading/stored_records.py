@@ -78,5 +78,7 @@ class StoredRecords:
         try:
             merged = pieces.merge(payloads)
         except DamagedDatasetError as error:
+            if shard.index:
+                self._folder.read(shard.index)  # which names the index, if the damage is there
             raise self._folder.damage(shard, str(error)) from None
         return {key: merged[key][()] for key in self._features}

@@ -90,5 +90,6 @@ class BlockArrays:
         elif self.block.slab and math.prod(sizes.values()):
             corner = [self.block.box[dim].start if dim in self.block.box else 0 for dim in sizes]
             region = int(np.ravel_multi_index(corner, list(sizes.values()))) if sizes else 0
-        found = NaNs.find(values, self._counted, self.series, self.rows.start)
+        counted = self._counted & (self.block.slab.new_rows[name] if self.block.slab else True)
+        found = NaNs.find(values, counted, self.series, self.rows.start)
         self.nans[name, region] = found.totals()

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,10 +100,10 @@ def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[byte
     starts, stops = read_index(folder, shard.index, numbers)
     if not ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
         raise folder.damage(shard.index, "does not match its checksum")
-    return [_read(folder, shard, list(each)) for each in map(range, starts, stops)]
+    return [_read(folder, shard, each) for each in map(range, starts, stops)]
 
 
-def _read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
+def _read(folder: Folder, shard: Shard, numbers: Sequence[int]) -> list[bytes]:
     """The library checks each record against its own hash."""
     readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
     path = folder.path(shard.path)
@@ -117,7 +117,10 @@ def _read(folder: Folder, shard: Shard, numbers: list[int]) -> list[bytes]:
             )
         if shard.index is None and reader.num_records() != shard.examples:
             raise folder.damage(shard, "does not hold the records that it should")
-        records: list[bytes] = reader.read(numbers)
+        if shard.index and numbers[-1] >= reader.num_records():
+            folder.read(shard.index)  # which names the index, if the damage is there
+            raise folder.damage(shard, "does not hold the records that it should")
+        records: list[bytes] = reader.read(list(numbers))
     except (RuntimeError, IndexError) as error:
         raise folder.damage(shard, f"cannot be read ({error})") from None
     readers[path] = reader

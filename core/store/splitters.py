@@ -1,6 +1,6 @@
 """Cuts a message that is too large for one record into chunks. `pieces` stores and merges them.
 
-A message is a dict of arrays. A chunk is a smaller message, or a slab of one array.
+A message is a dict of arrays, and of such dicts. A chunk is a smaller message, or a slab of one array.
 """
 
 import abc
@@ -73,7 +73,17 @@ class ComposableSplitter(abc.ABC):
     def add_chunk(
         self, chunk: Any, field_tags: Sequence[str | int], index: int | None = None
     ) -> None:
-        """Adds a chunk at the end, or before the one that has `index`. Later chunks merge later."""
+        """Adds a chunk at the end, or before the one that has `index`. Later chunks merge later.
+
+        `field_tags` are the keys that lead to its place. A dict merges into the dict that is there.
+        Arrays with one path join along their first axis; a last tag may give the position on it.
+        """
+        if isinstance(field_tags, str) or not all(
+            isinstance(tag, str | int | np.integer) for tag in field_tags
+        ):
+            raise ShardmillError(
+                f"add_chunk: field_tags must be a list of keys and positions, not {field_tags!r}."
+            )
         if self._parent is not None:
             self._parent.add_chunk(chunk, (*self._path, *field_tags), index)
             return
@@ -89,7 +99,8 @@ class ComposableSplitter(abc.ABC):
                 for each in self._fields
             ]
         self._chunks.insert(index - 1, chunk)
-        self._fields.insert(index - 1, ChunkedField(tuple(field_tags), index))
+        tags = tuple(tag if isinstance(tag, str) else int(tag) for tag in field_tags)
+        self._fields.insert(index - 1, ChunkedField(tags, index))
 
     def split(self) -> tuple[list[Any], list[ChunkedField]]:
         """The chunks, what remains of the message first, and where each of the others belongs."""
@@ -143,8 +154,9 @@ class ExampleSplitter(ComposableSplitter):
             return
         room, small = self._max_size, self._max_size // (2 * len(costs))
         # shardmill's own scalars, such as `_id`, get the room first.
-        for key in sorted(costs, key=lambda key: (not key.startswith("_"), key)):
-            if (self.message[key].nbytes <= small or key.startswith("_")) and costs[key] <= room:
+        own = {key for key, x in self.message.items() if key.startswith("_") and not x.ndim}
+        for key in sorted(costs, key=lambda key: (key not in own, key)):
+            if (self.message[key].nbytes <= small or key in own) and costs[key] <= room:
                 room -= costs[key]
                 continue
             child = ArraySplitter(
