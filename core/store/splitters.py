@@ -1,6 +1,6 @@
 """Cuts a message that is too large for one record into chunks. `pieces` stores and merges them.
 
-A message is a dict of arrays, and of such dicts. A chunk is a smaller message, or a slab of one array.
+A message is a dict of arrays, which may nest. A chunk is a smaller message, or a slab of an array.
 """
 
 import abc

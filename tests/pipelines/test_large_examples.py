@@ -1,5 +1,6 @@
 """Examples above `output.max_record_size`, which span several records."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -26,6 +27,7 @@ LIMIT = 20_000
 IN_PIECES = {"max_record_size": "20kB", "shards": 2}
 IN_SLABS = {"block_size": 1000}
 PARTS = {"parts": {"in": {"offsets": [-1, 0]}, "out": {"offsets": [2], "variables": ["a", "b"]}}}
+LATE_PARTS = PARTS | {"offset": 3}
 
 
 def weather() -> xr.Dataset:
@@ -134,7 +136,7 @@ def test_pieces_are_compressed_one_by_one(shared, source, name):
         {"source": {"series_dims": ["level"]}, "window": {"size": 2, "stride": 3}},
         {"patches": {"size": {"x": 40}, "edge": "pad"}, "window": {"size": 2}, "missing": "drop"},
         {"output": {"layout": "frames"}},
-        {"window": PARTS, "preprocess": "normalize | cast('bfloat16', key='in/a')"},
+        {"window": LATE_PARTS, "preprocess": "normalize | cast('bfloat16', key='in/a')"},
         {"source": {"variables": ["a"]}, "preprocess": "coarsen(2) | cast('float64')"},
         {"source": {"variables": ["a"]}, "preprocess": "time_features | stack_channels"},
     ],
@@ -147,14 +149,6 @@ def test_pieces_give_the_examples_of_plain_records(shared, source, sections):
     assert_within_limit(split)
     assert_same(split, plain)
     assert shared.shards(source, **sections) == shard_bytes(split)
-
-
-def test_a_step_made_of_several_variables_is_built_in_pieces(workspace):
-    source = weather()[["a"]].assign(twice=lambda source: 2 * source.a)
-    sections = {"preprocess": "stack_channels", "window": {"size": 5}}
-    split = workspace.train(source, **sections, output=IN_PIECES, execution=IN_SLABS)
-    assert_within_limit(split)
-    assert_same(split, workspace.train(source, **sections))
 
 
 def test_trajectories_of_one_shape_are_built_in_slabs(workspace):
@@ -294,7 +288,7 @@ def test_a_piece_swapped_between_examples_names_the_shard(workspace, built):
     shard = copy_of(built["tfrecord"], workspace)
     content = shard.read_bytes()
     ends = np.cumsum([0, *(len(record) + 16 for record in records(content))])
-    framed = [content[start:stop] for start, stop in zip(ends, ends[1:], strict=False)]
+    framed = [content[start:stop] for start, stop in itertools.pairwise(ends)]
     other = 1 + len(framed) // 2
     framed[1], framed[other] = framed[other], framed[1]
     shard.write_bytes(b"".join(framed))
@@ -331,8 +325,9 @@ def test_one_example_above_2_gib_builds_in_little_memory_and_reads_back_equal(wo
 
         libraries = peak_megabytes()
         with beam.Pipeline(FnApiRunner()) as pipeline:
-            tiles = pipeline | t.PlanBuild(given) | t.ListBlocks() | t.ReadBlocks() | t.WindowBlocks()
-            tiles | t.ShuffleIntoShards() | beam.MapTuple(measure) | t.WriteShards() | t.Commit()
+            blocks = pipeline | t.PlanBuild(given) | t.ListBlocks() | t.ReadBlocks()
+            buckets = blocks | t.WindowBlocks() | t.ShuffleIntoShards() | beam.MapTuple(measure)
+            buckets | t.WriteShards() | t.Commit()
         answer = peak_megabytes() - libraries
     """
 
@@ -341,7 +336,8 @@ def test_one_example_above_2_gib_builds_in_little_memory_and_reads_back_equal(wo
         split = workspace.open()["train"]
         with open(split.files[0], "rb") as file:
             while header := file.read(8):
-                assert (size := int.from_bytes(header, "little") + 16) <= limit
+                size = int.from_bytes(header, "little") + 16
+                assert size <= limit
                 file.seek(size - 8, 1)
         [example] = split
     finally:

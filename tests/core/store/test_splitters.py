@@ -242,7 +242,7 @@ DTYPES = [ml_dtypes.bfloat16, bool, "uint8", "float16", ">i2", ">f4", "<f8", ">u
 def noise(random, most: int) -> np.ndarray:
     dtype, rank = np.dtype(DTYPES[random.integers(len(DTYPES))]), random.integers(4)
     shape = random.integers(0, round(most ** (1 / max(rank, 1))) + 1, rank)
-    content = random.integers(0, 2 if dtype == bool else 256, shape.prod() * dtype.itemsize)
+    content = random.integers(0, 2 if dtype.kind == "b" else 256, shape.prod() * dtype.itemsize)
     array = content.astype("uint8").view(dtype).reshape(shape)
     return array.T if random.integers(2) else array
 
