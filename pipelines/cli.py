@@ -56,8 +56,11 @@ def plan(config: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [BEAM FLAGS]...")
 @_set_flag
+@click.option("--no-wait", is_flag=True, help="Return once Dataflow has taken the job.")
 @_json_flag
-def build(arguments: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) -> None:
+def build(
+    arguments: tuple[str, ...], overrides: tuple[str, ...], no_wait: bool, as_json: bool
+) -> None:
     """Build a new version of the dataset that CONFIG describes."""
     # Only Beam knows which of its flags take a value, so the config is the word that follows none.
     words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
@@ -71,11 +74,17 @@ def build(arguments: tuple[str, ...], overrides: tuple[str, ...], as_json: bool)
     flags = list(arguments)
     path = flags.pop(free[0] if free else words[-1])
     config = shardmill.load_config(path, overrides)
-    result = shardmill.build(config, flags)
+    result = shardmill.build(config, flags, wait=not no_wait)
     _print(as_json, result, [_describe_result(result)])
 
 
 def _describe_result(result: Any) -> str:
+    if result.version is None:
+        return {
+            "submitted": f"submitted job {result.job_id}: {result.link}",
+            "template": f"wrote the template {result.link}",
+            "checked": "checked the job, and submitted nothing",
+        }[result.status]
     counts = ", ".join(f"{count:,} in {name}" for name, count in result.examples.items())
     return f"{result.status} version {result.version} of {result.path}; examples: {counts}"
 

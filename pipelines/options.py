@@ -46,7 +46,7 @@ def _as_flags(section: Mapping[str, Any], actions: Mapping[str, argparse.Action]
     return flags
 
 
-def make_pipeline(section: Mapping[str, Any], flags: Sequence[str]) -> beam.Pipeline:
+def read_options(section: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
     """Flags override the config's section."""
     parser = _parser()
     actions = parser._option_string_actions
@@ -55,9 +55,12 @@ def make_pipeline(section: Mapping[str, Any], flags: Sequence[str]) -> beam.Pipe
         flag = unknown[0].partition("=")[0]
         raise ShardmillError(
             f"{flag}: is no flag of shardmill or of Beam. "
-            f"{suggest(flag, ['--set', '--json', *actions])}"
+            f"{suggest(flag, ['--set', '--json', '--no-wait', *actions])}"
         )
-    options = PipelineOptions(every)
+    return PipelineOptions(every)
+
+
+def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
     name = options.view_as(StandardOptions).runner or "DirectRunner"
     if name.lower().removesuffix("runner") in ("direct", "fnapi"):
         # `DirectRunner` would try to download Prism first, and stall where it cannot.

@@ -25,11 +25,13 @@ _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarr
 
 @dataclasses.dataclass(frozen=True)
 class BuildResult:
-    status: str  # built
-    version: int
+    status: str  # built; on Dataflow also submitted, template or checked, with no version yet
+    version: int | None
     path: str
     examples: dict[str, int]  # by split
     warnings: list[str]
+    job_id: str | None = None  # on Dataflow
+    link: str | None = None  # to the job in the console, or to the template
 
     @classmethod
     def of(cls, folder: Folder, manifest: Manifest) -> "BuildResult":

@@ -1,0 +1,244 @@
+"""What a build on Dataflow needs: checks before a job starts, options for GPUs, the submission."""
+
+import contextlib
+import importlib.machinery
+import importlib.metadata
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    StandardOptions,
+    TestOptions,
+    WorkerOptions,
+)
+from fsspec.core import split_protocol
+
+from shardmill.config.model import Config
+from shardmill.errors import ShardmillError
+from shardmill.ops.parser import parse
+from shardmill.shuffling.commit import BuildResult
+
+_log = logging.getLogger("shardmill")
+_GPU_DISK_GB = 50  # CUDA's libraries do not fit on the default boot disk
+_GPU_BUNDLES = 2  # each uses all cores already; a second hides the pause between two
+_THREADS_PER_CORE = 2  # one waits on the network while the other computes
+_LOCAL_PROTOCOLS = {None, "file", "local", "memory"}
+_CLIENTS = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "s3a": "s3fs"}
+
+
+def is_chosen(options: PipelineOptions) -> bool:
+    return "dataflow" in (options.view_as(StandardOptions).runner or "").lower()
+
+
+def makes_template(options: PipelineOptions) -> bool:
+    return bool(options.view_as(GoogleCloudOptions).template_location)
+
+
+def resource_hints(config: Config) -> dict[str, str]:
+    """The kernel's hints. `nvidia-l4` is short for one such GPU, with its driver."""
+    text = config.execution.accelerator
+    if not text:
+        return {}
+    parts = [part.strip() for part in text.split(";") if part.strip()] or [""]
+    if re.fullmatch(r"nvidia-[\w-]+", parts[0]):
+        parts[0] = f"type:{parts[0]}"
+    given = dict(part.partition(":")[::2] for part in parts)
+    if not given.get("type") or not re.fullmatch(r"[1-9]\d*", given.get("count", "1")):
+        raise ShardmillError(
+            f"execution.accelerator: cannot read {text!r}. Name a GPU, as in nvidia-l4, or give "
+            "Dataflow's form, as in type:nvidia-l4;count:1;install-nvidia-driver."
+        )
+    parts += [x for x in ("count:1", "install-nvidia-driver") if x.partition(":")[0] not in given]
+    return {"accelerator": ";".join(parts)}
+
+
+def prepare(config: Config, options: PipelineOptions, wait: bool) -> Config:
+    """Refuses a job that could only fail, completes `options`, and returns the workers' config.
+
+    It comes before the pipeline, since making that already contacts Cloud Storage.
+    """
+    if not is_chosen(options):
+        if makes_template(options) or not wait:
+            raise ShardmillError(
+                f"{'--template_location' if wait else '--no-wait'}: only Dataflow runs a job "
+                "without its launcher. Add --runner=DataflowRunner, or leave this out."
+            )
+        return config
+    template = options.view_as(GoogleCloudOptions).template_location
+    is_rehearsal = template and _is_local(template)
+    mistakes = [
+        *(() if is_rehearsal else _local_paths(config)),
+        *_unshipped_package(options),
+        *_unshipped_modules(config, options),
+        *_absent_gpu(config, options),
+    ]
+    if mistakes:
+        raise ShardmillError("\n".join(mistakes))
+    setup = options.view_as(SetupOptions)
+    if setup.setup_file:  # Beam fails on a name without a folder
+        setup.setup_file = os.path.abspath(setup.setup_file)
+    if resource_hints(config):
+        _add_gpu_options(config, options)
+    if config.execution.threads or _has_one_process(options):
+        return config
+    # Dataflow starts a process for each core, and each would start threads for all cores.
+    execution = config.execution.model_copy(update={"threads": _THREADS_PER_CORE})
+    return config.model_copy(update={"execution": execution})
+
+
+def _locations(config: Config) -> Iterator[tuple[str, str]]:
+    """Each path that a worker opens, with its key. Planning, too, runs on a worker."""
+    yield from (("source.path", path) for path in config.source.path or ())
+    for name, split in config.splits.items():
+        yield from ((f"splits.{name}.path", path) for path in split.path or ())
+    if config.statistics and config.statistics.dataset:
+        yield "statistics.from", config.statistics.dataset
+    for call in parse(config.preprocess, "preprocess"):
+        table = call.kwargs.get("mapping", call.args[0] if call.args else None)
+        if call.name == "lookup" and isinstance(table, str):
+            yield "preprocess: lookup", table
+    yield "output.path", config.output.path
+
+
+def _protocol(path: str) -> str | None:
+    return split_protocol(path.rpartition("::")[2])[0]
+
+
+def _is_local(path: str) -> bool:
+    return _protocol(path) in _LOCAL_PROTOCOLS
+
+
+def _local_paths(config: Config) -> Iterator[str]:
+    by_key = {key: path for key, path in _locations(config) if _is_local(path)}
+    for key, path in by_key.items():
+        yield (
+            f"{key}: {path} is local, where Dataflow's workers cannot reach it. "
+            "Give a URL such as gs://bucket/name."
+        )
+
+
+def _unshipped_package(options: PipelineOptions) -> Iterator[str]:
+    setup = options.view_as(SetupOptions)
+    files = [("--setup_file", setup.setup_file)] if setup.setup_file else []
+    files += [("--extra_package", path) for path in setup.extra_packages or ()]
+    if not files and not options.view_as(WorkerOptions).sdk_container_image:
+        yield (
+            "Dataflow's workers would not have shardmill. Give --sdk_container_image (built from "
+            "deploy/Dockerfile), --extra_package (its wheel) or --setup_file (its setup.py)."
+        )
+    files += [("--files_to_stage", path) for path in setup.files_to_stage or ()]
+    for flag, path in files:
+        if _is_local(path) and not os.path.isfile(path):
+            yield f"{flag}: there is no file {path}. Check the path."
+
+
+def _unshipped_modules(config: Config, options: PipelineOptions) -> Iterator[str]:
+    """What an image or a package holds cannot be seen here, so an installed module passes."""
+    modules = [("imports", name) for name in config.imports]
+    if config.source.prepare:
+        modules.append(("source.prepare", config.source.prepare.partition(":")[0]))
+    staged = {Path(path).stem for path in options.view_as(SetupOptions).files_to_stage or ()}
+    for key, module in modules:
+        name = module.partition(".")[0]
+        if name in staged or name in sys.stdlib_module_names:
+            continue
+        is_here = importlib.machinery.PathFinder.find_spec(name, [os.getcwd()])
+        if is_here and name not in importlib.metadata.packages_distributions():
+            yield (
+                f"{key}: {name} is only in the working directory, which Dataflow's workers do not "
+                f"have. Send one file with --files_to_stage={name}.py, or install it as a package, "
+                "both here and in the image or by --extra_package."
+            )
+
+
+def _absent_gpu(config: Config, options: PipelineOptions) -> Iterator[str]:
+    everywhere = [
+        *(options.view_as(GoogleCloudOptions).dataflow_service_options or ()),
+        *(options.view_as(DebugOptions).experiments or ()),
+        *(options.view_as(StandardOptions).resource_hints or ()),
+    ]
+    has_gpu = resource_hints(config) or any("accelerator" in each for each in everywhere)
+    if config.execution.device == "gpu" and not has_gpu:
+        yield (
+            "execution.device: is gpu, but the job asks Dataflow for none. "
+            "Set execution.accelerator, such as nvidia-l4."
+        )
+
+
+def _has_one_process(options: PipelineOptions) -> bool:
+    return bool(options.view_as(DebugOptions).lookup_experiment("no_use_multiple_sdk_containers"))
+
+
+def _add_gpu_options(config: Config, options: PipelineOptions) -> None:
+    debug, worker = options.view_as(DebugOptions), options.view_as(WorkerOptions)
+    shares_gpu = "use_nvidia_mps" in (config.execution.accelerator or "")
+    if not shares_gpu and not debug.lookup_experiment("use_multiple_sdk_containers"):
+        debug.add_experiment("no_use_multiple_sdk_containers")  # or they would fight for the GPU
+    if debug.number_of_worker_harness_threads is None and _has_one_process(options):
+        debug.number_of_worker_harness_threads = _GPU_BUNDLES
+    if worker.disk_size_gb is None:
+        worker.disk_size_gb = _GPU_DISK_GB
+    if not worker.sdk_container_image:
+        _log.warning(
+            "execution.accelerator: Beam's own image has no CUDA libraries, so the GPU would stay "
+            "idle. Give --sdk_container_image, built from deploy/Dockerfile.gpu."
+        )
+
+
+def _add_storage_clients(pipeline: beam.Pipeline, config: Config) -> None:
+    """Workers install a package without its extras, so they would lack gcsfs and s3fs."""
+    setup = pipeline.options.view_as(SetupOptions)
+    if setup.requirements_file or pipeline.options.view_as(WorkerOptions).sdk_container_image:
+        return
+    clients = {_CLIENTS.get(_protocol(path) or "") for _, path in _locations(config)}
+    pins = [
+        f"{name}=={found.version}\n"
+        for name in sorted(filter(None, clients))
+        for found in importlib.metadata.distributions(name=name)
+    ]
+    if pins:
+        path = Path(pipeline.local_tempdir, "requirements.txt")
+        path.write_text("".join(dict.fromkeys(pins)))
+        setup.requirements_file = str(path)
+        setup.requirements_cache = setup.requirements_cache or "skip"
+
+
+@contextlib.contextmanager
+def _explaining_refusals() -> Iterator[None]:
+    from google.api_core.exceptions import ClientError
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        yield
+    except (ClientError, GoogleAuthError, OSError) as error:
+        raise ShardmillError(
+            f"Dataflow did not take the job ({error}). Check --project, --region, the staging "
+            "and template locations, and what your credentials allow."
+        ) from None
+
+
+def submit(pipeline: beam.Pipeline, config: Config) -> tuple[Any, BuildResult]:
+    """Returns Beam's handle of the job, and what is known without waiting for it."""
+    _add_storage_clients(pipeline, config)
+    with _explaining_refusals():
+        job = pipeline.run()
+    cloud, path = pipeline.options.view_as(GoogleCloudOptions), config.output.path
+    if pipeline.options.view_as(TestOptions).dry_run:
+        return job, BuildResult("checked", None, path, {}, [])
+    if cloud.template_location:
+        return job, BuildResult("template", None, path, {}, [], link=cloud.template_location)
+    link = (
+        "https://console.cloud.google.com/dataflow/jobs/"
+        f"{cloud.region}/{job.job_id()}?project={cloud.project}"
+    )
+    return job, BuildResult("submitted", None, path, {}, [], job_id=job.job_id(), link=link)
