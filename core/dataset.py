@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from shardmill.errors import ShardmillError, suggest
-from shardmill.reading.frames import FramesReader
+from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folder import Folder
 from shardmill.store.lanes import lane_of, of_lanes
@@ -44,8 +44,7 @@ class Dataset(Mapping[str, "Split"]):
     def __init__(self, folder: Folder, version: int | None) -> None:
         self._folder, self._manifest = folder, folder.manifest(version)
         self._stored = StoredVersion(folder, self._manifest)
-        reader = FramesReader if self._manifest.layout == "frames" else SplitReader
-        self._splits = {name: Split(reader(self._stored, name)) for name in self._manifest.splits}
+        self._splits = {x: Split(reader_of(self._stored, x)) for x in self._manifest.splits}
 
     @property
     def version(self) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.patches import Patches
 from shardmill.config.loading import load_window
 from shardmill.errors import ShardmillError
 from shardmill.planning.frames import frame_plan, window_schema
@@ -11,6 +12,7 @@ from shardmill.planning.outline import Outline
 from shardmill.planning.splits import short_members
 from shardmill.reading.frames import FramesReader
 from shardmill.reading.shards import SplitReader
+from shardmill.store.schema import Feature
 
 
 def with_window(reader: SplitReader, window: Any) -> FramesReader:
@@ -24,6 +26,8 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     config, outline = load_window(window), Outline.from_bytes(version.folder.read(manifest.outline))
     windows, examples, left_out = outline.examples(name, config)
     frame = {key: x for key, x in built.frames.features.items() if x.offsets}
+    if built.frames.tiles != manifest.patches:
+        frame = {key: _as_patch(x, manifest.patches) for key, x in frame.items()}
     frame |= {key: x for key, x in built.features.items() if not x.offsets}
     segment = built.segments[0].model_copy(
         update={"examples": len(examples), "shards": built.shards}
@@ -40,3 +44,8 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     result = FramesReader(version, name, entry, frame_plan(examples, windows, examples))
     result.label = f"{name} {config.model_dump_json(exclude_none=True)}"
     return result
+
+
+def _as_patch(tile: Feature, patches: Patches) -> Feature:
+    sizes = zip(tile.dims, tile.shape, strict=True)
+    return tile.model_copy(update={"shape": tuple(patches.sizes.get(dim, n) for dim, n in sizes)})

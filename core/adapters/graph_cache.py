@@ -13,10 +13,8 @@ from shardmill.store.manifest import FORMAT_VERSION
 _SUFFIXES = (".tfrecord", ".h5")
 
 
-def cached(
-    raw: Folder, split: str, size: int | str, cache_dir: str | os.PathLike[str] | None
-) -> Folder:
-    """A dataset whose one split, `train`, holds the windows of `size` steps of that split."""
+def cached(raw: Folder, split: str, cache_dir: str | os.PathLike[str] | None) -> Folder:
+    """A dataset whose one split, `train`, holds the frames of that split, for any window."""
     entries = raw.entries()
     files = {name.rpartition(".")[0]: name for name in entries if name.endswith(_SUFFIXES)}
     if not files:
@@ -28,16 +26,16 @@ def cached(
         raise ShardmillError(f"split: {raw.location} has no {split!r}. {suggest(split, files)}")
     paths = [raw.path(name) for name in (files[split], "metadata.json") if name in entries]
     stamps = [(path, raw.fs.size(path), str(raw.fs.modified(path))) for path in paths]
-    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, stamps, size]).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, stamps]).encode()).hexdigest()
     if cache_dir is None:
         cache_dir = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "shardmill"
-    path = Path(cache_dir).expanduser() / f"{split}-{size}-{digest[:20]}"
+    path = Path(cache_dir).expanduser() / f"{split}-{digest[:20]}"
     if not Folder(path).versions():
-        _build(paths[0], size, path)
+        _build(paths[0], path)
     return Folder(path)
 
 
-def _build(source: str, size: int | str, path: Path) -> None:
+def _build(source: str, path: Path) -> None:
     import filelock
 
     folder, lock = Folder(path), filelock.FileLock(f"{path}.lock")
@@ -48,9 +46,9 @@ def _build(source: str, size: int | str, path: Path) -> None:
         if not folder.versions():  # another rank may have built it while this one waited
             config = {
                 "source": {"path": source, "trajectories": True},
-                "window": {"size": size},
+                "window": {"size": 1},
                 "shuffle": False,
-                "output": {"path": str(path)},
+                "output": {"path": str(path), "layout": "frames"},
             }
             shardmill.build(config)  # the root's name loads Beam, which a cached run never needs
     finally:

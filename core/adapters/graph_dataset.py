@@ -20,9 +20,11 @@ from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.program import Program
 from shardmill.ops.scope import OWN_KEYS
 from shardmill.reading.concat import EDGE_COUNTS, NODE_COUNTS, Concat, Joiner
+from shardmill.reading.frames import reader_of
 from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories
+from shardmill.rewindowing import with_window
 from shardmill.store.folder import Folder
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema
@@ -77,10 +79,11 @@ class GraphDataset:
         if importlib.util.find_spec("torch") is None:
             raise ShardmillError("GraphDataset needs PyTorch. Install shardmill's `torch` extra.")
         options, folder = Concat(offset_edges), Folder(data_path)
-        if not folder.versions():
+        if folder.versions():
+            reader = _open(folder, split)
+        else:
             steps = "all" if mode == "rollout" else int((inputs or _DEFAULT_INPUTS) + targets)
-            folder, split = cached(folder, split, steps, cache_dir), "train"
-        reader = _open(folder, split)
+            reader = with_window(_open(cached(folder, split, cache_dir), "train"), {"size": steps})
         self._pairs: _Rollouts | _Steps
         if mode == "rollout":
             self._pairs = _Rollouts(reader)
@@ -149,7 +152,12 @@ def _open(folder: Folder, split: str) -> SplitReader:
             "Build with window.size and without ops that reshape it, or read this dataset with "
             "`split.to_torch(collate='concat')`."
         )
-    reader = SplitReader(StoredVersion(folder, manifest), split)
+    if manifest.patches:
+        raise ShardmillError(
+            f"{folder.location}: GraphDataset reads whole graphs, and this dataset has `patches`. "
+            "Build without them, or use `split.to_torch(collate='concat')`."
+        )
+    reader = reader_of(StoredVersion(folder, manifest), split)
     if any(x.offsets not in (None, position.offsets) for x in reader.entry.features.values()):
         raise ShardmillError(
             f"{folder.location}: the keys differ in their steps, and GraphDataset splits the "

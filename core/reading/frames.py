@@ -146,3 +146,8 @@ class FramesReader(SplitReader):
         places = self._locate(positions)
         batches = (self._examples_at(places[index]) for index in range(len(positions)))
         return [{key: values[0] for key, values in batch.items()} for batch in batches]
+
+
+def reader_of(version: StoredVersion, name: str) -> SplitReader:
+    """For a split in either layout."""
+    return (FramesReader if version.manifest.splits[name].frames else SplitReader)(version, name)

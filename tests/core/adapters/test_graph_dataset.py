@@ -30,10 +30,11 @@ def raw(space):
     return {"data_path": space.root / "raw", "cache_dir": space.root / "cache"}
 
 
-def build(space, name, **sections) -> str:
+def build(space, name, layout="windows", **sections) -> str:
     path = str(space.root / name)
     source = space.root / "raw/train.tfrecord"
-    space.build(source, source={"trajectories": True}, output={"path": path}, **sections)
+    output = {"path": path, "layout": layout}
+    space.build(source, source={"trajectories": True}, output=output, **sections)
     return path
 
 
@@ -93,6 +94,7 @@ def test_every_mode_gives_what_a_plain_loop_gives(workspace, dtype, edges, conte
     assert_pairs(GraphDataset(mode="one_step", batch_size=3, **where), in_batches(pairs, 3))
     assert sorted(numbers(GraphDataset(2, batch_size=2, **where), pairs)) == [0, 1, 2, 3]
     assert_pairs(GraphDataset(mode="rollout", **where), rollouts(runs))
+    assert len(list(workspace.root.glob("cache/*/data/*"))) == 1
 
 
 @pytest.mark.parametrize("prefetch", [0, 100])
@@ -150,6 +152,20 @@ def test_rollout_puts_trajectories_together_from_shuffled_windows(space, built):
     assert_pairs(data, rollouts(LONG_ENOUGH))
     short = build(space, "short", window={"size": 2})
     assert_pairs(GraphDataset(mode="rollout", data_path=short), rollouts(RUNS))
+
+
+def test_a_dataset_of_frames_gives_what_one_of_windows_gives(space, built):
+    path = build(space, "frames", "frames", window={"size": 6})
+    assert_pairs(GraphDataset(mode="one_step", batch_size=3, data_path=path), in_batches(PAIRS, 3))
+    assert numbers(GraphDataset(9, data_path=path)) == numbers(GraphDataset(9, data_path=built))
+    assert_pairs(GraphDataset(mode="rollout", data_path=path), rollouts(LONG_ENOUGH))
+
+
+def test_patches_are_refused(workspace):
+    source = xr.Dataset({"position": (("time", "node", "dim"), np.zeros((3, 4, 2)))})
+    workspace.build(source, patches={"size": {"dim": 1}})
+    with refused("whole graphs", "patches"):
+        GraphDataset(mode="rollout", data_path=workspace.output)
 
 
 @pytest.mark.parametrize("window", [{"size": 2, "shift": 7}, {"size": 6, "shift": 2}])
