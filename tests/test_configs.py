@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+import yaml
+import zarr
 
 import shardmill
+from support.processes import needs_proc, run_script
 from support.trajectories import particles, write_hdf5, write_sequence_examples
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -123,3 +126,55 @@ def test_meshes(workspace):
         "key": (),
         **dict.fromkeys(["particle_type", "senders", "receivers"], (None,)),
     }
+
+
+def test_patches(workspace):
+    grid = {"lat": np.arange(-70.0, 70), "lon": np.arange(0.0, 360, 2.25)}
+    sst = ones(time=xr.date_range("2020-12-20", "2021-01-06"), **grid)
+    workspace.save(xr.Dataset({"sst": sst, "depth": ones(**grid)}), "sst.zarr")
+
+    plan = shardmill.plan(CONFIGS / "patches.yaml")
+
+    # Rows start at 0, 32, 64 and 76 of 140, and columns every 32 of 160.
+    assert counts(plan) == {"train": 8 * 4 * 5, "valid": 2 * 4 * 5}
+    assert shapes(plan) == {
+        **dict.fromkeys(["sst", "sst_mask"], (5, 64, 64)),
+        **dict.fromkeys(["lat", "lon"], (64,)),
+        "depth": (64, 64),
+    }
+
+
+@needs_proc
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_era5_full_resolution(workspace):
+    config = CONFIGS / "era5_full_resolution.yaml"
+    source = shardmill.load_config(config).source
+    coords = {
+        "time": xr.date_range("1979", "2018-12-31T18", freq="6h"),
+        "level": yaml.safe_load(config.read_text())["source"]["select"]["level"],
+        "latitude": np.linspace(90, -90, 721),
+        "longitude": np.arange(1440) / 4,
+    }
+    path = workspace.save(xr.Dataset(coords=coords), "era5.zarr", consolidated=False)
+    for number, name in enumerate(source.variables):  # metadata, and no chunk
+        dims = [dim for dim in coords if dim != "level" or number < 6]
+        shape = [len(coords[dim]) for dim in dims]
+        zarr.open_group(path).create_array(
+            name, shape=shape, chunks=[1, *shape[1:]], dtype="float32", dimension_names=dims
+        )
+    script = """
+        import shardmill
+        plan = shardmill.plan(given)
+        examples = {name: split.examples for name, split in plan.splits.items()}
+        answer = [examples, plan.source_bytes, plan.bytes, vars(plan.layouts), peak_megabytes()]
+    """
+
+    examples, decoded, stored, layouts, peak = run_script(script, str(config), cwd=workspace.root)
+
+    step = 84 * 721 * 1440 * 4
+    assert examples == {"train": 55_520 - 13, "valid": 730 - 3}
+    assert decoded == 58_440 * step
+    assert stored == layouts["frames"] == pytest.approx(decoded, 1e-4)
+    assert layouts["windows"] == pytest.approx(sum(examples.values()) * 14 * step, 1e-4)
+    assert layouts["recommended"] == "frames"
+    assert peak < 500

@@ -1,6 +1,7 @@
 """A reader that follows docs/format.md and uses none of shardmill, compared with `open_dataset`."""
 
 import hashlib
+import io
 import itertools
 import json
 import math
@@ -12,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import shardmill
+from support.patches import cut, field_source
 from support.sources import HOUR, START_SECONDS, counting_source
 from support.workspace import Workspace
 
@@ -70,7 +72,7 @@ class Reader:
         assert split["record_size"] in (None, len(frame))
         stored = tf.train.Example.FromString(payload).features.feature
         example, features = {}, split["features"]
-        for key in (key for key in features if not features[key]["per_series"]):
+        for key in (key for key in features if not is_static(features[key])):
             shape = features[key]["shape"]
             if None in shape:
                 shape = np.frombuffer(stored[f"_shape/{key}"].bytes_list.value[0], "<i8")
@@ -79,8 +81,86 @@ class Reader:
             example[key] = np.frombuffer(raw, dtype).reshape(shape)
         for key in features.keys() - example.keys():
             assert key not in stored
-            example[key] = self.named(f"series/{key}")[example["_series"]]
+            example[key] = self.static(key, features[key], example)
         return example
+
+    def static(self, key: str, feature: dict, example: dict) -> np.ndarray:
+        cuts = self.manifest["patches"]["cuts"]
+        series, patch = example.get("_series", 0), example.get("_patch", 0)
+        if f"lanes/{key}" in self.layout["named"]:
+            values = self.named(f"lanes/{key}")
+            return values[(series * math.prod(x["count"] for x in cuts) + patch) % len(values)]
+        values = self.named(f"series/{key}")
+        return cut(values[series % len(values)], feature["dims"], cells(cuts, patch))
+
+    def examples_from_frames(self, name: str) -> list[dict]:
+        split, times = self.manifest["splits"][name], self.named("times")
+        (segment,), tiles = split["segments"], split["frames"]["tiles"]["cuts"]
+        plan, ids = np.load(io.BytesIO(self.read(segment["plan"]))), self.manifest["ids"]
+        places = sorted(listed(plan, "frames"), key=lambda x: (x[0], x[2], x[1]))
+        records = [frame for shard in segment["shards"] for frame in self.frames(shard)]
+        frames = {x: self.decode(y, split["frames"]) for x, y in zip(places, records, strict=True)}
+
+        def step(series, row, feature):
+            sizes = {x["dim"]: x["size"] * x["count"] for x in tiles}
+            dims, shape = feature["dims"], [1, *feature["shape"][1:]]
+            whole = np.zeros(list(map(sizes.get, dims, shape)), feature["dtype"])
+            for tile in plan["frames.patches"]:
+                own = np.unravel_index(tile, [x["count"] for x in tiles])
+                box = {
+                    x["dim"]: slice(n * x["size"], (n + 1) * x["size"])
+                    for x, n in zip(tiles, own, strict=True)
+                }
+                at = tuple(box.get(dim, slice(None)) for dim in dims)
+                whole[at] = frames[series, row, tile][feature["frame"]]
+            return whole
+
+        found, order = {}, positions(segment["examples"], segment["seed"])
+        for position, (series, row, patch) in zip(order, listed(plan, "examples"), strict=True):
+            start = series << ids["start_bits"] | self.named("steps")[row]
+            found[position] = example = {"_series": series, "_patch": patch, "_time": times[row]}
+            example["_id"] = start << ids["patch_bits"] | patch
+            for key, feature in split["features"].items():
+                if feature["offsets"]:
+                    steps = np.concatenate(
+                        [step(series, row + x, feature) for x in feature["offsets"]]
+                    )
+                    own = cells(self.manifest["patches"]["cuts"], patch)
+                    example[key] = cut(steps, feature["dims"], own)
+                elif is_static(feature):
+                    example[key] = self.static(key, feature, example)
+        return [found[position] for position in range(len(found))]
+
+
+def is_static(feature: dict) -> bool:
+    return feature["per_series"] or feature["per_patch"]
+
+
+def cells(cuts: list[dict], patch: int) -> dict:
+    """By dimension, with -1 for padding."""
+    found = {}
+    for each in reversed(cuts):
+        patch, number = divmod(patch, each["count"])
+        start, size, total = number * each["shift"], each["size"], each["total"]
+        own = (min(start, total - size) if each["edge"] == "align" else start) + np.arange(size)
+        found[each["dim"]] = (
+            own % total if each["edge"] == "wrap" else np.where(own < total, own, -1)
+        )
+    return found
+
+
+def listed(plan, index: str) -> list[tuple]:
+    """The series, row and patch of each entry."""
+    own = {key.removeprefix(f"{index}."): plan[key] for key in plan}
+    starts = [first + k * own["shift"] for first, count in own["starts"].T for k in range(count)]
+    candidates = [
+        (series, start % own["rows"], patch)
+        for series, pattern in zip(own["series"], own["pattern"], strict=True)
+        for start in starts
+        if start // own["rows"] == pattern
+        for patch in own["patches"]
+    ]
+    return [candidates[first + k] for first, count in own["kept"].T for k in range(count)]
 
 
 def mix(x: int) -> int:
@@ -134,6 +214,25 @@ def folder(tmp_path_factory) -> Path:
 def test_the_examples_are_those_of_open_dataset(folder, split):
     expected = shardmill.open_dataset(folder)[split]
     for ours, theirs in zip(Reader(folder).examples(split), expected, strict=True):
+        assert ours.keys() == theirs.keys()
+        for key in theirs:
+            np.testing.assert_array_equal(ours[key], theirs[key], strict=True)
+
+
+def test_examples_can_be_put_together_from_frames_and_tiles(workspace):
+    source = field_source(steps=9).drop_isel(time=4)
+    source["t2m"][:, :, :3, :4] = source["t2m"][6, 1, 5, 5] = np.nan
+    workspace.build(
+        source,
+        source={"series_dims": "member"},
+        window={"parts": {"x": {"offsets": [-1, 0]}, "y": {"offsets": 1, "variables": "t2m"}}},
+        patches={"size": {"lat": 3, "lon": 4}, "shift": {"lon": 3}, "edge": "pad", "wrap": "lon"},
+        missing="drop",
+        preprocess="clip(2, 8, key=['t2m', 'height'])",
+        output={"layout": "frames", "shards": 3},
+    )
+    found = Reader(workspace.output).examples_from_frames("train")
+    for ours, theirs in zip(found, workspace.open()["train"], strict=True):
         assert ours.keys() == theirs.keys()
         for key in theirs:
             np.testing.assert_array_equal(ours[key], theirs[key], strict=True)

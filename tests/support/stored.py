@@ -4,6 +4,8 @@ import hashlib
 import struct
 from pathlib import Path
 
+import numpy as np
+
 
 def in_time_order(split) -> list[dict]:
     """The split's examples, series by series."""
@@ -55,3 +57,21 @@ def flip_a_byte(file) -> None:
     content = bytearray(Path(file).read_bytes())
     content[len(content) // 2] ^= 0xFF
     Path(file).write_bytes(content)
+
+
+def assert_same_arrays(found: dict, expected: dict) -> None:
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        np.testing.assert_array_equal(found[key], values, strict=True, err_msg=key)
+
+
+def assert_same_split(found, expected) -> None:
+    """The same keys and counts, and the same examples in the same order."""
+
+    def described(split):
+        return {key: x.model_dump(exclude={"frame"}) for key, x in split.schema.items()}
+
+    assert described(found) == described(expected)
+    assert (len(found), found.left_out) == (len(expected), expected.left_out)
+    for example, wanted in zip(found, expected, strict=True):
+        assert_same_arrays(example, wanted)
