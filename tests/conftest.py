@@ -5,6 +5,15 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.servers import (  # noqa: E402, F401  (fixtures)
+    bucket,
+    gs_bucket,
+    quick_retries,
+    running_servers,
+    s3_bucket,
+    servers,
+    site,
+)
 from support.workspace import Workspace  # noqa: E402  (after the line above, for readable asserts)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
