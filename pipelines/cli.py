@@ -1,6 +1,7 @@
 """The `shardmill` command. Each command imports what it needs, so that the quick ones stay so."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ def build(
     flags = list(arguments)
     path = flags.pop(free[0] if free else words[-1])
     config = shardmill.load_config(path, overrides)
+    if config.execution.device == "cpu":  # or TensorFlow would open a context on every GPU
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     result = shardmill.build(config, flags, wait=not no_wait)
     _print(as_json, result, [_describe_result(result)])
 

@@ -48,6 +48,10 @@ def build(config: ConfigLike, beam_args: Sequence[str] = (), *, wait: bool = Tru
     if not dataflow.makes_template(options):  # each launch of a template is a build of its own
         plan._build = build_id
     pipeline = make_pipeline(options)
+    if config.execution.device == "gpu" and runner_kind(pipeline) == "local":
+        from shardmill.windowing import devices  # a remote job's launcher needs no TensorFlow
+
+        devices.require("gpu")
     _ = (
         pipeline
         | plan

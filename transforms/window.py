@@ -31,7 +31,7 @@ class _Window(Threaded):
         workspace, split = key.run.workspace, key.block.split
         tiler = workspace.tiler(split)
         block = tiler.load(key.block, chunk, workspace.workers)
-        receipt = Receipt(nans=block.arrays.nans, devices=frozenset([tiler.device.strip("/:0")]))
+        receipt = Receipt(nans=block.arrays.nans, devices=frozenset([block.device_kind]))
         firsts = range(0, len(block.ranks), block.tile_size)
 
         def cut(first: int) -> list[Tile]:

@@ -3,8 +3,10 @@
 import concurrent.futures
 import dataclasses
 import functools
+import itertools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray
@@ -19,18 +21,20 @@ from shardmill.shuffling.loading import BlockArrays, rounded_up
 from shardmill.shuffling.tile_ops import TileOps, example_by_example
 from shardmill.sources.edges import check_edges
 from shardmill.store.schema import in_records
-from shardmill.windowing import kernel
+from shardmill.windowing import devices, kernel
 from shardmill.windowing.stages import Refusals
 
 # Small enough for the allocator to recycle: page faults on fresh memory cost more than copies.
 _TILE_BYTES = 4 * 2**20
 _TILE_EXAMPLES = 4096
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass
 class LoadedBlock:
     arrays: BlockArrays
     ranks: Runs
+    device: str
     tile_size: int = 1
     # Each tensor is `[capacity, ...]`. They are grouped by the offsets to cut them at.
     tensors: dict[tuple[int, ...], dict[Any, Any]] = dataclasses.field(default_factory=dict)
@@ -38,13 +42,17 @@ class LoadedBlock:
     crops: dict[str, tuple[slice, ...]] = dataclasses.field(default_factory=dict)
     refusals: Refusals = dataclasses.field(default_factory=dict)  # by per-step ops
 
+    @property
+    def device_kind(self) -> str:
+        return devices.kind(self.device)
+
 
 class Tiler:
     """XLA compiles once per shape, so blocks are padded to one size, and tiles to another."""
 
     def __init__(self, plan: Plan, split: SplitPlan) -> None:
         self._plan, self._split, self._ids = plan, split, plan.ids_of(split)
-        self.device = kernel.choose_device(plan.config.execution.device)
+        self._devices = itertools.cycle(devices.choose(plan.config.execution.device))
         self._windowed = {key: x for key, x in split.source_schema.items() if x.offsets}
         self._program = None if plan.static is None else plan.program(split.name)
         self._ops = None
@@ -71,22 +79,38 @@ class Tiler:
     def load(
         self, block: Block, chunk: xarray.Dataset, pool: concurrent.futures.Executor
     ) -> LoadedBlock:
+        """Puts a block on the next device in turn."""
+        return self._fitted(next(self._devices), lambda on: self._load(block, chunk, pool, on))
+
+    def cut(self, block: LoadedBlock, first: int) -> list[Cutout]:
+        """One tile of the block's examples, from the `first` on: a cutout for each shape."""
+        return self._fitted(block.device, lambda on: self._cut(block, first, on))
+
+    def _fitted(self, device: str, work: Callable[[str], _T]) -> _T:
+        try:
+            with devices.fitting(device):
+                return work(device)
+        except devices.DeviceFullError:
+            # A bare gather gives the same bytes anywhere. Ops might round otherwise.
+            if self._ops or device == devices.HOST or self._plan.config.execution.device == "gpu":
+                raise
+        return self._fitted(devices.HOST, work)
+
+    def _load(
+        self, block: Block, chunk: xarray.Dataset, pool: concurrent.futures.Executor, device: str
+    ) -> LoadedBlock:
         arrays = BlockArrays(self._plan, self._split, block)
-        loaded = LoadedBlock(arrays, blocks.ranks_in(block, self._split, arrays.source))
+        loaded = LoadedBlock(arrays, blocks.ranks_in(block, self._split, arrays.source), device)
         if arrays.source.name:
             check_edges(chunk, arrays.source)
         leaves = self._ops.leaves if self._ops else self._windowed.values()
         names = block.slab.variables if block.slab else {str(x.variable): 0 for x in leaves}
-        load = functools.partial(
-            arrays.load, chunk, capacity=self._capacity(arrays), device=self.device
-        )
+        load = functools.partial(arrays.load, chunk, capacity=self._capacity(arrays), device=device)
         variables = dict(zip(names, pool.map(load, names), strict=True))
         if block.slab:
             self._arrange_slab(loaded, block.slab.piece, variables, pool)
         elif self._ops:
-            tensors, loaded.refusals = self._ops.on_block(
-                variables, arrays.steps, self.device, pool
-            )
+            tensors, loaded.refusals = self._ops.on_block(variables, arrays.steps, device, pool)
             for node, tensor in tensors.items():
                 loaded.tensors.setdefault(node.offsets or (), {})[node] = tensor
             loaded.tile_size = self._ops.examples_per_tile
@@ -123,7 +147,7 @@ class Tiler:
             ranks, examples = loaded.ranks.first, self._split.examples
             start = arrays.starts(*examples.locate(ranks), examples.patch_of(ranks))
             steps = {key: start + np.array(own) for key, own in offsets.items()}
-            tensors = self._ops.on_slab(variables, steps, arrays.steps, self.device, pool)
+            tensors = self._ops.on_slab(variables, steps, arrays.steps, loaded.device, pool)
         else:
             tensors = {key: variables[str(self._windowed[key].variable)] for key in places}
         for key, place in places.items():
@@ -131,8 +155,7 @@ class Tiler:
             if self._ops or self._split.patches:  # then the block holds whole steps
                 loaded.crops[key] = (slice(None), *place[1:])
 
-    def cut(self, block: LoadedBlock, first: int) -> list[Cutout]:
-        """One tile of the block's examples, from the `first` on: a cutout for each shape."""
+    def _cut(self, block: LoadedBlock, first: int, device: str) -> list[Cutout]:
         count, timeline = (
             min(block.tile_size, len(block.ranks) - first),
             block.arrays.source.timeline,
@@ -147,11 +170,10 @@ class Tiler:
             "_series": series,
             "_patch": patches,
         }
-        with kernel.on(self.device):
+        with kernel.on(device):
             windows: dict[Any, Any] = {}
             for offsets, tensors in block.tensors.items():
-                gathered = kernel.gather(list(tensors.values()), starts, np.array(offsets))
-                windows |= zip(tensors, gathered, strict=True)
+                windows |= kernel.gather_on(device, tensors, starts, offsets)
             if self._ops and not slab:
                 self._ops.check_steps(block.refusals, starts)
                 scalars |= {"#row": rows, "#seed": np.full_like(rows, seed), "#epoch": 0 * rows}

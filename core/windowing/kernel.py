@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from shardmill.arithmetic.checks import require_at_least
 from shardmill.errors import ShardmillError
+from shardmill.windowing import devices
 
 _ALIGNMENT = 64
 _tracing = threading.Lock()
@@ -94,20 +95,16 @@ def rolling_window_tensors(inputs: Any, /, size: int, shift: int = 1, stride: in
     return gather(tensors, starts, np.arange(size) * stride)
 
 
-def choose_device(choice: str) -> str:
-    """TensorFlow's name for the device that `execution.device` means on this machine."""
-    gpus = tf.config.list_physical_devices("GPU")
-    if choice == "gpu" and not gpus:
-        raise ShardmillError(
-            "execution.device: TensorFlow sees no GPU here. Install the `gpu` extra and a "
-            "driver, or set the device to `auto`."
-        )
-    if choice == "cpu" or not gpus:
-        return "/CPU:0"
-    with contextlib.suppress(RuntimeError):  # too late once the caller's program has used one
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    return "/GPU:0"
+def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: Any) -> Any:
+    """As `gather`, with each tensor cut where it lies, so that only the indices travel."""
+    places: dict[str, list[Any]] = {}
+    for key, tensor in block.items():
+        places.setdefault(devices.home(tensor.dtype, device), []).append(key)
+    indices, windows = (starts.astype(np.int32), np.array(offsets, np.int32)), dict(block)
+    for place, keys in places.items():
+        with on(place):
+            windows |= zip(keys, gather([block[key] for key in keys], *indices), strict=True)
+    return windows
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -120,8 +117,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def share(array: np.ndarray, device: str) -> Any:
     """A tensor on the device. On the CPU it uses the array's memory, so leave the array alone."""
+    # DLPack gives a tensor on the host, whatever the device. The identity is the one copy.
     tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if array.size else array
-    with tf.device(device):
+    with on(devices.home(tf.as_dtype(array.dtype), device)):
         return tf.identity(tensor)
 
 
@@ -131,7 +129,10 @@ def on(device: str) -> contextlib.AbstractContextManager[None]:
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
-    """A read-only array. On the CPU it uses the tensor's memory, where `.numpy()` would copy."""
+    """A read-only array. On the CPU it uses the tensor's memory, where `.numpy()` would copy.
+
+    From a GPU, TensorFlow's buffer protocol copies once, without the GIL.
+    """
     if tensor.dtype == tf.bfloat16 or not tensor.shape.num_elements():  # these have no buffer
         return np.asarray(tensor.numpy())
     return np.asarray(memoryview(tensor))

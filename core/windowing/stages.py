@@ -10,6 +10,7 @@ import tensorflow as tf
 from shardmill.errors import ShardmillError
 from shardmill.ops.graph import Level, Node, ancestry, evaluate
 from shardmill.ops.program import Program
+from shardmill.windowing import devices
 from shardmill.windowing.tf_arrays import TensorFlowNamespace
 
 Tensors = dict[Node, Any]
@@ -68,6 +69,8 @@ class _Piece:
         try:
             results, flags = self._traced(tensors)
         except tf.errors.OpError as error:
+            if devices.is_full(error):
+                raise
             reason = next(
                 (line for line in error.message.splitlines() if "Error: " in line), error.message
             )
