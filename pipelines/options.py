@@ -1,6 +1,7 @@
 """Beam's options, from the config's `beam` section and from flags."""
 
 import argparse
+import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -48,6 +49,8 @@ def _as_flags(section: Mapping[str, Any], actions: Mapping[str, argparse.Action]
 
 def read_options(section: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
     """Flags override the config's section."""
+    if any(word.removeprefix("--").startswith("dask_") for word in (*section, *flags)):
+        _dask_runner()  # Beam knows its flags only once it is imported
     parser = _parser()
     actions = parser._option_string_actions
     every = [*_as_flags(section, actions), *flags]
@@ -60,6 +63,16 @@ def read_options(section: Mapping[str, Any], flags: Sequence[str]) -> PipelineOp
     return PipelineOptions(every)
 
 
+def _dask_runner() -> Any:
+    if not importlib.util.find_spec("distributed"):
+        raise ShardmillError(
+            "DaskRunner: `distributed` is not installed. Run `pip install 'shardmill[dask]'`."
+        )
+    from shardmill.pipelines.dask_runner import DaskRunner
+
+    return DaskRunner()
+
+
 def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
     name = options.view_as(StandardOptions).runner or "DirectRunner"
     if name.lower().removesuffix("runner") in ("direct", "fnapi"):
@@ -68,6 +81,8 @@ def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
         provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
         runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
         return beam.Pipeline(runner, options)
+    if name.lower().rpartition(".")[2].removesuffix("runner") == "dask":
+        return beam.Pipeline(_dask_runner(), options)
     try:
         return beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:
