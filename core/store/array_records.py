@@ -120,7 +120,9 @@ def _read(folder: Folder, shard: Shard, numbers: Sequence[int]) -> list[bytes]:
         if shard.index and numbers[-1] >= reader.num_records():
             folder.read(shard.index)  # which names the index, if the damage is there
             raise folder.damage(shard, "does not hold the records that it should")
-        records: list[bytes] = reader.read(list(numbers))
+        # The library copies all that one call reads, so pieces come one by one.
+        calls = [[number] for number in numbers] if shard.index else [numbers]
+        records: list[bytes] = [record for call in calls for record in reader.read(call)]
     except (RuntimeError, IndexError) as error:
         raise folder.damage(shard, f"cannot be read ({error})") from None
     readers[path] = reader
