@@ -9,6 +9,7 @@ import yaml
 import zarr
 
 import shardmill
+from shardmill.pipelines.options import read_options
 from support.processes import needs_proc, run_script
 from support.trajectories import particles, write_hdf5, write_sequence_examples
 
@@ -178,3 +179,22 @@ def test_era5_full_resolution(workspace):
     assert layouts["windows"] == pytest.approx(sum(examples.values()) * 14 * step, 1e-4)
     assert layouts["recommended"] == "frames"
     assert peak < 500
+
+
+def test_era5_dataflow(workspace):
+    time = xr.date_range("2017-12-22", "2018-01-10T18", freq="6h")
+    grid = {"latitude": [-45.0, 45.0], "longitude": [0.0, 120.0, 240.0]}
+    upper = ones(time=time, level=[250, 500, 700, 850], **grid)
+    source = {
+        "2m_temperature": ones(time=time, **grid),
+        "geopotential": upper,
+        "temperature": upper,
+    }
+    paths = [f"source.path={workspace.save(xr.Dataset(source))}", "output.path=out"]
+    config = shardmill.load_config(CONFIGS / "era5_dataflow.yaml", paths)
+
+    plan = shardmill.plan(config)
+
+    assert counts(plan) == {"train": 40 - 2, "valid": 40 - 2}
+    assert shapes(plan)["inputs/temperature"] == (2, 3, 2, 3)
+    assert read_options(config.beam, []).get_all_options()["max_num_workers"] == 8

@@ -1,0 +1,29 @@
+# ERA5 on a 1.5° grid, from Cloud Storage to Cloud Storage on Dataflow. See docs/dataflow.md.
+# Put in your own bucket, project and image, and then:
+#   shardmill plan configs/era5_dataflow.yaml
+#   shardmill build configs/era5_dataflow.yaml --no-wait
+source:
+  path: gs://my-bucket/era5-6h-240x121.zarr
+  variables: [2m_temperature, geopotential, temperature]
+  select: {level: [500, 700, 850]}
+window:
+  parts:
+    inputs: {offsets: [-6h, 0h]}
+    targets: {offsets: [6h]}
+splits:
+  train: {to: 2017}
+  valid: {from: 2018, to: 2019, shuffle: false}
+statistics: {per: [level], weights: latitude}
+preprocess: normalize
+output:
+  path: gs://my-bucket/datasets/era5
+execution:
+  # Only the kernel's stage gets the GPU. Without this line, use the image of deploy/Dockerfile.
+  accelerator: nvidia-l4
+beam:  # any of Beam's options; flags override them
+  runner: DataflowRunner
+  project: my-project
+  region: us-central1  # that of the bucket, or every byte is billed as a transfer
+  temp_location: gs://my-bucket/temp
+  sdk_container_image: us-central1-docker.pkg.dev/my-project/images/shardmill-gpu:0.1.0
+  max_num_workers: 8
