@@ -29,6 +29,8 @@ from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema
 
 _NUMPY = Namespace()
+# After these, a key's dimensions may no longer tell where a patch's padding is.
+_MOVE_CELLS = {"concat", "pad_to_shape", "reshape", "stack_channels"}
 
 
 class Program:
@@ -40,15 +42,18 @@ class Program:
         """With `per_step_only`, any other op is an error, and that text is its remedy."""
         self.scope = scope = Scope(schema, context, {x for call in calls for x in call.texts()})
         self._before, self._coords = dict(scope.nodes), dict(scope.coords)
+        inside = scope.nodes.get("_inside") if context.target == "build" else None
         for scope.salt, call in enumerate(calls):
+            if inside and call.name in _MOVE_CELLS:
+                self._clear_outside(inside)
             bind(scope, call)
             if per_step_only and not all(map(_is_per_step, scope.nodes.values())):
                 raise call.place.error(
                     f"{call.name}: is no per-step op, and `frames` stores each step once. "
                     f"{per_step_only}"
                 )
-        if context.target == "build" and "_inside" in scope.nodes:
-            self._clear_outside(scope.nodes["_inside"])
+        if inside:
+            self._clear_outside(inside)
         outputs = {
             key: node
             for key, node in scope.nodes.items()

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
+from shardmill.coordinates import is_vertical
 from shardmill.errors import ShardmillError
 from shardmill.ops.parser import Call
 from shardmill.planning.splits import SplitPlan, plan_split
@@ -20,12 +21,15 @@ USE_LOADER = "Give the op to `split.loader(ops=...)`, or use `output.layout: win
 _CELL_BY_CELL = {"cast", "clip", "copy", "drop", "fill_nan", "keep", "log1p", "lookup", "normalize"}
 
 
-def tiles_for(patches: Patches, calls: list[Call]) -> Patches:
+def tiles_for(patches: Patches, calls: list[Call], collection: Collection) -> Patches:
     """Any other op has to see the patches themselves, and so those are stored, overlap and all."""
+    source = collection.first.dataset
+    vertical = [dim for dim in patches.sizes if is_vertical(dim, source[dim].attrs)]
 
     def is_cell_by_cell(call: Call) -> bool:
-        is_plain_stack = call.name == "stack_channels" and not patches.cuts_any(list(call.texts()))
-        return call.name in _CELL_BY_CELL or is_plain_stack or call.name == "time_features"
+        if call.name == "stack_channels":  # unless it may fold a dimension that is cut
+            return not patches.cuts_any([*call.texts(), *vertical])
+        return call.name in _CELL_BY_CELL or call.name == "time_features"
 
     return patches.tiles() if all(map(is_cell_by_cell, calls)) else patches
 

@@ -149,7 +149,8 @@ class Plan:
 
     def with_frames(self) -> "Plan":
         """In the `frames` layout. The splits then say what a reader makes of the frames."""
-        tiles, splits, stored = frames.tiles_for(self.patches, self._calls), {}, {}
+        tiles = frames.tiles_for(self.patches, self._calls, self.collection)
+        splits, stored = {}, {}
         for name, split in self.splits.items():
             stored[name] = own = frames.frames_of(split, tiles, self.collection)
             frame = source_schema(own.windows, self.collection, self.patches)

@@ -33,8 +33,10 @@ def label_example(
 ) -> xarray.Dataset:
     if "_time" not in example or np.ndim(example["_time"]):
         raise ShardmillError("to_xarray takes one example, with its `_time`, and not a batch.")
-    series = int(example.get("_series", 0))
+    series, patch = int(example.get("_series", 0)), int(example.get("_patch", 0))
     time_dim, times = manifest.time.dim, static.times(series)
+    if manifest.patches and "_patch" not in example:
+        raise ShardmillError("to_xarray takes an example with its `_patch`.")
     row = int(np.searchsorted(times, example["_time"]))
     if row == len(times) or times[row] != example["_time"]:
         raise ShardmillError(f"`_time` {example['_time']} is no step of this dataset.")
@@ -63,16 +65,19 @@ def label_example(
             for name in timed:
                 steps = stored.variables[name].isel({time_dim: row + offsets})
                 dims = [dim if each == time_dim else each for each in steps.dims]
-                result.coords[dim.removesuffix(time_dim) + str(name)] = (
-                    dims,
-                    steps.values,
-                    steps.attrs,
-                )
+                values = manifest.patches.cut(steps.values, list(map(str, steps.dims)), patch)
+                if _fits(result, dims, values):
+                    label = dim.removesuffix(time_dim) + str(name)
+                    result.coords[label] = (dims, values, steps.attrs)
     for name in whole:  # labels and fields that are not in the example, such as text
         field = stored.variables[name]
         dims = list(field.dims)
-        values = manifest.patches.cut(field.values, list(map(str, dims)), int(example["_patch"]))
-        fits = all(result.sizes.get(dim, n) == n for dim, n in zip(dims, values.shape, strict=True))
-        if name not in result.variables and name not in timed and fits:
+        values = manifest.patches.cut(field.values, list(map(str, dims)), patch)
+        if name not in result.variables and name not in timed and _fits(result, dims, values):
             result[name] = (dims, values, field.attrs)
     return with_dates(result.set_coords([x for x in whole if x in stored.coords and x in result]))
+
+
+def _fits(dataset: xarray.Dataset, dims: list[Any], values: np.ndarray) -> bool:
+    """An op may have changed the size of a dimension."""
+    return all(dataset.sizes.get(dim, n) == n for dim, n in zip(dims, values.shape, strict=True))

@@ -1,9 +1,11 @@
 """Reads chosen records of a TFRecord shard, and checks each against its frame."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -79,26 +81,27 @@ def read_in_place(
     with _descriptor(folder, shard) as descriptor:
         for start, stop in itertools.pairwise([*starts, len(numbers)]):
             for first in range(start, stop, per_call):
-                own = [_buffers(template, x) for x in targets[first : min(first + per_call, stop)]]
-                offset = int(numbers[first]) * template.size
-                size = os.preadv(descriptor, list(itertools.chain(*own)), offset)  # type: ignore[arg-type]
-                if size != len(own) * template.size or not all(_is_whole(template, x) for x in own):
+                own = targets[first : min(first + per_call, stop)]
+                if not _read_run(descriptor, int(numbers[first]), template, own):
                     raise folder.damage(shard, _MISMATCH)
 
 
-def _buffers(template: Template, target: dict[str, Bytes]) -> list[Bytes]:
-    """For one record, in the file's order."""
-    between = (np.empty_like(constant) for _, constant in template.constants)
-    pairs = zip(between, (target[key] for key in template.payloads), strict=True)
-    return [*itertools.chain(*pairs), np.empty(FOOTER, np.uint8)]
-
-
-def _is_whole(template: Template, buffers: list[Bytes]) -> bool:
-    crc = checksums.crc(buffers[0][HEADER:])
-    for buffer in buffers[1:-1]:
-        crc = checksums.extend(crc, buffer)
-    matches = checksums.mask(np.array([crc], "<u4")) == buffers[-1].view("<u4")
-    return bool(matches[0]) and np.array_equal(buffers[0], template.constants[0][1])
+def _read_run(
+    descriptor: int, first: int, template: Template, targets: list[dict[str, Bytes]]
+) -> bool:
+    """Reads records that follow each other, and says whether all are whole."""
+    between = [np.empty((len(targets), len(x)), np.uint8) for _, x in template.constants]
+    footers = np.empty((len(targets), FOOTER), np.uint8)
+    arrays = ([target[key] for target in targets] for key in template.payloads)
+    columns: list[Any] = [*itertools.chain(*zip(between, arrays, strict=True))]
+    each = list(zip(*columns, footers, strict=True))  # a record's buffers, in the file's order
+    size = os.preadv(descriptor, list(itertools.chain(*each)), first * template.size)
+    crcs = [functools.reduce(checksums.extend, x[1:-1], checksums.crc(x[0][HEADER:])) for x in each]
+    return (
+        size == len(targets) * template.size
+        and np.array_equal(checksums.mask(np.array(crcs, "<u4")), footers.view("<u4")[:, 0])
+        and bool((between[0] == template.constants[0][1]).all())
+    )
 
 
 def read_index(folder: Folder, index: File, numbers: Ints) -> tuple[Ints, Ints]:

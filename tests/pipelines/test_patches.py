@@ -157,6 +157,16 @@ def test_to_xarray_has_the_patchs_own_coordinates(padded):
         xr.testing.assert_equal(labelled[name].reset_coords(drop=True), expected[name])
 
 
+def test_to_xarray_cuts_text_and_coordinates_that_change_with_time(workspace):
+    source = field_source(steps=3)[["wind"]].transpose("time", ...)
+    source = source.assign_coords(
+        label=("lon", list("abcdefghij")), track=source.wind[:, 0].variable
+    )
+    split = workspace.train(source, patches={"size": {"lat": 3, "lon": 5}}, shuffle=False)
+    expected = source.isel(lon=slice(5, 10), lat=slice(3, 6))
+    xr.testing.assert_equal(split.to_xarray(split[3]), expected)
+
+
 def test_ops_at_read_time_see_patches_in_numpy_and_tensorflow(padded):
     split, ops = padded["train"], "normalize(key=['t2m', 'height'])"
     batch = next(iter(split.loader(20, shuffle=False, ops=ops)))
@@ -247,6 +257,18 @@ def test_an_op_that_is_not_cell_by_cell_sees_each_patch(space, path):
             np.testing.assert_allclose(example[key], means, 1e-5)
     assert dict(split.to_xarray(example).t2m.sizes) == {"time": 3, "lat": 2, "lon": 2}
     assert_same_split(space.train(path, **sections, **FRAMES), split)
+
+
+@pytest.mark.parametrize(
+    ("ops", "layout"), [("stack_channels", "frames"), ("reshape((3, 4))", "windows")]
+)
+def test_padding_stays_zero_where_an_op_moves_cells(workspace, ops, layout):
+    values = np.arange(1, 16, dtype="float32").reshape(3, 5)
+    source = xr.Dataset({"z": (("time", "level"), values)}, {"time": dates([0, 6, 12])})
+    patches = {"size": {"level": 4}, "shift": {"level": 2}, "edge": "pad"}
+    split = workspace.train(source, patches=patches, preprocess=ops, output={"layout": layout})
+    found = {int(x["_patch"]): x.get("channels", x.get("z"))[0].tolist() for x in split}
+    assert found == {0: [1, 2, 3, 4], 1: [3, 4, 5, 0]}
 
 
 def test_a_mean_that_would_take_in_padding_is_refused(space, path):
