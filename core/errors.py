@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from shardmill import urls
+
 
 class ShardmillError(ValueError):
     """A mistake in a config, a source or a command. The message says where, and what to do."""
+
+    def __init__(self, message: object = "", *more: object) -> None:
+        super().__init__(urls.public(message) if isinstance(message, str) else message, *more)
 
 
 class DamagedDatasetError(ShardmillError):

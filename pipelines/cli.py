@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import shardmill
+from shardmill import urls
 from shardmill.errors import ShardmillError
 
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -114,7 +115,7 @@ def inspect(dataset: str, version: int | None, as_json: bool) -> None:
 def verify(ctx: click.Context, dataset: str, version: int | None, as_json: bool) -> None:
     """Check every file against the manifest. Exits 1 if one is damaged or absent."""
     problems = shardmill.verify(dataset, version)
-    whole = [f"{dataset}: every file matches the manifest"]
+    whole = [f"{urls.public(dataset)}: every file matches the manifest"]
     _print(as_json, {"ok": not problems, "problems": problems}, problems or whole)
     ctx.exit(1 if problems else 0)
 

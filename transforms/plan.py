@@ -9,6 +9,7 @@ import apache_beam as beam
 from shardmill.arithmetic.selectors import Selector
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
+from shardmill.config.secrets import require_no_secrets
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import check
@@ -44,6 +45,8 @@ class PlanBuild(beam.PTransform):
         config = self._config.model_copy(update={"beam": {}})
         start = pipeline | beam.Create([self._build])
         runner = runner_kind(start.pipeline)
+        if runner != "local":
+            require_no_secrets(config.source.storage_options)
         if not self._needs_survey:
             return start | "Plan" >> beam.Map(_plan, config, runner, self._selector)
         secrets = config.source.storage_options

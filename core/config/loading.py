@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,9 @@ import fsspec
 import numpy as np
 import pydantic
 
+from shardmill import urls
 from shardmill.config.model import Config, KeyMistake, Window
+from shardmill.config.secrets import with_secrets_aside
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
 from shardmill.errors import ShardmillError
 
@@ -28,7 +31,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     overrides = list(overrides)
     if isinstance(config, Config):
         if not overrides:
-            return config
+            return with_secrets_aside(config)
         secrets = config.source.storage_options
         config = config.model_dump(exclude_none=True, exclude_unset=True)
         config["source"]["storage_options"] = secrets
@@ -44,7 +47,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     for override in overrides:
         _apply(mapping, override)
     try:
-        return Config.model_validate(mapping)
+        return with_secrets_aside(Config.model_validate(mapping))
     except pydantic.ValidationError as error:
         raise ShardmillError("\n".join(map(_describe, error.errors()[:10]))) from None
 
@@ -93,7 +96,8 @@ def _apply(mapping: dict[str, Any], override: str) -> None:
     path, equals, text = override.partition("=")
     keys = path.strip().split(".")
     if not equals or not all(keys):
-        raise ShardmillError(f"--set {override}: expected key.path=value, such as window.size=8.")
+        shown = re.sub(r"(storage_options).*", r"\1...", override, flags=re.DOTALL)
+        raise ShardmillError(f"--set {shown}: expected key.path=value, such as window.size=8.")
     check_limits(len(keys), 0, "--set")
     for depth, key in enumerate(keys[:-1], 1):
         if isinstance(mapping.get(key), list):
@@ -114,7 +118,8 @@ def _describe(error: Any) -> str:
             keys.append("path")
         message = "is required; add it"
     elif cause is None and "storage_options" not in keys:
-        message = f"{error['msg'].replace('Input should', 'should')}, not {error['input']!r:.80}"
+        given = re.sub(r"(storage_options).*", r"\1...", urls.public(repr(error["input"])))
+        message = f"{error['msg'].replace('Input should', 'should')}, not {given:.80}"
     else:
         message = str(cause or error["msg"])
     return f"{'.'.join(keys) or 'config'}: {message}{'' if message[-1] in '.?' else '.'}"

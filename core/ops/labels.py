@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-import fsspec
 import numpy as np
 from pydantic import PositiveInt
 
@@ -16,16 +15,19 @@ from shardmill.ops.graph import Node
 from shardmill.ops.keys_and_shapes import rearranged
 from shardmill.ops.registry import keyed_op, op
 from shardmill.ops.scope import Keys, Scope
+from shardmill.remote.locating import locate, reason_of
 
 
 def _content(scope: Scope, path: str) -> bytes:
     """Read once, by the planner, and then carried to the workers."""
     if path not in scope.context.files:
         try:
-            fs, name = fsspec.url_to_fs(path)
+            fs, name = locate(path)
             scope.context.files[path] = fs.cat_file(name)
         except OSError as error:
             raise ShardmillError(f"cannot read {path} ({error.strerror or 'not found'}).") from None
+        except Exception as error:  # the stores' clients share no type of error
+            raise ShardmillError(f"cannot read {path} ({reason_of(error)}).") from None
     return scope.context.files[path]
 
 

@@ -9,6 +9,8 @@ from shardmill.store import checksums
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import File
 
+_PIECE = 8 * 2**20
+
 
 def verify(path: str | os.PathLike[str], version: int | None = None) -> list[str]:
     """Reads every file of a version. Returns one line for each that is damaged or absent."""
@@ -24,8 +26,10 @@ def verify(path: str | os.PathLike[str], version: int | None = None) -> list[str
 def _problem(folder: Folder, file: File) -> str | None:
     try:
         folder.check_size(file)
-        with folder.fs.open(folder.path(file.path), "rb") as stream:
-            crc = checksums.of_stream(stream)
+        crc = 0
+        for start in range(0, file.size, _PIECE):
+            piece = folder.fetch(file.path, start, min(start + _PIECE, file.size))
+            crc = checksums.extend(crc, piece)
     except DamagedDatasetError as error:
         return str(error)
     except OSError as error:

@@ -82,8 +82,7 @@ def commit(run: Run, receipt: Receipt) -> BuildResult:
     folder = Folder(run.output)
     if not folder.has_committed(run.build, run.version):  # else this is a second attempt
         manifest = _manifest(run, run.workspace.plan, receipt)
-        for file in manifest.files():
-            folder.check_size(file)
+        folder.check_sizes(manifest.files())
         folder.commit(manifest)
     manifest = folder.manifest(run.version)
     listed = {posixpath.basename(file.path) for file in manifest.files()}

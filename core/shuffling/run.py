@@ -64,7 +64,7 @@ class Workspace:
 
     def __init__(self, run: Run) -> None:
         self.folder = Folder(run.output)
-        self.plan: Plan = pickle.loads(self.folder.fs.cat_file(self.folder.path(run.plan_file)))
+        self.plan: Plan = pickle.loads(self.folder.fetch(run.plan_file))
         self.buckets = Buckets(self.plan)
         self.threads = thread_count(self.plan.config.execution)
         # Reads wait on the network, so they must not take the threads that compute.

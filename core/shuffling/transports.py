@@ -142,8 +142,7 @@ class Staged(Transport):
         return pointers
 
     def _read(self, name: str, start: int, stop: int) -> bytes:
-        path = self._folder.path(f"scratch/{self._build}/{name}")
-        return self._folder.fs.cat_file(path, start, stop)
+        return self._folder.fetch(f"scratch/{self._build}/{name}", start, stop)
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         pointers = list(arrivals)

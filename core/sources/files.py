@@ -9,36 +9,24 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.errors import ShardmillError
+from shardmill.remote.locating import locate, reason_of
+from shardmill.remote.ranged import RangedFile
 from shardmill.sources.container import Container, OpenFile, Parts, natural_order
 from shardmill.sources.hdf5 import open_if_plain
 from shardmill.sources.netcdf import ClassicNetcdf, Netcdf4
 from shardmill.sources.sequence_examples import HEADER, SequenceExamples, is_record_header
 from shardmill.sources.zarr_store import ZarrStore
+from shardmill.urls import is_web
 
 _OPEN_FILES = 32
 _ZARR_GROUP_FILES = ("zarr.json", ".zgroup", ".zmetadata")
 _HDF5 = b"\x89HDF"
 # The NetCDF and HDF5 libraries are not safe for threads, in opening and closing as in reading.
 _NETCDF_LOCK = threading.RLock()
-
-
-@contextlib.contextmanager
-def reading(path: str) -> Iterator[None]:
-    """Names the file in whatever a library raises about it: they share no type of error."""
-    try:
-        yield
-    except (ShardmillError, MemoryError):
-        raise
-    except Exception as error:
-        reason = " ".join(str(error).split())[:300] or type(error).__name__
-        raise ShardmillError(
-            f"source.path: cannot read {path} ({reason}). Check that it is whole and readable."
-        ) from error
 
 
 class Files:
@@ -49,59 +37,99 @@ class Files:
         self.storage_options = storage_options or {}
         self._open: OrderedDict[str, Container] = OrderedDict()
         self._kinds: dict[str, type[Container]] = {}
+        self._infos: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Files, (self._group,)
 
     def _locate(self, path: str) -> tuple[Any, str]:
-        return fsspec.url_to_fs(path, **self.storage_options)
+        return locate(path, self.storage_options)
+
+    @contextlib.contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
+        """Names the file in whatever a library raises about it: they share no type of error."""
+        try:
+            yield
+        except (ShardmillError, MemoryError):
+            raise
+        except Exception as error:
+            is_remote = "://" in path
+            remedy = ", and that the store answers and lets you in" if is_remote else ""
+            # A traceback would show the client's own words, which may hold credentials.
+            raise ShardmillError(
+                f"source.path: cannot read {path} ({reason_of(error, self.storage_options)}). "
+                f"Check that it is whole and readable{remedy}."
+            ) from (None if is_remote else error)
+
+    def _info(self, path: str) -> dict[str, Any]:
+        """A store is asked once, and not at all about the files that a glob has listed."""
+        if path in self._infos:
+            return self._infos[path]
+        fs, name = self._locate(path)
+        # To a web server a Zarr store is nothing, or a page of links.
+        key = _zarr_file(fs, name) if is_web(path) else None
+        info: dict[str, Any] = fs.info(key) | {"type": "directory"} if key else fs.info(name)
+        if not isinstance(fs, LocalFileSystem):
+            self._infos[path] = info
+        return info
 
     def expand(self, patterns: list[str]) -> list[str]:
         """The files that paths and globs name, each once. A glob's are in natural order."""
         paths = []
         for pattern in patterns:
-            with reading(pattern):
+            with self._reading(pattern):
                 fs, name = self._locate(pattern)
-                if fs.exists(name):
-                    paths.append(pattern)
-                    continue
-                found = fs.glob(name) if glob.has_magic(name) else []
+                is_glob = glob.has_magic(name.partition("?")[0] if is_web(pattern) else name)
+                is_local = isinstance(fs, LocalFileSystem)
+                if not (is_glob and is_web(pattern)):
+                    with contextlib.suppress(*((OSError,) if is_local else (FileNotFoundError,))):
+                        self._info(pattern)
+                        paths.append(pattern)
+                        continue
+                listed = _listed(fs, name) if is_glob else {}
+            found = list(listed)
             found = [each for each in found if not posixpath.basename(each).startswith(".")]
             if not found:
-                what = "matches no file" if glob.has_magic(name) else "does not exist"
+                what = "matches no file" if is_glob else "does not exist"
                 raise ShardmillError(f"source.path: {pattern} {what}. Check the path.")
             found.sort(key=natural_order)
-            paths += found if isinstance(fs, LocalFileSystem) else map(fs.unstrip_protocol, found)
+            if is_local or is_web(pattern):
+                paths += found
+            else:
+                infos = {fs.unstrip_protocol(each): listed[each] for each in found}
+                self._infos |= infos
+                paths += infos
         return list(dict.fromkeys(paths))
 
     def stamp(self, path: str) -> list[str]:
         """What a listing says of a file, for the source's fingerprint."""
-        fs, name = self._locate(path)
-        info = fs.info(name)
+        with self._reading(path):
+            info = self._info(path)
+        info = {"mtime": info.get("Last-Modified")} | info
         return [str(info.get(key)) for key in ("size", "mtime", "ETag", "etag")]
 
     def names_in(self, path: str) -> set[str]:
         """What a plain folder holds. Nothing for a file, a glob or a Zarr store."""
-        with reading(path):
+        with self._reading(path):
             fs, name = self._locate(path)
-            if not fs.isdir(name) or _is_zarr(fs, name):
+            if is_web(path) or not fs.isdir(name) or _zarr_file(fs, name):
                 return set()
             return {posixpath.basename(each) for each in fs.ls(name, detail=False)}
 
     def parts(self, path: str) -> Parts:
         """A file's trajectories."""
-        with reading(path), _NETCDF_LOCK, warnings.catch_warnings(action="ignore"):
+        with self._reading(path), _NETCDF_LOCK, warnings.catch_warnings(action="ignore"):
             return self._container(path).parts()
 
     def kind(self, path: str) -> type[Container]:
         if path not in self._kinds:
-            with reading(path), _NETCDF_LOCK:
+            with self._reading(path), _NETCDF_LOCK:
                 self._container(path)
         return self._kinds[path]
 
     @contextlib.contextmanager
     def open(self, path: str, part: str = "") -> Iterator[OpenFile]:
-        with reading(path):
+        with self._reading(path):
             with _NETCDF_LOCK:
                 container = self._container(path)
                 file = container.open(part)
@@ -127,23 +155,28 @@ class Files:
 
     def _open_new(self, path: str) -> Container:
         fs, name = self._locate(path)
-        if _is_zarr(fs, name):
-            return ZarrStore(path, fs, name, self._group, self.storage_options)
-        if not fs.isfile(name):
+        is_local = isinstance(fs, LocalFileSystem)
+        info = self._info(path)
+        if not (fs.isfile(name) if is_local else info["type"] == "file"):
+            if is_web(path) or _zarr_file(fs, name):
+                return ZarrStore(path, fs, name, self._group, self.storage_options)
             raise ShardmillError(
                 f"source.path: {path} is a folder, but no Zarr group. "
                 f"To read the files in it, give a glob such as {path}/*.nc."
             )
-        head = fs.cat_file(name, 0, 516)
+        content = name if is_local else RangedFile(fs, name, info["size"])
+        if isinstance(content, str):
+            head = fs.cat_file(name, start=0, end=516)
+        else:
+            head = content.read(516)
+            content.seek(0)
         # MATLAB puts 512 bytes of its own before the HDF5.
         if _HDF5 in (head[:4], head[512:]):
-            return open_if_plain(path, fs, name, self._group) or Netcdf4(
-                path, fs, name, self._group
-            )
+            return _hdf5(path, content, self._group)
         if is_record_header(head[:HEADER]) or ".tfrecord" in posixpath.basename(name):
             return SequenceExamples(path, fs, name)
         if head.startswith(b"PK"):
-            archive = ZipFileSystem(fs.open(name), skip_instance_cache=True)
+            archive = ZipFileSystem(fs.open(name) if is_local else content, skip_instance_cache=True)
             groups = [key for key in archive.find("") if key.endswith(_ZARR_GROUP_FILES)]
             if not groups:
                 raise ShardmillError(f"source.path: {path} holds no Zarr store. Unpack it first.")
@@ -151,8 +184,28 @@ class Files:
             return ZarrStore(path, archive, posixpath.dirname(top), self._group, {})
         if head.startswith(b"GRIB"):
             raise ShardmillError(f"source.path: {path} is GRIB. Convert it to NetCDF or Zarr.")
-        return ClassicNetcdf(path, fs, name, self._group, head[:4])
+        return ClassicNetcdf(path, content, self._group, head[:4])
 
 
-def _is_zarr(fs: Any, name: str) -> bool:
-    return any(fs.exists(f"{name}/{each}") for each in _ZARR_GROUP_FILES)
+def _hdf5(path: str, content: str | RangedFile, group: str | None) -> Container:
+    if plain := open_if_plain(path, content, group):
+        return plain
+    if not isinstance(content, str):
+        content.seek(0)
+    return Netcdf4(path, content, group)
+
+
+def _zarr_file(fs: Any, name: str) -> str | None:
+    """The file that makes a folder a Zarr group."""
+    return next(filter(fs.exists, (f"{name.rstrip('/')}/{x}" for x in _ZARR_GROUP_FILES)), None)
+
+
+def _listed(fs: Any, pattern: str) -> dict[str, dict[str, Any]]:
+    """Left to itself, fsspec passes over a folder that a store fails to list."""
+
+    def on_error(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    options = {"on_error": on_error} if fs.async_impl else {}
+    return dict(fs.glob(pattern, detail=True, **options))

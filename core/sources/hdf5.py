@@ -6,18 +6,18 @@ from typing import Any
 import h5py
 import numpy as np
 import xarray
-from fsspec.implementations.local import LocalFileSystem
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from shardmill.errors import ShardmillError
+from shardmill.remote.ranged import RangedFile
 from shardmill.sources.container import OpenFile, Ranks, Tree
 from shardmill.sources.unnamed import unnamed_dims
 
 
-def open_if_plain(path: str, fs: Any, name: str, group: str | None) -> "PlainHdf5 | None":
+def open_if_plain(path: str, content: str | RangedFile, group: str | None) -> "PlainHdf5 | None":
     """None for NetCDF-4, which names dimensions by attaching scales."""
-    file = h5py.File(name if isinstance(fs, LocalFileSystem) else fs.open(name), "r")
+    file = h5py.File(content, "r")
 
     def has_scales(member: bytes) -> bool | None:
         return h5py.h5a.exists(file.id, b"DIMENSION_LIST", obj_name=member) or None

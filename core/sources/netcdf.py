@@ -1,28 +1,32 @@
 """NetCDF files, classic or on HDF5."""
 
 import functools
+import os
 import posixpath
 from typing import Any
 
 import numpy as np
 import xarray
-from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import ShardmillError
+from shardmill.remote.ranged import RangedFile
 from shardmill.sources.container import DECODING, OpenFile, Ranks, Tree
 
 
 class ClassicNetcdf(Tree):
-    def __init__(self, path: str, fs: Any, name: str, group: str | None, signature: bytes) -> None:
+    def __init__(self, path: str, content: str | RangedFile, group: str | None, signature: bytes) -> None:
         super().__init__(group)
-        is_local = isinstance(fs, LocalFileSystem)
+        is_local = isinstance(content, str)
         # The NetCDF library reads zeros past the end of a classic file; SciPy refuses.
         is_old = signature in (b"CDF\x01", b"CDF\x02")
         engine = "scipy" if is_old else "netcdf4" if is_local else "h5netcdf"
-        self._dataset = xarray.open_dataset(
-            name if is_local else fs.open(name), engine=engine, group=group, **DECODING
-        )
-        if signature == b"CDF\x05" and fs.size(name) < sum(
+        if signature == b"CDF\x05" and not is_local:
+            raise ShardmillError(
+                f"source.path: {path} is in NetCDF's 64-bit data format, which can be read from a "
+                "disk only. Download it, or convert it to NetCDF-4."
+            )
+        self._dataset = xarray.open_dataset(content, engine=engine, group=group, **DECODING)
+        if signature == b"CDF\x05" and os.path.getsize(str(content)) < sum(
             each.size * np.dtype(each.encoding.get("dtype", "u1")).itemsize
             for each in self._dataset.variables.values()
         ):
@@ -41,13 +45,13 @@ class ClassicNetcdf(Tree):
 class Netcdf4(Tree):
     """All groups share one handle, because the library reads every group's metadata to open."""
 
-    def __init__(self, path: str, fs: Any, name: str, group: str | None) -> None:
+    def __init__(self, path: str, content: str | RangedFile, group: str | None) -> None:
         super().__init__(group)
         self._store: Any
-        if isinstance(fs, LocalFileSystem):
-            self._store = xarray.backends.NetCDF4DataStore.open(name)
+        if isinstance(content, str):
+            self._store = xarray.backends.NetCDF4DataStore.open(content)
         else:
-            self._store = xarray.backends.H5NetCDFStore.open(fs.open(name))
+            self._store = xarray.backends.H5NetCDFStore.open(content)
         try:
             self._find("")
         except KeyError:

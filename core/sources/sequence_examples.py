@@ -52,7 +52,7 @@ class SequenceExamples(Container):
 
     def fetch(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)
-        return bytes(self._fs.cat_file(self._name, start, stop)) if start < stop else b""
+        return bytes(self._fs.cat_file(self._name, start=start, end=stop)) if start < stop else b""
 
     @functools.cached_property
     def metadata(self) -> _Metadata:

@@ -6,9 +6,9 @@ from typing import Any
 import xarray
 import zarr
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.errors import ShardmillError
+from shardmill.remote.locating import locate
 from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree, natural_order
 
 
@@ -23,11 +23,17 @@ class ZarrStore(Tree):
         store: Any
         if isinstance(fs, LocalFileSystem):
             store = zarr.storage.LocalStore(root, read_only=True)
-        elif isinstance(fs, ZipFileSystem):
-            store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
+        elif fs.async_impl:
+            own = locate(path, options, asynchronous=True)[0]  # for Zarr's own event loop
+            store = zarr.storage.FsspecStore(own, read_only=True, path=root.rstrip("/"))
         else:
-            store = zarr.storage.FsspecStore.from_url(path, options or None, read_only=True)
+            store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
         self._top = zarr.open_group(store, mode="r")
+        if "http" in fs.protocol and not self._top.metadata.consolidated_metadata and not any(self._top.keys()):
+            raise ShardmillError(
+                f"source.path: {path} has no consolidated metadata, and a web server cannot list "
+                "its arrays. Run `zarr.consolidate_metadata` on it, or give its gs:// or s3:// URL."
+            )
         if group:
             if not isinstance(inner := self._top.get(group), zarr.Group):
                 raise ShardmillError(f"source.group: {path} has no group {group!r}.")

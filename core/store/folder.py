@@ -2,17 +2,19 @@
 
 import contextlib
 import errno
+import functools
 import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from shardmill import urls
 from shardmill.errors import DamagedDatasetError, ShardmillError
+from shardmill.remote.locating import is_in_bucket, locate, reason_of
 from shardmill.store import checksums
 from shardmill.store.manifest import File, Manifest
 
@@ -27,11 +29,12 @@ class Folder:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         try:
-            self.fs, self._root = fsspec.url_to_fs(os.fspath(location))
-        except (ImportError, ValueError) as error:
-            raise ShardmillError(f"{location}: cannot be opened. {error}") from None
+            self.fs, self._root = locate(os.fspath(location))
+        except Exception as error:  # the stores' clients share no type of error
+            raise ShardmillError(f"{location}: cannot be opened. {reason_of(error)}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
-        self.location: str = self._root if self.is_local else os.fspath(location).rstrip("/")
+        url = urls.public(os.fspath(location)).rstrip("/")
+        self.location: str = self._root if self.is_local else url
 
     def path(self, name: str) -> str:
         """The path or URL of a file, as other programs take it."""
@@ -41,7 +44,8 @@ class Folder:
         self.fs.invalidate_cache()
         folder = self.fs._strip_protocol(self.path(name))
         try:
-            found = self.fs.ls(folder, detail=False)
+            with self.reading(name):
+                found = self.fs.ls(folder, detail=False)
         except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted(posixpath.basename(each) for each in found if each.rstrip("/") != folder)
@@ -60,26 +64,73 @@ class Folder:
         if version is not None and version not in versions:
             known = ", ".join(map(str, versions))
             raise ShardmillError(f"{self.location}: has no version {version!r}; it has {known}.")
-        path = self.path(f"versions/{version or versions[-1]}.json")
-        return Manifest.parse(self.fs.cat_file(path), path)
+        name = f"versions/{version or versions[-1]}.json"
+        return Manifest.parse(self.fetch(name), self.path(name))
 
     def damage(self, file: File, what: str) -> DamagedDatasetError:
         return DamagedDatasetError(
             f"{self.path(file.path)}: {what}. Restore the file, or build the dataset again."
         )
 
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Turns a store's failure into an error that names the file. That is no damage."""
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError, ShardmillError, MemoryError):
+            raise
+        except Exception as error:
+            if self.is_local:
+                raise
+            raise ShardmillError(
+                f"{self.path(name)}: cannot be read ({reason_of(error)}). Check that the store "
+                "answers and that your credentials allow it, and try again."
+            ) from None
+
+    def fetch(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
+        """A file or a range of it, unchecked."""
+        with self.reading(name):
+            content: bytes = self.fs.cat_file(self.path(name), start=start, end=stop)
+        return content
+
     def check_size(self, file: File) -> None:
         try:
-            size = self.fs.size(self.path(file.path))
+            with self.reading(file.path):
+                size = self.fs.size(self.path(file.path))
         except FileNotFoundError:
-            raise self.damage(file, "is absent") from None
+            size = None
+        self._require_size(file, size)
+
+    def check_sizes(self, files: Iterable[File]) -> None:
+        """Asks a store for one listing of each folder, and not about each file."""
+
+        @functools.cache
+        def sizes(folder: str) -> dict[str, int]:
+            with contextlib.suppress(FileNotFoundError), self.reading(folder):
+                listing = self.fs.ls(self.path(folder), detail=True)
+                return {posixpath.basename(each["name"]): each["size"] for each in listing}
+            return {}
+
+        for file in files:
+            if is_in_bucket(self.location):
+                folder, name = posixpath.split(file.path)
+                self._require_size(file, sizes(folder).get(name))
+            else:
+                self.check_size(file)
+
+    def _require_size(self, file: File, size: int | None) -> None:
+        if size is None:
+            raise self.damage(file, "is absent")
         if size != file.size:
             raise self.damage(file, f"has {size:,} bytes and should have {file.size:,}")
 
     def read(self, file: File) -> bytes:
         """A whole file, checked against the manifest."""
-        self.check_size(file)
-        content: bytes = self.fs.cat_file(self.path(file.path))
+        try:
+            content = self.fetch(file.path)
+        except FileNotFoundError:
+            raise self.damage(file, "is absent") from None
+        self._require_size(file, len(content))
         if checksums.crc(content) != file.crc32c:
             raise self.damage(file, "does not match its checksum")
         return content
@@ -100,31 +151,51 @@ class Folder:
     def begin(self, build: str) -> None:
         """Makes room for a build's files, in `data/BUILD` and `scratch/BUILD`."""
         self.check_usable()
-        with self.writing():
-            self.fs.makedirs(self._root, exist_ok=True)
+        self._make("")
         if _MARKER not in self.entries():
             self.write(_MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
-        with self.writing():
-            for name in ("versions", f"data/{build}", f"scratch/{build}"):
-                self.fs.makedirs(self.path(name), exist_ok=True)
+        for name in ("versions", f"data/{build}", f"scratch/{build}"):
+            self._make(name)
+
+    def _make(self, name: str) -> None:
+        if not is_in_bucket(self.location):  # which has no folders: s3fs would make the bucket
+            with self.writing():
+                self.fs.makedirs(self.path(name).rstrip("/"), exist_ok=True)
 
     @contextlib.contextmanager
     def writing(self, setting: str = "output.path") -> Iterator[None]:
         """Turns a refusal by the file system into an error that names the folder."""
         try:
             yield
-        except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            remedy = "The disk is full: free some space" if full else "Check it"
+        except (ShardmillError, MemoryError):
+            raise
+        except Exception as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                remedy = "The disk is full: free some space"
+            elif not self.is_local:  # the stores' clients share no type of error
+                remedy = "Check that the bucket exists, answers and lets you write"
+            elif isinstance(error, OSError):
+                remedy = "Check it"
+            else:
+                raise
             raise ShardmillError(
-                f"{setting}: cannot write to {self.location} ({error.strerror or error}). "
+                f"{setting}: cannot write to {self.location} ({reason_of(error)}). "
                 f"{remedy}, or name another folder. Earlier versions are unharmed."
-            ) from error
+            ) from (error if self.is_local else None)
 
     @contextlib.contextmanager
     def create(self, name: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
         with self.writing(), self.fs.open(self.path(name), "wb") as file:
-            yield file
+            try:
+                yield file
+                if not self.is_local:
+                    file.close()
+            except BaseException:
+                if is_in_bucket(self.location):  # where closing would publish what is there
+                    with contextlib.suppress(Exception):
+                        file.discard()
+                    file.closed = True
+                raise
             if durable and self.is_local:
                 file.flush()
                 os.fsync(file.fileno())
@@ -137,8 +208,12 @@ class Folder:
             yield file
 
     def write(self, name: str, content: bytes) -> File:
-        with self.create(name) as file:
-            file.write(content)
+        if self.is_local:
+            with self.create(name) as file:
+                file.write(content)
+        else:
+            with self.writing():
+                self.fs.pipe_file(self.path(name), content)
         return File(path=name, size=len(content), crc32c=checksums.crc(content))
 
     def sync(self, name: str) -> None:
@@ -152,10 +227,12 @@ class Folder:
                     os.close(descriptor)
 
     def remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if self.is_local:
+        if self.is_local:
+            with contextlib.suppress(FileNotFoundError):
                 self.fs.rm(self.path(name), recursive=True)
-            elif found := self.fs.find(self.path(name)):
+            return
+        with self.writing(), contextlib.suppress(FileNotFoundError):
+            if found := self.fs.find(self.path(name)):
                 self.fs.rm(found)
 
     def has_committed(self, build: str, version: int) -> bool:
@@ -175,7 +252,7 @@ class Folder:
             if self.is_local:
                 draft = self.write(f"scratch/{manifest.build}/{uuid.uuid4().hex}.json", content)
                 os.link(self.path(draft.path), target)
-            else:
+            elif manifest.version not in self.versions():  # not every store enforces the mode
                 self.fs.pipe_file(target, content, mode="create")
         self.sync("versions")
         if not self.has_committed(manifest.build, manifest.version):

@@ -1,0 +1,1 @@
+"""File systems for paths and URLs, as shardmill needs them to behave."""

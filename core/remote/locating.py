@@ -1,0 +1,58 @@
+"""From a path or a URL to its fsspec file system."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import fsspec
+
+from shardmill import urls
+from shardmill.config.secrets import GIVEN_URLS, scrubbed
+
+_BUCKETS = ("gs://", "gcs://", "s3://", "s3a://")
+_EXTRAS = {"gcsfs": "gcp", "s3fs": "s3"}
+
+
+def is_in_bucket(path: str) -> bool:
+    return path.startswith(_BUCKETS)
+
+
+def locate(path: str, options: Mapping[str, Any] | None = None, **more: Any) -> tuple[Any, str]:
+    """The file system, and the name in it. `options` are a source's `storage_options`."""
+    options = {**more, **(options or {})}
+    given = options.pop(GIVEN_URLS, {})
+    name = urls.public(path)
+    stem, given_stem = _stems(name, given) if name == path else (name, path)
+    if urls.is_web(path):
+        from shardmill.remote.web import WebFileSystem  # aiohttp takes a while to import
+
+        return WebFileSystem(stem=stem, given_stem=given_stem, **options), name
+    if is_in_bucket(path):
+        options["use_listings_cache"] = False  # which would hide what other workers have written
+    if path.startswith("s3"):
+        options.setdefault("max_concurrency", 1)  # or each read first asks for the size
+        if region := options.pop("region", None):
+            options["client_kwargs"] = {"region_name": region, **options.get("client_kwargs", {})}
+    return fsspec.url_to_fs(given_stem + name.removeprefix(stem), **options)
+
+
+def _stems(name: str, given: Mapping[str, str]) -> tuple[str, str]:
+    """What a public name starts with, and that start as the user gave it."""
+    if name in given:
+        return name, given[name]
+    for pattern, url in given.items():
+        glob = re.match(r"([^*[?]*)/[^/]*[*[?]", pattern)  # its files have its credentials
+        if glob and name.startswith(f"{glob[1]}/"):
+            address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
+            return glob[1], "/".join(address.split("/")[: glob[1].count("/") + 1]) + mark + query
+    return "", ""
+
+
+def reason_of(error: BaseException, options: Mapping[str, Any] | None = None) -> str:
+    """What a library says has gone wrong, on one line and without credentials."""
+    if isinstance(error, ImportError):
+        for library, extra in _EXTRAS.items():
+            if library in str(error):
+                return f"{library} is not installed: pip install 'shardmill[{extra}]'"
+    text = scrubbed(str(getattr(error, "strerror", None) or error), options or {})
+    return " ".join(text.split()).strip(", ")[:300] or type(error).__name__
