@@ -7,8 +7,10 @@ import apache_beam as beam
 import xarray
 import xarray_beam
 
+from shardmill.config.secrets import require_no_secrets
 from shardmill.shuffling.run import Run
 from shardmill.transforms.elements import BlockKey
+from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, spread
 
 Chunk = tuple[xarray_beam.Key, xarray.Dataset]
@@ -40,6 +42,8 @@ class ReadBlocks(beam.PTransform):
         self._storage_options = storage_options or {}
 
     def expand(self, keys: Any) -> Any:
+        if runner_kind(keys.pipeline) != "local":
+            require_no_secrets(self._storage_options)
         return keys | "Read" >> beam.ParDo(_Read(self._storage_options)).with_output_types(Chunk)
 
 

@@ -333,5 +333,5 @@ def quick_retries(monkeypatch):
         await asyncio.sleep(0)
 
     hasty = types.SimpleNamespace(**vars(asyncio) | {"sleep": sleep})
-    for module in ("gcsfs.retry", "s3fs.core", "aiobotocore.endpoint"):
+    for module in ("gcsfs.retry", "s3fs.core", "aiobotocore.endpoint", "shardmill.remote.web"):
         monkeypatch.setattr(f"{module}.asyncio", hasty)
