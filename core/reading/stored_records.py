@@ -1,6 +1,8 @@
 """Random access to the records in a list of shards: a split's examples, or its frames."""
 
-from collections.abc import Iterator
+import concurrent.futures
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from shardmill.store.records import Arrays, Template
 from shardmill.store.schema import in_records
 
 LARGE_BYTES = 2**17
+_SHARDS_AT_ONCE = 32
 
 
 class StoredRecords:
@@ -36,6 +39,20 @@ class StoredRecords:
         for number, places in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
             yield self._shards[number], positions[places] - self._bounds[number], places
 
+    def _read_by_shard(
+        self, read: Callable[[Folder, Shard, Ints], Any], positions: Ints
+    ) -> Iterable[tuple[Shard, Ints, Any]]:
+        """Asks a store for several shards at once, so that a batch waits for it only once."""
+
+        def one(part: tuple[Shard, Ints, Ints]) -> tuple[Shard, Ints, Any]:
+            shard, numbers, places = part
+            return shard, places, read(self._folder, shard, numbers)
+
+        if self._folder.is_local or len(positions) == 1:
+            return map(one, self._by_shard(positions))
+        with concurrent.futures.ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+            return list(pool.map(one, self._by_shard(positions)))
+
     def stacked(self, positions: Ints) -> Arrays:
         """They must have one shape."""
         folder, template = self._folder, self._template
@@ -56,8 +73,9 @@ class StoredRecords:
                 tfrecords.read_in_place(folder, shard, numbers, template, targets)
             return batch
         rows = np.empty((len(positions), template.size), np.uint8)
-        for shard, numbers, places in self._by_shard(positions):
-            rows[places] = tfrecords.read_rows(folder, shard, numbers, template.size)
+        read = functools.partial(tfrecords.read_rows, size=template.size)
+        for _, places, own in self._read_by_shard(read, positions):
+            rows[places] = own
         return records.decode_rows(rows, self._features, template)
 
     def each(self, positions: Ints) -> list[Arrays]:
@@ -66,8 +84,7 @@ class StoredRecords:
             return [dict(zip(batch, x, strict=True)) for x in zip(*batch.values(), strict=True)]
         source = array_records if self._manifest.record_format == "array_record" else tfrecords
         found: dict[int, Arrays] = {}
-        for shard, numbers, places in self._by_shard(positions):
-            groups = source.read_payloads(self._folder, shard, numbers)
+        for shard, places, groups in self._read_by_shard(source.read_payloads, positions):
             for place, payloads in zip(places.tolist(), groups, strict=True):
                 found[place] = self._decoded(payloads, shard)
         return [found[place] for place in range(len(positions))]

@@ -1,15 +1,12 @@
 """Shards in ArrayRecord's format. Its records are the same examples, without TFRecord's frames."""
 
-import atexit
 import contextlib
-import functools
 import os
 import shutil
 import tempfile
 import threading
-import uuid
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +18,7 @@ from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
 from shardmill.store.records import FOOTER, HEADER, Records
 from shardmill.store.shard_writer import encode_offsets
+from shardmill.store.sparse_copies import sparse_copy
 from shardmill.store.tfrecords import read_index
 
 _OPEN_READERS = 16  # per thread
@@ -71,28 +69,6 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
     return Shard(path=name, size=size, crc32c=crc, examples=index.size // 8 - 1, index=index)
 
 
-@functools.cache
-def _copies() -> str:
-    directory = tempfile.mkdtemp(prefix="shardmill-")
-    atexit.register(shutil.rmtree, directory, ignore_errors=True)
-    return directory
-
-
-def _local_copy(folder: Folder, shard: Shard) -> str:
-    """The library reads local paths only. All threads and passes share one checked copy."""
-    path = os.path.join(_copies(), f"{shard.crc32c}-{os.path.basename(shard.path)}")
-    if not os.path.exists(path):
-        draft = f"{path}.{uuid.uuid4().hex}"
-        folder.fs.get_file(folder.path(shard.path), draft)
-        with open(draft, "rb") as file:
-            crc = checksums.of_stream(file)
-        if crc != shard.crc32c:
-            os.remove(draft)
-            raise folder.damage(shard, "does not match its checksum")
-        os.replace(draft, path)
-    return path
-
-
 def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[bytes]]:
     """Each example's records."""
     if shard.index is None:
@@ -103,29 +79,39 @@ def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[byte
     return [_read(folder, shard, each) for each in map(range, starts, stops)]
 
 
-def _read(folder: Folder, shard: Shard, numbers: Sequence[int]) -> list[bytes]:
-    """The library checks each record against its own hash."""
+def _open(path: str) -> Any:
+    options = "readahead_buffer_size:0,max_parallelism:0"
+    return library().ArrayRecordReader(path, options, file_reader_buffer_size=2**15)
+
+
+@contextlib.contextmanager
+def _reader(folder: Folder, shard: Shard, numbers: Sequence[int]) -> Iterator[Any]:
+    if not folder.is_local:
+        with sparse_copy(folder, shard, numbers) as path, contextlib.closing(_open(path)) as reader:
+            yield reader
+        return
     readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
     path = folder.path(shard.path)
-    try:
-        if folder.is_local or path not in readers:
-            folder.check_size(shard)
-        if (reader := readers.pop(path, None)) is None:
-            local = path if folder.is_local else _local_copy(folder, shard)
-            reader = library().ArrayRecordReader(
-                local, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=2**15
-            )
-        if shard.index is None and reader.num_records() != shard.examples:
-            raise folder.damage(shard, "does not hold the records that it should")
-        if shard.index and numbers[-1] >= reader.num_records():
-            folder.read(shard.index)  # which names the index, if the damage is there
-            raise folder.damage(shard, "does not hold the records that it should")
-        # The library copies all that one call reads, so pieces come one by one.
-        calls = [[number] for number in numbers] if shard.index else [numbers]
-        records: list[bytes] = [record for call in calls for record in reader.read(call)]
-    except (RuntimeError, IndexError) as error:
-        raise folder.damage(shard, f"cannot be read ({error})") from None
+    folder.check_size(shard)
+    if (reader := readers.pop(path, None)) is None:
+        reader = _open(path)
+    yield reader
     readers[path] = reader
     if len(readers) > _OPEN_READERS:
         readers.popitem(last=False)[1].close()
-    return records
+
+
+def _read(folder: Folder, shard: Shard, numbers: Sequence[int]) -> list[bytes]:
+    """The library checks each record against its own hash."""
+    try:
+        with _reader(folder, shard, numbers) as reader:
+            if shard.index is None and reader.num_records() != shard.examples:
+                raise folder.damage(shard, "does not hold the records that it should")
+            if shard.index and numbers[-1] >= reader.num_records():
+                folder.read(shard.index)  # which names the index, if the damage is there
+                raise folder.damage(shard, "does not hold the records that it should")
+            # The library copies all that one call reads, so pieces come one by one.
+            calls = [[number] for number in numbers] if shard.index else [numbers]
+            return [record for call in calls for record in reader.read(call)]
+    except (RuntimeError, IndexError) as error:
+        raise folder.damage(shard, f"cannot be read ({error})") from None

@@ -18,6 +18,7 @@ from shardmill.store.records import FOOTER, HEADER, Template
 
 _MISMATCH = "holds a record that does not match its checksum"
 _MOST_BUFFERS = 1024  # that one system call fills
+_KEPT_INDEX_BYTES = 2**17
 
 
 @contextlib.contextmanager
@@ -37,7 +38,7 @@ def _descriptor(folder: Folder, file: File) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _ranges(folder: Folder, file: File, starts: Ints, sizes: Ints) -> bytes:
+def read_ranges(folder: Folder, file: File, starts: Ints, sizes: Ints) -> bytes:
     """Byte ranges of a file, end to end. Neighbours come in one read."""
     first = np.flatnonzero(np.r_[True, starts[1:] != starts[:-1] + sizes[:-1]])
     starts, sizes = starts[first], np.add.reduceat(sizes, first)
@@ -48,10 +49,11 @@ def _ranges(folder: Folder, file: File, starts: Ints, sizes: Ints) -> bytes:
             )
     else:
         paths = [folder.path(file.path)] * len(starts)
-        pieces = folder.fs.cat_ranges(paths, starts.tolist(), (starts + sizes).tolist())
-        if failure := next((each for each in pieces if isinstance(each, Exception)), None):
-            folder.check_size(file)
-            raise failure
+        with folder.reading(file.path):
+            pieces = folder.fs.cat_ranges(paths, starts.tolist(), (starts + sizes).tolist())
+            if failure := next((each for each in pieces if isinstance(each, Exception)), None):
+                folder.check_size(file)
+                raise failure
     if len(content := b"".join(pieces)) != sizes.sum():
         raise folder.damage(file, "is cut short")
     return content
@@ -59,7 +61,7 @@ def _ranges(folder: Folder, file: File, starts: Ints, sizes: Ints) -> bytes:
 
 def read_rows(folder: Folder, shard: Shard, numbers: Ints, size: int) -> Bytes:
     """Framed records of one size, a row each."""
-    content = _ranges(folder, shard, numbers * size, np.full(len(numbers), size))
+    content = read_ranges(folder, shard, numbers * size, np.full(len(numbers), size))
     rows = np.frombuffer(content, np.uint8).reshape(len(numbers), size)
     if records.damaged(rows).any():
         raise folder.damage(shard, _MISMATCH)
@@ -104,9 +106,18 @@ def _read_run(
     )
 
 
+@functools.lru_cache(maxsize=2048)
+def _kept_index(folder: Folder, index: File) -> Ints:
+    """Halves the requests to a store."""
+    return np.frombuffer(folder.read(index), "<i8")
+
+
 def read_index(folder: Folder, index: File, numbers: Ints) -> tuple[Ints, Ints]:
     """Where each of these examples starts and ends."""
-    entries = _ranges(folder, index, numbers * 8, np.full(len(numbers), 16))
+    if not folder.is_local and index.size <= _KEPT_INDEX_BYTES:
+        offsets = _kept_index(folder, index)
+        return offsets[numbers], offsets[numbers + 1]
+    entries = read_ranges(folder, index, numbers * 8, np.full(len(numbers), 16))
     starts, stops = np.frombuffer(entries, "<i8").reshape(-1, 2).T
     return starts, stops
 
@@ -116,7 +127,7 @@ def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[Byte
     assert shard.index is not None
     starts, stops = read_index(folder, shard.index, numbers)
     if ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
-        content = np.frombuffer(_ranges(folder, shard, starts, stops - starts), np.uint8)
+        content = np.frombuffer(read_ranges(folder, shard, starts, stops - starts), np.uint8)
         found = list(map(records.unframed, np.split(content, np.cumsum(stops - starts)[:-1])))
         if all(found):
             return list(filter(None, found))

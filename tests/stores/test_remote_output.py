@@ -12,7 +12,7 @@ from shardmill.pipelines.cli import main
 from shardmill.store.folder import Folder
 from support.errors import refused
 from support.sources import counting_source
-from support.stored import assert_same_split, shard_bytes
+from support.stored import assert_same_split, shard_bytes, starts, windows
 
 
 def built(workspace, bucket, source, *, output=None, **sections):
@@ -59,8 +59,8 @@ def test_a_batch_costs_one_ranged_request_for_each_example(workspace, bucket, ou
     for example in first + examples:
         start = int(example["t2m"][0, 0])
         np.testing.assert_array_equal(example["t2m"], source["t2m"].values[start : start + 3])
-    starts = [x for batch in split.loader(8, remainder="keep") for x in batch["t2m"][:, 0, 0]]
-    assert sorted(starts) == list(range(58))
+    firsts = [x for batch in split.loader(8, remainder="keep") for x in batch["t2m"][:, 0, 0]]
+    assert sorted(firsts) == list(range(58))
 
 
 def test_the_commit_asks_nothing_about_each_file(workspace, bucket):
@@ -120,3 +120,18 @@ def test_a_version_is_never_replaced_even_where_the_store_would_allow_it(workspa
     with refused("another build committed version 1"):
         folder.commit(folder.manifest().model_copy(update={"build": "other"}))
     assert bucket.contents("out/versions") == before
+
+
+@pytest.mark.parametrize(("steps", "cells"), [(9000, 1), (12, 20_000)])
+def test_array_record_is_read_across_its_blocks(workspace, s3_bucket, steps, cells):
+    """Headers every 64 KiB interrupt a long footer, and long records."""
+    output = {"format": "array_record", "shards": 1}
+    split = built(workspace, s3_bucket, counting_source(steps, cells=cells), output=output)
+    assert starts(split) == list(range(steps - 2))
+
+
+@pytest.mark.parametrize("record_format", ["tfrecord", "array_record"])
+def test_examples_in_several_records_come_back_whole(workspace, s3_bucket, record_format):
+    output = {"format": record_format, "max_record_size": "64KiB"}
+    split = built(workspace, s3_bucket, counting_source(6, cells=20_000), output=output)
+    assert windows(split) == [[[start + step] * 20_000 for step in range(3)] for start in range(4)]
