@@ -46,7 +46,7 @@ class WebFileSystem(HTTPFileSystem):
 
     def encode_url(self, url: str) -> yarl.URL:
         if not self._stem or not url.startswith(self._stem):
-            return super().encode_url(url)  # type: ignore[no-any-return]
+            return super().encode_url(url)
         address, _, query = self._given_stem.partition("?")
         address = super().encode_url(address + url.removeprefix(self._stem))
         # A signature covers the query as it is spelled.

@@ -176,7 +176,9 @@ class Files:
         if is_record_header(head[:HEADER]) or ".tfrecord" in posixpath.basename(name):
             return SequenceExamples(path, fs, name)
         if head.startswith(b"PK"):
-            archive = ZipFileSystem(fs.open(name) if is_local else content, skip_instance_cache=True)
+            archive = ZipFileSystem(
+                fs.open(name) if is_local else content, skip_instance_cache=True
+            )
             groups = [key for key in archive.find("") if key.endswith(_ZARR_GROUP_FILES)]
             if not groups:
                 raise ShardmillError(f"source.path: {path} holds no Zarr store. Unpack it first.")

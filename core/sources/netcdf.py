@@ -14,7 +14,9 @@ from shardmill.sources.container import DECODING, OpenFile, Ranks, Tree
 
 
 class ClassicNetcdf(Tree):
-    def __init__(self, path: str, content: str | RangedFile, group: str | None, signature: bytes) -> None:
+    def __init__(
+        self, path: str, content: str | RangedFile, group: str | None, signature: bytes
+    ) -> None:
         super().__init__(group)
         is_local = isinstance(content, str)
         # The NetCDF library reads zeros past the end of a classic file; SciPy refuses.
@@ -25,7 +27,8 @@ class ClassicNetcdf(Tree):
                 f"source.path: {path} is in NetCDF's 64-bit data format, which can be read from a "
                 "disk only. Download it, or convert it to NetCDF-4."
             )
-        self._dataset = xarray.open_dataset(content, engine=engine, group=group, **DECODING)
+        opened: Any = content
+        self._dataset = xarray.open_dataset(opened, engine=engine, group=group, **DECODING)
         if signature == b"CDF\x05" and os.path.getsize(str(content)) < sum(
             each.size * np.dtype(each.encoding.get("dtype", "u1")).itemsize
             for each in self._dataset.variables.values()

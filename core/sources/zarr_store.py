@@ -29,7 +29,11 @@ class ZarrStore(Tree):
         else:
             store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
         self._top = zarr.open_group(store, mode="r")
-        if "http" in fs.protocol and not self._top.metadata.consolidated_metadata and not any(self._top.keys()):
+        if (
+            "http" in fs.protocol
+            and not self._top.metadata.consolidated_metadata
+            and not any(self._top.keys())
+        ):
             raise ShardmillError(
                 f"source.path: {path} has no consolidated metadata, and a web server cannot list "
                 "its arrays. Run `zarr.consolidate_metadata` on it, or give its gs:// or s3:// URL."

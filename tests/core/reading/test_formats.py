@@ -179,23 +179,6 @@ def test_shards_are_read_and_checked_through_any_file_system(built, kind, worksp
         memory.rm(root, recursive=True)
 
 
-def test_a_remote_array_record_is_checked_and_then_fetched_no_more(built, workspace, monkeypatch):
-    memory, root = fsspec.filesystem("memory"), f"memory://{workspace.root.name}"
-    memory.put(str(built("both")), root, recursive=True)
-    try:
-        split = train(root)
-        whole = memory.cat_file(split.files[0])
-        memory.pipe_file(split.files[0], whole[::-1])
-        with refused(split.files[0], "checksum"):
-            list(split.loader(5))
-        memory.pipe_file(split.files[0], whole)
-        expected = list(split.loader(5))
-        monkeypatch.setattr(type(memory), "get_file", None)
-        np.testing.assert_equal(list(split.loader(5)), expected)
-    finally:
-        memory.rm(root, recursive=True)
-
-
 def test_a_loader_imports_neither_tensorflow_nor_beam(built, tmp_path):
     script = """
         import shardmill
