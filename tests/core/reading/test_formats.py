@@ -174,7 +174,7 @@ def test_shards_are_read_and_checked_through_any_file_system(built, kind, worksp
         np.testing.assert_equal(list(split.loader(4)), list(train(built(kind)).loader(4)))
         memory.pipe_file(split.files[0], memory.cat_file(split.files[0])[:-1])
         with refused(split.files[0]):
-            list(split.loader(5))
+            list(train(root).loader(5))
     finally:
         memory.rm(root, recursive=True)
 
