@@ -18,13 +18,14 @@ _MODULES = {
     "config.model": "Config",
     "errors": "DamagedDatasetError ShardmillError",
     "ops.users": "register_op",
-    "pipelines.graph": "build",
-    "planning.summary": "plan",
+    "pipelines.launch": "build",
+    "updating.preview": "plan",
     "dataset": "Dataset Split open_dataset",
     "reading.concat": "Concat",
-    "reading.verification": "verify",
+    "verification": "verify",
     "store.pieces": "merge_chunks",
     "store.splitters": "ComposableSplitter",
+    "store.versions": "prune rollback versions",
     "windowing.kernel": "rolling_window_tensors",
     "windowing.samplers": "Sampler Splitter Windower WindowerAtOffsets",
 }
@@ -55,11 +56,14 @@ __all__ = [
     "merge_chunks",
     "open_dataset",
     "plan",
+    "prune",
     "read_shuffled_shard",
     "read_timeseries",
     "register_op",
+    "rollback",
     "rolling_window_tensors",
     "verify",
+    "versions",
 ]
 
 if TYPE_CHECKING:
@@ -79,12 +83,13 @@ if TYPE_CHECKING:
     from shardmill.dataset import Dataset, Split, open_dataset
     from shardmill.errors import DamagedDatasetError, ShardmillError
     from shardmill.ops.users import register_op
-    from shardmill.pipelines.graph import build
-    from shardmill.planning.summary import plan
+    from shardmill.pipelines.launch import build
     from shardmill.reading.concat import Concat
-    from shardmill.reading.verification import verify
     from shardmill.store.pieces import merge_chunks
     from shardmill.store.splitters import ComposableSplitter
+    from shardmill.store.versions import prune, rollback, versions
+    from shardmill.updating.preview import plan
+    from shardmill.verification import verify
     from shardmill.windowing.kernel import rolling_window_tensors
     from shardmill.windowing.samplers import Sampler, Splitter, Windower, WindowerAtOffsets
 

@@ -1,5 +1,6 @@
 """The `shardmill` command. Each command imports what it needs, so that the quick ones stay so."""
 
+import datetime
 import json
 import os
 from collections.abc import Iterable
@@ -15,6 +16,9 @@ from shardmill.errors import ShardmillError
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _set_flag = click.option(
     "--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Override a config key."
+)
+_full_flag = click.option(
+    "--full", is_flag=True, help="Build everything anew, with new statistics and one shuffle."
 )
 _version_flag = click.option("--version", type=int, help="A version other than the current one.")
 
@@ -46,24 +50,26 @@ def main() -> None:
 @main.command()
 @click.argument("config")
 @_set_flag
+@_full_flag
 @_json_flag
-def plan(config: str, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Say what a build would write. Writes nothing."""
+def plan(config: str, overrides: tuple[str, ...], full: bool, as_json: bool) -> None:
+    """Say what a build would do, and why. Writes nothing."""
     from shardmill.pipelines.text import describe_plan
 
-    summary = shardmill.plan(shardmill.load_config(config, overrides))
+    summary = shardmill.plan(shardmill.load_config(config, overrides), full=full)
     _print(as_json, summary, describe_plan(summary))
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [BEAM FLAGS]...")
 @_set_flag
+@_full_flag
 @click.option("--no-wait", is_flag=True, help="Return once Dataflow has taken the job.")
 @_json_flag
 def build(
-    arguments: tuple[str, ...], overrides: tuple[str, ...], no_wait: bool, as_json: bool
+    arguments: tuple[str, ...], overrides: tuple[str, ...], full: bool, no_wait: bool, as_json: bool
 ) -> None:
-    """Build a new version of the dataset that CONFIG describes."""
+    """Bring the dataset that CONFIG describes up to date with its source."""
     # Only Beam knows which of its flags take a value, so the config is the word that follows none.
     words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
     free = [
@@ -78,7 +84,7 @@ def build(
     config = shardmill.load_config(path, overrides)
     if config.execution.device == "cpu":  # or TensorFlow would open a context on every GPU
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    result = shardmill.build(config, flags, wait=not no_wait)
+    result = shardmill.build(config, flags, full=full, wait=not no_wait)
     _print(as_json, result, [_describe_result(result)])
 
 
@@ -90,7 +96,9 @@ def _describe_result(result: Any) -> str:
             "checked": "checked the job, and submitted nothing",
         }[result.status]
     counts = ", ".join(f"{count:,} in {name}" for name, count in result.examples.items())
-    return f"{result.status} version {result.version} of {result.path}; examples: {counts}"
+    status = "unchanged:" if result.status == "unchanged" else result.status
+    why = "".join(f"\n  {reason}" for reason in result.reasons[:10] if result.version > 1)
+    return f"{status} version {result.version} of {result.path}; examples: {counts}{why}"
 
 
 @main.command()
@@ -110,14 +118,83 @@ def inspect(dataset: str, version: int | None, as_json: bool) -> None:
 @main.command()
 @click.argument("dataset")
 @_version_flag
+@click.option(
+    "--source",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Also compute N random examples again from the source, and compare them.",
+)
 @_json_flag
 @click.pass_context
-def verify(ctx: click.Context, dataset: str, version: int | None, as_json: bool) -> None:
+def verify(
+    ctx: click.Context, dataset: str, version: int | None, source: int | None, as_json: bool
+) -> None:
     """Check every file against the manifest. Exits 1 if one is damaged or absent."""
-    problems = shardmill.verify(dataset, version)
+    problems = shardmill.verify(dataset, version, source=source or 0)
     whole = [f"{urls.public(dataset)}: every file matches the manifest"]
+    whole += ["each sampled example matches the source"] * bool(source)
     _print(as_json, {"ok": not problems, "problems": problems}, problems or whole)
     ctx.exit(1 if problems else 0)
+
+
+@main.command()
+@click.argument("dataset")
+@_json_flag
+def versions(dataset: str, as_json: bool) -> None:
+    """List a dataset's versions. The last is the current one."""
+    from shardmill.pipelines.text import describe_versions
+
+    found = shardmill.versions(dataset)
+    _print(as_json, {"current": found[-1].version, "versions": found}, describe_versions(found))
+
+
+@main.command()
+@click.argument("dataset")
+@click.argument("version", type=int, required=False)
+@_json_flag
+def rollback(dataset: str, version: int | None, as_json: bool) -> None:
+    """Add a version with the content of VERSION, by default the one before the current."""
+    added = shardmill.rollback(dataset, version)
+    what = f"version {version}" if version else "the version before the last"
+    facts = {"status": "rolled_back", "version": added}
+    _print(
+        as_json,
+        facts,
+        [f"{urls.public(dataset)}: version {added} is now current, and is as {what}"],
+    )
+
+
+@main.command()
+@click.argument("dataset")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The newest versions to keep.  [default: output.keep, or all]",
+)
+@click.option(
+    "--grace",
+    default="3D",
+    show_default=True,
+    metavar="DURATION",
+    help="How long a build that held no lock must have been silent to count as dead.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be deleted, and delete nothing.")
+@_json_flag
+def prune(dataset: str, keep: int | None, grace: str, dry_run: bool, as_json: bool) -> None:
+    """Delete old versions, and what dead builds have left."""
+    from shardmill.calendars import Duration
+    from shardmill.pipelines.text import describe_pruned
+
+    try:
+        duration = Duration.parse("0s" if grace == "0" else grace)
+        if duration.in_months or duration.amount < 0:
+            raise ValueError(grace)
+        wait = datetime.timedelta(seconds=float(duration.amount))
+    except (ValueError, OverflowError):
+        raise ShardmillError(f"--grace: {grace!r} is no duration such as 12h or 3D.") from None
+    pruned = shardmill.prune(dataset, keep, grace=wait, dry_run=dry_run)
+    _print(as_json, {"dry_run": dry_run, **vars(pruned)}, describe_pruned(pruned, dry_run))
 
 
 @main.command()

@@ -26,7 +26,7 @@ from fsspec.core import split_protocol
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.ops.parser import parse
-from shardmill.shuffling.commit import BuildResult
+from shardmill.store.results import BuildResult
 
 _log = logging.getLogger("shardmill")
 _GPU_DISK_GB = 50  # CUDA's libraries do not fit on the default boot disk

@@ -1,17 +1,20 @@
-"""`shardmill.build`: the graph, and its launch."""
+"""The graph of a build, and running it."""
 
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from shardmill.config.loading import ConfigLike, load_config
+from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.pipelines import dataflow
 from shardmill.pipelines.options import make_pipeline, read_options
-from shardmill.shuffling.commit import BuildResult
-from shardmill.shuffling.run import new_build_id, release
+from shardmill.planning.plan import Plan
+from shardmill.shuffling.run import release
 from shardmill.store.folder import Folder
+from shardmill.store.locks import new_build_id
+from shardmill.store.results import BuildResult
 from shardmill.transforms import (
     Commit,
     ListBlocks,
@@ -21,68 +24,87 @@ from shardmill.transforms import (
     WindowBlocks,
     WriteShards,
 )
-from shardmill.transforms.plan import runner_kind
+from shardmill.transforms.plan import forget_draft, runner_kind
 from shardmill.transforms.threads import find_mistake
+from shardmill.updating import update as updating
+from shardmill.updating.stability import CHANGED
+from shardmill.updating.update import Update
 
 _log = logging.getLogger("shardmill")
 # `build` raises a user's mistake itself, so Beam need not log its traceback too.
 logging.getLogger("apache_beam.runners.common").addFilter(
-    lambda record: find_mistake(record.getMessage()) is None
+    lambda record: not (find_mistake(text := record.getMessage()) or _is_interrupt(text))
 )
 
 
-def build(config: ConfigLike, beam_args: Sequence[str] = (), *, wait: bool = True) -> BuildResult:
-    """Builds a new version of the dataset that a config describes, and waits for it.
+def _is_interrupt(error: object) -> bool:
+    """Beam wraps one in another error."""
+    return isinstance(error, KeyboardInterrupt) or str(error).startswith("KeyboardInterrupt")
 
-    `config` is a path, a mapping or a `Config`, and `beam_args` are Beam's flags.
-    On Dataflow, `wait=False` returns the job's id and link as soon as it is submitted.
 
-        shardmill.build({
-            "source": {"path": "air.zarr"}, "window": {"size": 4}, "output": {"path": "out"}
-        })
-    """
-    config = load_config(config)
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    full: bool
+    wait: bool
+    draft: tuple[Plan, Update] | None  # if the launcher has needed one already
+    claim: Callable[[], str | None]  # takes the output's lock, and names a dead build to resume
+
+
+def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult:
     options = read_options(config.beam, beam_args)
-    config = dataflow.prepare(config, options, wait)
-    plan, build_id = PlanBuild(config), new_build_id()
-    if not dataflow.makes_template(options):  # each launch of a template is a build of its own
-        plan._build = build_id
+    config = dataflow.prepare(config, options, launch.wait)
+    draft = launch.draft or updating.begin(config, full=launch.full)
     pipeline = make_pipeline(options)
-    if config.execution.device == "gpu" and runner_kind(pipeline) == "local":
+    is_local = runner_kind(pipeline) == "local"
+    if config.execution.device == "gpu" and is_local:
         from shardmill.windowing import devices  # a remote job's launcher needs no TensorFlow
 
         devices.require("gpu")
+    build_id = new_build_id(is_locked=is_local and Folder(config.output.path).is_local)
+    if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
+        build_id = dead
+    secrets = config.source.storage_options
+    plan = PlanBuild._launched(config, build_id, launch.full, draft, is_local)
     _ = (
         pipeline
         | plan
         | ListBlocks()
-        | ReadBlocks(config.source.storage_options)
+        | ReadBlocks(secrets)
         | WindowBlocks().with_resource_hints(**dataflow.resource_hints(config))
         | ShuffleIntoShards()
         | WriteShards()
-        | Commit()
+        | Commit(secrets)
     )
+    if not dataflow.is_chosen(options):
+        return _waited(pipeline, None, config, build_id)
+    job, submitted = dataflow.submit(pipeline, config)
+    if not (launch.wait and submitted.job_id):
+        return submitted
+    _log.info("Waiting for job %s: %s", submitted.job_id, submitted.link)
+    result = _waited(pipeline, job, config, build_id)
+    return dataclasses.replace(result, job_id=submitted.job_id, link=submitted.link)
+
+
+def _waited(pipeline: Any, job: Any, config: Config, build_id: str) -> BuildResult:
     folder = Folder(config.output.path)
-    job = launch = None
-    if dataflow.is_chosen(options):
-        job, launch = dataflow.submit(pipeline, config)
-        if not (wait and launch.job_id):
-            return launch
-        _log.info("Waiting for job %s: %s", launch.job_id, launch.link)
     try:
         (job or pipeline.run()).wait_until_finish()
     except BaseException as error:
         release(build_id)
-        if runner_kind(pipeline) == "local":  # a remote job may outlive its launcher
+        mistake = find_mistake(error)
+        if _is_interrupt(error):
+            raise KeyboardInterrupt from None  # the next run resumes the build
+        may_resume = str(mistake).startswith(CHANGED)
+        # A remote job may outlive its launcher.
+        if runner_kind(pipeline) == "local" and not may_resume:
             with contextlib.suppress(OSError, ShardmillError):
                 folder.abandon(build_id)
-        if mistake := find_mistake(error):
+        if mistake:
             raise mistake from None
         raise
+    finally:
+        forget_draft(build_id)
     version = folder.version_of(build_id)
     if version is None:
         raise ShardmillError(f"The pipeline ended without a commit to {folder.location}.")
-    result = BuildResult.of(folder, folder.manifest(version))
-    for warning in result.warnings:
-        _log.warning(warning)
-    return dataclasses.replace(result, job_id=launch.job_id, link=launch.link) if launch else result
+    return BuildResult.of(folder, folder.manifest(version))

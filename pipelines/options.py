@@ -58,7 +58,7 @@ def read_options(section: Mapping[str, Any], flags: Sequence[str]) -> PipelineOp
         flag = unknown[0].partition("=")[0]
         raise ShardmillError(
             f"{flag}: is no flag of shardmill or of Beam. "
-            f"{suggest(flag, ['--set', '--json', '--no-wait', *actions])}"
+            f"{suggest(flag, ['--set', '--json', '--full', '--no-wait', *actions])}"
         )
     return PipelineOptions(every)
 

@@ -8,6 +8,7 @@ from shardmill.sizes import format_size
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Manifest
 from shardmill.store.schema import Feature, Schema
+from shardmill.store.versions import Pruned, Version
 
 
 def _counted(count: int, noun: str) -> str:
@@ -62,6 +63,34 @@ def describe_plan(plan: Summary) -> Iterator[str]:
     )
     yield f"memory: about {format_size(plan.memory_bytes)} for each worker"
     yield from (f"warning: {warning}" for warning in plan.warnings)
+    yield {
+        "built": "a build would write everything:",
+        "updated": f"a build would update it, and write {format_size(plan.bytes_to_write)}:",
+        "unchanged": "a build would do nothing: the dataset is unchanged",
+    }[plan.status]
+    yield from (f"  {reason}" for reason in plan.reasons)
+
+
+def describe_versions(versions: list[Version]) -> Iterator[str]:
+    for each in versions:
+        counts = ", ".join(f"{count:,} in {name}" for name, count in each.examples.items())
+        yield (
+            f"{each.version:>4}  {each.created}  {each.status.replace('_', ' '):<11}  {counts}; "
+            f"{format_size(each.bytes)}, of which {format_size(each.new_bytes)} new"
+            f"{'  (current)' * (each is versions[-1])}"
+        )
+        yield from (f"        {reason}" for reason in each.reasons[:3])
+
+
+def describe_pruned(pruned: Pruned, dry_run: bool) -> Iterator[str]:
+    if dry_run:
+        yield from pruned.files
+    versions = f"{_counted(len(pruned.versions), 'version')}"
+    numbers = f" ({', '.join(map(str, pruned.versions))})" * bool(pruned.versions)
+    yield (
+        f"{'would delete' if dry_run else 'deleted'} {versions}{numbers} and "
+        f"{_counted(len(pruned.files), 'file')}, {format_size(pruned.bytes)}"
+    )
 
 
 def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
@@ -69,6 +98,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
     splits = {
         name: {
             "examples": split.examples,
+            "segments": len(split.segments),
             "shards": len(split.shards),
             "bytes": sum(shard.size for shard in split.shards),
             "left_out": split.left_out,
@@ -78,7 +108,9 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
         }
         for name, split in manifest.splits.items()
     }
-    facts = manifest.model_dump(mode="json", exclude={"splits", "static", "ids", "outline"})
+    facts = manifest.model_dump(
+        mode="json", exclude={"splits", "static", "ids", "outline", "history"}
+    )
     return {"path": folder.location, **facts, "splits": splits}
 
 
@@ -87,9 +119,16 @@ def describe_dataset(facts: dict[str, Any]) -> Iterator[str]:
     yield f"{facts['path']}: version {facts['version']}, built {facts['created']}"
     yield f"  _time: {', '.join(filter(None, (time['units'] or time['kind'], time['calendar'])))}"
     yield f"  layout: {facts['layout']}, in {facts['record_format']}"
+    if facts["first_built"] != facts["version"]:
+        yield (
+            f"  its statistics and permanent mask are as first built, in version "
+            f"{facts['first_built']}; `build --full` computes them anew"
+        )
     yield from _reasons("steps", facts["steps_left_out"])
     for name, split in facts["splits"].items():
         yield _split(name, split["examples"], split["shards"], split["bytes"])
+        if split["segments"] > 1:
+            yield f"  in {split['segments']:,} segments, each shuffled on its own"
         yield from _keys(split["schema"])
         yield from _reasons("starts", split["left_out"])
     yield from (f"warning: {warning}" for warning in facts["warnings"])

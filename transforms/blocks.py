@@ -8,7 +8,10 @@ import xarray
 import xarray_beam
 
 from shardmill.config.secrets import require_no_secrets
+from shardmill.planning.blocks import Block
+from shardmill.reading.labelled import with_dates
 from shardmill.shuffling.run import Run
+from shardmill.sources.digests import digests_of
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, spread
@@ -28,7 +31,12 @@ class ListBlocks(beam.PTransform):
 
 def _numbered_keys(run: Run) -> Iterator[tuple[int, Any]]:
     with marking_mistakes():
-        yield from enumerate(BlockKey(run, block) for block in run.workspace.plan.blocks())
+        work, number = run.workspace.work, 0
+        for block in work.plan.blocks():
+            if not work.resumed.blocks or block.name not in work.resumed.blocks:
+                yield (number := number + 1), BlockKey(run, block)
+        if work.resumed.blocks or not number:  # what is done already has yet to be committed
+            yield 0, BlockKey(run, Block("", {work.plan.collection.dim: slice(0, 0)}, 0))
 
 
 class ReadBlocks(beam.PTransform):
@@ -55,9 +63,12 @@ class _Read(Threaded):
         workspace = element.run.workspace
         source = workspace.plan.collection.members[element.block.member]
         source.files.storage_options = self._storage_options
-        box, slab = element.block.box, element.block.slab
-        names = slab.variables if slab else None
-        yield (
-            workspace.readers.submit(lambda: [(element, source.read_chunk(box, names))]),
-            workspace.threads,
-        )
+        block = element.block
+
+        def read() -> list[Chunk]:
+            chunk = source.read(block.box, block.slab.variables if block.slab else None)
+            digests = list(digests_of(source, block.box, chunk))
+            # Users' steps may see it, so its dates are decoded.
+            return [(BlockKey(element.run, block, digests), with_dates(chunk))]
+
+        yield workspace.readers.submit(read), workspace.threads

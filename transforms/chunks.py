@@ -12,13 +12,15 @@ from shardmill.config.loading import ConfigLike, load_config
 from shardmill.errors import ShardmillError
 from shardmill.planning.blocks import Block
 from shardmill.planning.plan import Plan
-from shardmill.shuffling.commit import finish_plan
+from shardmill.shuffling import start
 from shardmill.shuffling.run import Run
 from shardmill.sources.opening import source_of
+from shardmill.store.folder import Folder
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import marking_mistakes
+from shardmill.updating.update import first_update
 
 
 class ChunksToBlocks(beam.PTransform):
@@ -52,8 +54,10 @@ class ChunksToBlocks(beam.PTransform):
     def expand(self, chunks: Any) -> Any:
         plan = self._plan
         del self._plan  # or Beam would pickle it into the graph, with this transform
-        run = Run.begin(plan.config.output.path, runner_kind(chunks.pipeline), None)
-        run = finish_plan(run, plan)
+        path = plan.config.output.path
+        update = first_update(plan, max(Folder(path).versions(), default=0) + 1, has_own_steps=True)
+        run = start.begin_run(path, update, runner_kind(chunks.pipeline), None)
+        run = start.start(run, plan, update, can_resume=False)
         return (
             chunks
             | "Cut" >> beam.FlatMap(_cut, run)
@@ -96,9 +100,9 @@ def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
         for number in np.flatnonzero(near).tolist():
             own, at = dict(taken), dict(places)
             for dim in bounds.keys() & own.keys():
-                start, stop = bounds[dim][:, number]
-                inside = slice(*places[dim].searchsorted([start, stop]))
-                own[dim], at[dim] = taken[dim][inside], places[dim][inside] - start
+                first, stop = bounds[dim][:, number]
+                inside = slice(*places[dim].searchsorted([first, stop]))
+                own[dim], at[dim] = taken[dim][inside], places[dim][inside] - first
             yield number, (name, at, variable.isel(own).compute())
 
 

@@ -2,26 +2,28 @@
 
 import dataclasses
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 import xarray_beam
 
 from shardmill.planning.blocks import Block
-from shardmill.shuffling.commit import Receipt
 from shardmill.shuffling.encoding import Cutout
+from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run
+from shardmill.store.history import Digest
 
 
 class BlockKey(xarray_beam.Key):
     """An xarray-beam key that also says which block of which build its chunk is."""
 
-    def __init__(self, run: Run, block: Block) -> None:
+    def __init__(self, run: Run, block: Block, digests: Sequence[Digest] = ()) -> None:
         super().__init__({dim: place.start for dim, place in block.box.items()})
-        self.run, self.block = run, block
+        self.run, self.block, self.digests = run, block, digests  # of the values as they were read
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BlockKey, (self.run, self.block)
+        return BlockKey, (self.run, self.block, self.digests)
 
     def replace(self, *args: Any, **kwargs: Any) -> xarray_beam.Key:
         """Another key is no longer this block's."""
@@ -36,6 +38,7 @@ class Tile:
     split: str
     cutout: Cutout
     receipt: Receipt | None
+    block: tuple[str, int] = ("", 0)  # its block's name, and how many examples that gives
 
     @property
     def nbytes(self) -> int:

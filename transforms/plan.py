@@ -1,5 +1,6 @@
 """Planning, inside the graph: a template is launched again on newer data."""
 
+import dataclasses
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,15 +11,21 @@ from shardmill.arithmetic.selectors import Selector
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.config.secrets import require_no_secrets
+from shardmill.errors import ShardmillError
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
-from shardmill.planning.summary import check
-from shardmill.planning.survey import Findings
-from shardmill.shuffling.commit import finish_plan
+from shardmill.planning.survey import Findings, SurveyBox
+from shardmill.shuffling import start
 from shardmill.shuffling.run import Run
+from shardmill.store.locks import new_build_id
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
+from shardmill.updating import update as updating
+from shardmill.updating.update import Update
 
 _BOXES_MERGED_FIRST = 64
+_WIDTHS = (8, 4096)
+# By build: the launcher's draft, for a first step that runs in the launcher's own process.
+_drafts: dict[str, tuple[Plan, Update]] = {}
 
 
 def runner_kind(pipeline: beam.Pipeline) -> str:
@@ -28,76 +35,135 @@ def runner_kind(pipeline: beam.Pipeline) -> str:
     return "local" if "Direct" in name or name == "FnApiRunner" else "other"
 
 
+def forget_draft(build: str) -> None:
+    _drafts.pop(build, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    config: Config
+    selector: Selector | None
+    build: str | None  # if None, each launch makes up its own
+    full: bool
+    has_own_steps: bool
+    runner: str = ""
+
+    def draft(self) -> tuple[Plan, Update]:
+        return _drafts.pop(self.build or "", None) or updating.begin(
+            self.config, full=self.full, has_own_steps=self.has_own_steps
+        )
+
+    def begin(self) -> tuple[Run, Plan, Update]:
+        plan, update = self.draft()
+        return (
+            start.begin_run(self.config.output.path, update, self.runner, self.build),
+            plan,
+            update,
+        )
+
+    def finish(self, run: Run, plan: Plan, update: Update) -> Run:
+        plan = plan.selected(self.selector) if self.selector else plan
+        return start.start(run, plan, update, can_resume=not self.has_own_steps)
+
+
 class PlanBuild(beam.PTransform):
     """Starts a build. Its one output element is for `ListBlocks`.
 
     Making it opens the source's metadata, so a mistake in the config costs no cluster's start.
     `selector` chooses among each split's blocks, and the counts follow from those that it keeps.
+    It builds everything, as it cannot tell whether your own steps have changed. With
+    `incremental=True` you vouch that they have not, and it does only the new work.
     """
 
-    def __init__(self, config: ConfigLike, selector: Selector | None = None) -> None:
+    def __init__(
+        self, config: ConfigLike, selector: Selector | None = None, *, incremental: bool = False
+    ) -> None:
         super().__init__()
-        self._config, self._selector = load_config(config), selector
-        self._needs_survey = check(self._config).needs_survey
-        self._build: str | None = None  # else each launch makes up its own
+        if selector and incremental:
+            raise ShardmillError("PlanBuild: a selector cannot go with incremental=True.")
+        self._job = _Job(load_config(config), selector, new_build_id(), not incremental, True)
+        self._size_up(self._job.draft()[0])
+
+    @classmethod
+    def _launched(
+        cls, config: Config, build: str, full: bool, draft: tuple[Plan, Update], is_local: bool
+    ) -> "PlanBuild":
+        """For `shardmill.build`, which has made a draft already."""
+        self = cls.__new__(cls)
+        beam.PTransform.__init__(self)
+        self._job = _Job(config, None, build, full, has_own_steps=False)
+        self._size_up(draft[0])
+        if is_local:
+            _drafts[build] = draft
+        return self
+
+    def _size_up(self, plan: Plan) -> None:
+        # Statistics that are kept now may be computed anew when a template is launched again.
+        own_statistics = plan.statistics and not (
+            plan.config.statistics and plan.config.statistics.dataset
+        )
+        self._needs_survey = bool(plan.needs_survey or own_statistics)
+        blocks = -(-plan.collection.nbytes // plan.config.execution.block_size)
+        blocks = max(blocks, len(plan.collection.members)) + len(plan.splits)
+        self.width = min(max(blocks, _WIDTHS[0]), _WIDTHS[1])  # about the number of blocks
 
     def expand(self, pipeline: Any) -> Any:
-        config = self._config.model_copy(update={"beam": {}})
-        start = pipeline | beam.Create([self._build])
-        runner = runner_kind(start.pipeline)
-        if runner != "local":
+        owner = getattr(pipeline, "pipeline", pipeline)
+        config = self._job.config.model_copy(update={"beam": {}})
+        job = dataclasses.replace(self._job, config=config, runner=runner_kind(owner))
+        if job.runner != "local":
             require_no_secrets(config.source.storage_options)
+        if owner.options.get_all_options().get("template_location"):
+            job = dataclasses.replace(job, build=None)  # each launch is a build of its own
+        # On Dask the root's partitions are those of every later step.
+        width = self.width if "Dask" in type(owner.runner).__name__ else 1
+        first = pipeline | beam.Create(range(width))
         if not self._needs_survey:
-            return start | "Plan" >> beam.Map(_plan, config, runner, self._selector)
+            return first | "Plan" >> beam.FlatMap(_plan, job)
         secrets = config.source.storage_options
-        boxes = start | "Draft" >> beam.FlatMap(_draft, config, runner)
         return (
-            spread(boxes, "Boxes")
+            spread(first | "Draft" >> beam.FlatMap(_draft, job), "Boxes")
             | "Survey" >> beam.ParDo(_Survey(secrets)).with_output_types(tuple[int, Any])
             | "GroupNeighbours" >> beam.GroupByKey()
             | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
             | "GroupAll" >> beam.GroupByKey()
-            | "Plan" >> beam.Map(_conclude, secrets, self._selector)
+            | "Plan" >> beam.Map(_conclude, job)
         )
 
 
-def _begin(build: str | None, config: Config, runner: str) -> tuple[Run, Plan]:
-    plan = Plan.draft(config)
-    return Run.begin(config.output.path, runner, build), plan
+def _plan(number: int, job: _Job) -> Iterator[Run]:
+    if number == 0:
+        with marking_mistakes():
+            run = job.finish(*job.begin())
+        yield run
 
 
-def _finish(run: Run, plan: Plan, selector: Selector | None) -> Run:
-    return finish_plan(run, plan.selected(selector) if selector else plan)
-
-
-def _plan(build: str | None, config: Config, runner: str, selector: Selector | None) -> Run:
-    with marking_mistakes():
-        return _finish(*_begin(build, config, runner), selector)
-
-
-def _draft(build: str | None, config: Config, runner: str) -> Iterator[tuple[int, Any]]:
-    with marking_mistakes():
-        run, plan = _begin(build, config, runner)
-        run, boxes = run.with_plan(plan), survey.list_boxes(plan)
-        plan.collection.files.close()
-    return ((number, (run, number, len(boxes), box)) for number, box in enumerate(boxes))
+def _draft(number: int, job: _Job) -> Iterator[tuple[int, Any]]:
+    if number == 0:
+        with marking_mistakes():
+            run, plan, update = job.begin()
+            run = run.with_work(start.draft_work(plan, update, not job.has_own_steps))
+            boxes: list[SurveyBox | None] = [*survey.list_boxes(plan)] or [None]
+            plan.collection.files.close()
+        yield from ((n, (run, n, len(boxes), box)) for n, box in enumerate(boxes))
 
 
 class _Survey(Threaded):
     def __init__(self, storage_options: dict[str, Any]) -> None:
         self._storage_options = storage_options
 
-    def submit(self, element: tuple[Run, int, int, survey.SurveyBox]) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: tuple[Run, int, int, SurveyBox | None]) -> Iterable[tuple[Task, int]]:
         run, number, total, box = element
         workspace = run.workspace
         workspace.plan.collection.files.storage_options = self._storage_options
 
         def task() -> list[Any]:
-            findings = survey.survey_box(workspace.plan, box)
+            findings = start.surveyed(run, box) if box else Findings.merged([])
             return [(number // _BOXES_MERGED_FIRST, (number, run, findings))]
 
         yield workspace.readers.submit(task), workspace.threads
-        report_progress(workspace, "Surveying blocks", 1, total)
+        if box:
+            report_progress(workspace, "Surveying blocks", 1, total)
 
 
 def _merged(parts: Iterable[tuple[int, Run, Findings]]) -> tuple[Run, Findings]:
@@ -109,11 +175,9 @@ def _merge_neighbours(group: int, parts: Iterable[Any]) -> tuple[int, Any]:
     return 0, (group, *_merged(parts))
 
 
-def _conclude(
-    grouped: tuple[int, Any], storage_options: dict[str, Any], selector: Selector | None
-) -> Run:
+def _conclude(grouped: tuple[int, Any], job: _Job) -> Run:
     run, findings = _merged(grouped[1])
     with marking_mistakes():
-        draft = run.workspace.plan
-        draft.collection.files.storage_options = storage_options
-        return _finish(run, survey.conclude(draft, findings), selector)
+        draft = run.workspace.work
+        draft.plan.collection.files.storage_options = job.config.source.storage_options
+        return job.finish(run, survey.conclude(draft.plan, findings), draft.update)

@@ -1,5 +1,6 @@
 """The keyed shuffle, the writing of shards, and the commit."""
 
+import concurrent.futures
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,14 +8,21 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from shardmill.config.secrets import require_no_secrets
 from shardmill.errors import ShardmillError
-from shardmill.shuffling.commit import BuildResult, Receipt, commit
+from shardmill.shuffling.commit import commit
+from shardmill.shuffling.journal import Sent, read_note
+from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run, release
 from shardmill.shuffling.transports import Placements
+from shardmill.store.results import BuildResult
 from shardmill.transforms.elements import Tile
+from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress
 
 _RECEIPTS = -1  # the key under which the blocks' receipts pass the shuffle
+_NOTE, _RESENT = -2, -3  # these never leave `_Send`
+_NOTED_BYTES = 16 * 2**20  # at least, between two notes of what is done
 _Keyed = tuple[int, Any]
 
 
@@ -34,28 +42,76 @@ class _Send(Threaded):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._batch: list[Tile] = []
+        self._blocks = _WholeBlocks()
+        self._parcels: list[_Keyed] = []  # sent since the last note
 
     def submit(self, element: Tile) -> Iterable[tuple[Task, int]]:
-        if self._batch and self._batch[0].split != element.split:
-            yield from self.flush()
-        self._batch.append(element)
         workspace = element.run.workspace
-        held = sum(tile.nbytes for tile in self._batch)
-        if held >= workspace.transports[element.split].batch_bytes:
+        if not element.split:
+            yield workspace.workers.submit(_resend, element.run), workspace.threads
+            return
+        if self._batch and self._batch[0].split != element.split:
+            yield from self._send_batch()
+        self._batch.append(element)
+        self._blocks.add(element)
+        transport, budget = workspace.transports[element.split], workspace.plan.config.execution
+        if element.receipt and self._blocks.nbytes >= min(budget.block_size, _NOTED_BYTES):
             yield from self.flush()
+        elif sum(tile.nbytes for tile in self._batch) >= transport.batch_bytes:
+            yield from self._send_batch()
         total = sum(map(len, workspace.plan.written.values()))
-        report_progress(
-            workspace,
-            "Cutting examples",
-            len(element.cutout.ranks) * (not element.cutout.piece),
-            total,
-        )
+        done = len(element.cutout.ranks) * (not element.cutout.piece)
+        report_progress(workspace, "Cutting examples", done, total)
 
-    def flush(self) -> Iterable[tuple[Task, int]]:
+    def _send_batch(self) -> Iterable[tuple[Task, int]]:
         batch, self._batch = self._batch, []
         if batch:
             workspace = batch[0].run.workspace
             yield workspace.workers.submit(_send, batch), workspace.threads
+
+    def flush(self) -> Iterable[tuple[Task, int]]:
+        yield from self._send_batch()
+        if (run := self._blocks.run) and run.workspace.journal:
+            task: Task = concurrent.futures.Future()
+            task.set_result([(_NOTE, (run, self._blocks.take()))])
+            yield task, run.workspace.threads + 1
+        self._blocks.nbytes = 0
+
+    def emit(self, outputs: list[Any]) -> Iterable[Any]:
+        for key, (run, parcel) in outputs:
+            if key == _RESENT:
+                yield parcel[0], (run, parcel[1])
+            elif key == _NOTE:
+                self._note(run, parcel)
+            else:
+                self._parcels += [(key, parcel)] * bool(run.workspace.journal)
+                yield key, (run, parcel)
+
+    def _note(self, run: Run, blocks: list[str]) -> None:
+        sent, self._parcels = self._parcels, []
+        if blocks and run.workspace.journal:
+            receipt = Receipt.merged(parcel for key, parcel in sent if key == _RECEIPTS)
+            parcels = [(key, parcel) for key, parcel in sent if key != _RECEIPTS]
+            run.workspace.journal.note_sent(Sent(blocks, parcels, receipt))
+
+
+class _WholeBlocks:
+    """The blocks whose tiles have passed since the last note."""
+
+    def __init__(self) -> None:
+        self.run: Run | None = None
+        self.nbytes = 0
+        self._lacking: dict[str, int] = {}  # examples, by the block's name
+
+    def add(self, tile: Tile) -> None:
+        name, examples = tile.block
+        self._lacking[name] = self._lacking.get(name, examples) - len(tile.cutout.ranks)
+        self.run, self.nbytes = tile.run, self.nbytes + tile.nbytes
+
+    def take(self) -> list[str]:
+        """None at all if the runner has parted a block's tiles, as a note must hold all or none."""
+        lacking, self._lacking = self._lacking, {}
+        return [] if any(lacking.values()) else list(lacking)
 
 
 def _send(batch: list[Tile]) -> list[_Keyed]:
@@ -66,6 +122,15 @@ def _send(batch: list[Tile]) -> list[_Keyed]:
     if receipts := [tile.receipt for tile in batch if tile.receipt]:
         parcels.append((_RECEIPTS, Receipt.merged(receipts)))
     return [(key, (run, parcel)) for key, parcel in parcels]
+
+
+def _resend(run: Run) -> list[_Keyed]:
+    """What an earlier run has sent, and in any case a receipt, so that the commit is reached."""
+    parcels: list[_Keyed] = [(_RECEIPTS, Receipt())]
+    for name in run.workspace.work.resumed.notes:
+        if (sent := read_note(run.workspace.folder, name)) is not None:
+            parcels += [*sent.parcels, (_RECEIPTS, sent.receipt)]
+    return [(_RESENT, (run, parcel)) for parcel in parcels]
 
 
 class _JoinPlacements(beam.DoFn):
@@ -112,10 +177,13 @@ class _Write(Threaded):
             yield workspace.workers.submit(lambda: [(0, (run, receipt))]), workspace.threads
             return
         bucket = workspace.buckets[key]
-        write = workspace.transports[bucket.split.name].receive(bucket, arrivals)
+        write = workspace.transports[bucket.split.key].receive(bucket, arrivals)
 
         def task() -> list[_Keyed]:
-            shards = {(bucket.split.name, number): shard for number, shard in write().items()}
+            written = workspace.work.resumed.shards.get(key) or write()
+            if workspace.journal:
+                workspace.journal.note_written(key, written)
+            shards = {(bucket.split.key, number): shard for number, shard in written.items()}
             return [(0, (run, Receipt(shards)))]
 
         yield workspace.workers.submit(task), workspace.threads
@@ -124,20 +192,34 @@ class _Write(Threaded):
 
 
 class Commit(beam.PTransform):
-    """Checks the receipts against the plan and creates the version. Emits the build's result."""
+    """Checks the receipts against the plan and creates the version. Emits the build's result.
+
+    It first makes sure that the source has not changed, so it takes `source.storage_options` too.
+    """
+
+    def __init__(self, storage_options: dict[str, Any] | None = None) -> None:
+        super().__init__()
+        self._storage_options = storage_options or {}
 
     def expand(self, receipts: Any) -> Any:
+        if runner_kind(receipts.pipeline) != "local":
+            require_no_secrets(self._storage_options)
         # Without the marker, a build that lost every block would end in silence.
         marker = receipts.pipeline | "Marker" >> beam.Create([(0, None)]).with_output_types(_Keyed)
-        return (receipts, marker) | beam.Flatten() | beam.GroupByKey() | beam.MapTuple(_commit)
+        return (
+            (receipts, marker)
+            | beam.Flatten()
+            | beam.GroupByKey()
+            | beam.Map(_commit, self._storage_options)
+        )
 
 
-def _commit(_: int, values: Iterable[Any]) -> BuildResult:
+def _commit(grouped: tuple[int, Iterable[Any]], storage_options: dict[str, Any]) -> BuildResult:
     with marking_mistakes():
-        receipts = list(filter(None, values))
+        receipts = list(filter(None, grouped[1]))
         if not receipts:
             raise ShardmillError("No block reached the shards, so nothing was committed.")
         run = receipts[0][0]
-        result = commit(run, Receipt.merged(receipt for _, receipt in receipts))
+        result = commit(run, Receipt.merged(receipt for _, receipt in receipts), storage_options)
     release(run.build)
     return result

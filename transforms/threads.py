@@ -54,6 +54,10 @@ class Threaded(beam.DoFn):
         """Starts the tasks that were held back, at the end of a bundle."""
         return ()
 
+    def emit(self, outputs: list[Any]) -> Iterable[Any]:
+        """What to emit for a task's result. It runs on the step's thread, in the tasks' order."""
+        return outputs
+
     def start_bundle(self) -> None:
         self._pending: collections.deque[Task] = collections.deque()
 
@@ -62,7 +66,7 @@ class Threaded(beam.DoFn):
             self._pending.append(task)
             del task  # or its result would be kept as long as the next one
             while len(self._pending) > limit:
-                yield from self._pending.popleft().result()
+                yield from self.emit(self._pending.popleft().result())
 
     def process(self, element: Any) -> Iterator[Any]:
         with marking_mistakes():
@@ -71,7 +75,7 @@ class Threaded(beam.DoFn):
     def _remaining(self) -> Iterator[Any]:
         yield from self._results(self.flush())
         while self._pending:
-            yield from self._pending.popleft().result()
+            yield from self.emit(self._pending.popleft().result())
 
     def finish_bundle(self) -> Iterator[Any]:
         with marking_mistakes():

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.shuffling.commit import Receipt
+from shardmill.shuffling.encoding import Cutout
+from shardmill.shuffling.receipts import Receipt
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey, Tile
 from shardmill.transforms.threads import Task, Threaded
@@ -29,13 +31,22 @@ class _Window(Threaded):
                 "on unchanged, or put ChunksToBlocks before it to take any chunks."
             )
         workspace, split = key.run.workspace, key.block.split
+        if not split:  # there is nothing to cut, but the commit has to be reached
+            nothing = Tile(key.run, split, Cutout(np.zeros(0, np.int64), {}), None)
+            yield workspace.workers.submit(lambda: [nothing]), workspace.threads
+            return
         tiler = workspace.tiler(split)
         block = tiler.load(key.block, chunk, workspace.workers)
-        receipt = Receipt(nans=block.arrays.nans, devices=frozenset([block.device_kind]))
+        receipt = Receipt(
+            nans={split: block.arrays.nans},
+            digests={split: list(key.digests)},
+            devices=frozenset([block.device_kind]),
+        )
+        whole = key.block.name, len(block.ranks)
         firsts = range(0, len(block.ranks), block.tile_size)
 
         def cut(first: int) -> list[Tile]:
-            tiles = [Tile(key.run, split, each, None) for each in tiler.cut(block, first)]
+            tiles = [Tile(key.run, split, each, None, whole) for each in tiler.cut(block, first)]
             if first == firsts[-1]:
                 tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
             return tiles

@@ -86,12 +86,21 @@ class ExampleIndex:
         return self.patches[self.kept.at(ranks) % len(self.patches)]
 
     def patch_by_patch(self, series: Ints, rows: Ints, patches: Ints) -> Ints:
-        """The candidates' places when they go by series, then patch, then time; -1 for others."""
-        starts = self._starts_before(series, rows)
+        """The examples' places when they go by series, then patch, then time; -1 for others.
+
+        All patches must have the same starts.
+        """
+        width = len(self.patches)
+
+        def kept(starts: Ints) -> Ints:
+            return self.kept.count_below(starts * width) // width
+
+        starts, later = (kept(self._starts_before(series, rows + n)) for n in (0, 1))
         lane = np.minimum(np.searchsorted(self.series, series), len(self.series) - 1)
-        first, count = self.before[lane], self.before[lane + 1] - self.before[lane]
+        first = kept(self.before[lane])
+        count = kept(self.before[lane + 1]) - first
         places = first * len(self.patches) + self.patches.searchsorted(patches) * count
-        return np.where(self._starts_before(series, rows + 1) > starts, places + starts - first, -1)
+        return np.where(later > starts, places + starts - first, -1)
 
     def without(self, series: Ints, start: Ints, stop: Ints, patch: Ints | None = None) -> Self:
         """Leaves out the examples of `series[i]` whose row is in `[start[i], stop[i])`.

@@ -307,6 +307,7 @@ class Output(Section):
     shards: Count | None = None
     shard_size: Size | None = None
     max_record_size: Size = 256_000_000
+    keep: Count | None = None
 
     @field_validator("max_record_size")
     @classmethod

@@ -2,6 +2,7 @@
 
 import inspect
 import keyword
+import marshal
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from shardmill.ops.scope import Keys, Scope
 F = TypeVar("F", bound=Callable[..., Any])
 _OPS: dict[str, Callable[[Scope, Call], None]] = {}
 _OWN_OPS: set[str] = set()
+_FACTORIES: dict[str, Callable[..., Any]] = {}
 _checked = pydantic.validate_call(config=pydantic.ConfigDict(arbitrary_types_allowed=True))
 
 
@@ -89,8 +91,20 @@ def keyed_op(**default: Callable[[Node], bool]) -> Callable[[F], F]:
     return register
 
 
-def add_users_op(name: str, binder: Callable[[Scope, Call], None]) -> None:
+def add_users_op(
+    name: str, factory: Callable[..., Any], binder: Callable[[Scope, Call], None]
+) -> None:
     """It may replace another user's op, as when a notebook's cell runs again."""
     if name in _OWN_OPS or not name.isidentifier() or keyword.iskeyword(name):
         raise ShardmillError(f"register_op: {name!r} is taken, or is no name. Choose another.")
-    _OPS[name] = binder
+    _OPS[name], _FACTORIES[name] = binder, factory
+
+
+def users_code(name: str) -> str | bytes | None:
+    """What shows that a user's op has changed: its text, or its compiled code where it has none."""
+    if (factory := _FACTORIES.get(name)) is None:
+        return None
+    try:
+        return inspect.getsource(factory)
+    except (OSError, TypeError):
+        return marshal.dumps(getattr(factory, "__code__", None), 2)

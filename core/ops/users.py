@@ -42,6 +42,7 @@ def register_op(
         importlib.import_module("shardmill.ops.program")  # shardmill's own names come first
         add_users_op(
             name if isinstance(name, str) else factory.__name__,
+            factory,
             functools.partial(_bind_step if per_step else _bind_example, factory, compiled),
         )
         return factory

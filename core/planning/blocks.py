@@ -28,12 +28,17 @@ class Slab:
 class Block:
     """What one read holds. It gives the split's examples whose whole span lies in its box."""
 
-    split: str
+    split: str  # its key; or nothing, in a block without rows that only keeps the steps going
     box: Box
     first_new_row: int  # the rows before it are also in the block before
     member: int = 0
     patches: Box = dataclasses.field(default_factory=dict)  # a run of them along each cut
     slab: Slab | None = None  # if set, it gives just that
+
+    @property
+    def name(self) -> str:
+        piece = self.slab and (self.slab.rank, self.slab.piece)
+        return repr((self.split, self.member, sorted(self.box.items()), self.patches, piece))
 
 
 def lane_bytes(source: Source, patches: Patches) -> int:
@@ -142,11 +147,11 @@ def list_blocks(split: SplitPlan, source: Source, member: int, budget: int) -> I
         }
         read_up_to = 0
         for rows in slices:
-            block = Block(split.name, box | {source.dim: rows}, 0, member, runs)
+            block = Block(split.key, box | {source.dim: rows}, 0, member, runs)
             if not len(ranks := ranks_in(block, split, source)):
                 continue
             start = int(split.examples.locate(ranks.first)[1].min()) - window.before
             stop = int(split.examples.locate(ranks.stop - 1)[1].max()) + window.after + 1
             own = box | {source.dim: slice(start, stop)}
-            yield Block(split.name, own, max(start, read_up_to), member, runs)
+            yield Block(split.key, own, max(start, read_up_to), member, runs)
             read_up_to = stop

@@ -36,7 +36,7 @@ def compare_layouts(plan: "Plan") -> Layouts:
 
 
 def require_sane_output(plan: "Plan") -> None:
-    total, source = sum(split.nbytes for split in plan.written.values()), plan.collection.nbytes
+    total, source = sum(split.nbytes for split in plan.stored.values()), plan.collection.nbytes
     if plan.config.output.layout is None and total > max(_LARGE_BYTES, _LARGE_EXPANSION * source):
         frames = compare_layouts(plan).frames
         size = format_size(frames) if frames else "but it takes per-step ops only"
@@ -46,7 +46,7 @@ def require_sane_output(plan: "Plan") -> None:
             "shardmill's reader puts the same examples together. `windows` stores every example "
             f"whole ({format_size(total)}), for any reader of TFRecord or ArrayRecord."
         )
-    for name, split in plan.written.items():
+    for name, split in plan.stored.items():
         if split.shards > _MAX_SHARDS:
             raise ShardmillError(
                 f"output.shards: `{name}` would have {split.shards:,} shards; the limit is "

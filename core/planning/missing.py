@@ -23,10 +23,13 @@ from shardmill.planning.splits import SplitPlan
 from shardmill.planning.windows import Window
 from shardmill.sources.axis import Flags
 from shardmill.sources.collection import Collection
+from shardmill.store.history import Digest
 from shardmill.store.ragged import Ragged
 from shardmill.store.statistics import Statistics
 
 _NO_RUNS = np.zeros((0, 4), np.int64)
+Mask = tuple[int, np.ndarray]  # the cells of a step, and a packed bit for each that is masked
+Masks = dict[tuple[str, int], Mask]  # by variable and region
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +44,26 @@ class NaNs:
     runs: np.ndarray = dataclasses.field(default_factory=lambda: _NO_RUNS)  # see `find`
 
     @classmethod
-    def find(cls, values: np.ndarray, counted: Flags, series: Ints, first_row: int) -> Self:
+    def find(
+        cls,
+        values: np.ndarray,
+        counted: Flags,
+        series: Ints,
+        first_row: int,
+        mask: Mask | None = None,
+    ) -> Self:
         """`values` is `[series, rows, ...]`, and only its `counted` steps add to the totals.
 
         A run is (series, first row, end row, NaN cells in each of those rows).
+        With `mask`, the permanent mask is settled, and its cells do not count.
         """
         size, steps = math.prod(values.shape[2:]), int(counted.sum())
         if values.dtype.kind not in "fc" or not values.size or not np.isnan(values.min()):
             return cls(None, size, steps, size * steps)
         flags = np.isnan(values).reshape(*counted.shape, -1)
-        always = flags.all(axis=(0, 1))
+        if mask and mask[0] == size:
+            flags &= ~np.unpackbits(mask[1], count=size).view(bool)
+        always = flags.all(axis=(0, 1)) & (mask is None)
         counts = np.count_nonzero(flags, axis=2) * counted
         lane, edge = np.nonzero(np.diff(counts, axis=1, prepend=-1, append=-1))
         within = lane[1:] == lane[:-1]
@@ -114,6 +127,28 @@ class Holes:
     is_empty: bool = False  # it has no value at all
 
 
+@dataclasses.dataclass(frozen=True)
+class Known:
+    """What an earlier build has found, and this one keeps."""
+
+    masks: Masks
+    holes: dict[str, Holes]
+    clean: list[Runs]  # for each member, the rows that were surveyed and are as they were
+    digests: list[Digest]  # of that survey
+
+    def mask(self, name: str, region: int) -> Mask:
+        return self.masks.get((name, region), (0, np.zeros(0, np.uint8)))
+
+
+def find_masks(found: Found) -> Masks:
+    return {
+        (name, region): (nans.size, nans.always)
+        for name, regions in _with_masks(found)
+        for region, nans, masked in regions
+        if masked and nans.always is not None
+    }
+
+
 def find_holes(found: Found) -> dict[str, Holes]:
     holes = {}
     for name, regions in _with_masks(found):
@@ -146,10 +181,22 @@ def static_nans(collection: Collection, patches: Patches) -> Found:
     return found
 
 
-def describe_kept(found: Found) -> Iterator[str]:
-    for name, regions in _with_masks(found):
-        if missing := sum(nans.cells - masked * nans.steps for _, nans, masked in regions):
-            total = sum(nans.values for _, nans, _ in regions)
+def count_missing(found: Found, masks: Masks | None = None) -> dict[str, tuple[int, int]]:
+    """For each variable, its missing values and all its values. `masks` are by default its own."""
+    counts: dict[str, tuple[int, int]] = {}
+    masks = find_masks(found) if masks is None else masks
+    for (name, region), nans in found.items():
+        masked = (
+            int(np.bitwise_count(masks[name, region][1]).sum()) if (name, region) in masks else 0
+        )
+        missing, total = counts.get(name, (0, 0))
+        counts[name] = missing + nans.cells - masked * nans.steps, total + nans.values
+    return counts
+
+
+def describe_kept(counts: dict[str, tuple[int, int]]) -> Iterator[str]:
+    for name, (missing, total) in counts.items():
+        if missing:
             yield (
                 f"`{name}` has {missing:,} missing values (NaN) of {total:,}, and "
                 "they are written as they are. Set `missing` to drop, fill or fail to change that."

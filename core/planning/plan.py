@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from shardmill.planning import blocks, frames, missing, slabs, static_data
 from shardmill.planning.blocks import Block
 from shardmill.planning.borrowed import borrow_statistics
 from shardmill.planning.layouts import require_sane_output
-from shardmill.planning.missing import Holes
+from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
 from shardmill.planning.splits import SplitPlan, plan_splits, short_members, source_schema
@@ -31,7 +31,8 @@ from shardmill.planning.statistics import Recipe
 from shardmill.sources.claims import open_collection
 from shardmill.sources.collection import Collection
 from shardmill.sources.source import Source
-from shardmill.store.manifest import File, Ids
+from shardmill.store.history import Digest
+from shardmill.store.manifest import Ids
 from shardmill.store.schema import Schema, in_records
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
@@ -59,19 +60,24 @@ class Plan:
     static: Static | None = None  # before the ops, where there are any
     op_files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     chosen_blocks: list[Block] | None = None  # where a selector has acted
-    files: dict[str, File] = dataclasses.field(default_factory=dict)  # those stored with the plan
+    known: Known | None = None  # where it goes on from an earlier version
+    masks: Masks = dataclasses.field(default_factory=dict)  # that the survey has found
+    surveyed: list[Digest] = dataclasses.field(default_factory=list)
+    jobs: dict[str, SplitPlan] | None = None  # the segments to write, by their keys
 
     @classmethod
-    def draft(cls, config: Config, source: Source | None = None) -> "Plan":
+    def draft(
+        cls,
+        config: Config,
+        source: Source | None = None,
+        arrange: Callable[[Collection], Collection] | None = None,
+    ) -> "Plan":
         """From the source's metadata alone. It is the final plan unless it `needs_survey`."""
-        calls = parse(config.preprocess, "preprocess")
-        texts = {text for call in calls for text in call.texts()}
-        if any(call.name == "lookup" for call in calls):
-            texts |= set(config.source.variables or ())
         if source:
             collection = Collection([source], source.warnings)
         else:
-            config, collection = open_collection(config, texts)
+            config, collection = open_collection(config, _texts(config))
+            collection = arrange(collection) if arrange else collection
         public_source = config.source.model_copy(update={"storage_options": {}})
         config = config.model_copy(update={"source": public_source, "beam": {}})
         with contextlib.closing(collection.files):
@@ -97,8 +103,21 @@ class Plan:
 
     @property
     def written(self) -> dict[str, SplitPlan]:
-        """What goes through the pipeline into the shards: each split, or else its frames."""
+        """What goes through the pipeline: segments of the splits, or of their frames."""
+        return self.stored if self.jobs is None else self.jobs
+
+    @property
+    def stored(self) -> dict[str, SplitPlan]:
+        """What the shards hold once the build is done."""
         return self.frames or self.splits
+
+    def reopened(self) -> Collection:
+        """The source as it is now."""
+        options = {"storage_options": self.collection.files.storage_options}
+        config = self.config.model_copy(
+            update={"source": self.config.source.model_copy(update=options)}
+        )
+        return open_collection(config, _texts(config))[1]
 
     def ids_of(self, split: SplitPlan) -> Ids:
         return _ids(self.collection, split.patches) if split.holds_frames else self.ids
@@ -177,7 +196,11 @@ class Plan:
 
     def program(self, split: str) -> Program:
         """The ops on what is written, bound anew in each process: functions do not travel."""
-        return self._bind(split, self.written[split].source_schema, self.written[split].patches)
+        return self._bind(split, self.stored[split].source_schema, self.stored[split].patches)
+
+    def window_program(self, split: str) -> Program:
+        """The ops on whole examples, in either layout."""
+        return self._bind(split, self.splits[split].source_schema, self.patches)
 
     def _bind(
         self, split: str, schema: Schema, patches: Patches, per_step_only: bool = False
@@ -215,7 +238,7 @@ class Plan:
             self._bind(
                 name, source_schema(own.windows, self.collection, self.patches), self.patches
             )
-            for name, own in self.written.items()
+            for name, own in self.stored.items()
         ]
         return static_data.after_ops(self.static, programs)
 
@@ -315,7 +338,7 @@ class Plan:
         for reason, count in (self.collection.steps_left_out).items():
             notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
         for name, split in self.splits.items():
-            if (asked := self.config.output.shards or 0) > (stored := self.written[name]).shards:
+            if (asked := self.config.output.shards or 0) > (stored := self.stored[name]).shards:
                 notes.append(
                     f"`{name}` has {len(stored):,} {'frames' if self.frames else 'examples'}, so "
                     f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
@@ -340,6 +363,15 @@ class Plan:
                 yield f"window.at: starts in no split are left out, the first at {first}."
 
 
+def _texts(config: Config) -> set[str]:
+    """The variables that may hold text, because an op may turn it into numbers."""
+    calls = parse(config.preprocess, "preprocess")
+    texts = {text for call in calls for text in call.texts()}
+    if any(call.name == "lookup" for call in calls):
+        texts |= set(config.source.variables or ())
+    return texts
+
+
 def _after(split: SplitPlan, program: Program) -> SplitPlan:
     return dataclasses.replace(
         split, schema=program.schema(), largest_sizes=program.largest_sizes()
@@ -353,5 +385,6 @@ def _ids(collection: Collection, patches: Patches) -> Ids:
     start_bits = max(min(32, 40 - patch_bits), last.bit_length() + 1)
     if start_bits + patch_bits + collection.series_count.bit_length() > 63:
         raise ShardmillError("source: has too many steps, series and patches for a 63-bit `_id`.")
-    origin = int(collection.first.timeline.times[0])
+    timeline = collection.first.timeline
+    origin = int(timeline.times[0]) if timeline.origin is None else timeline.origin
     return Ids(origin=origin, start_bits=start_bits, patch_bits=patch_bits)

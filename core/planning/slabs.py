@@ -54,4 +54,4 @@ def list_slabs(
                 new_rows[name] = unread[region][rows].tolist()
                 unread[region][rows] = False
             box, slab = lane | cells | {source.dim: rows}, Slab(rank, piece, names, new_rows)
-            yield Block(split.name, box, rows.start, member, runs, slab)
+            yield Block(split.key, box, rows.start, member, runs, slab)

@@ -40,6 +40,13 @@ class SplitPlan:
     largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
     fullness: float = 1.0  # the mean record's size over the largest's
     holds_frames: bool = False  # its examples are the frames of a split, and its patches tiles
+    segment: int = 0  # the one that its examples are, once they are divided
+    per_shard: int | None = None  # examples, in a segment after the first
+
+    @property
+    def key(self) -> str:
+        """Names it among all that a build writes."""
+        return f"{self.name}~{self.segment}" if self.segment else self.name
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -97,6 +104,8 @@ class SplitPlan:
 
     @property
     def shards(self) -> int:
+        if self.per_shard:
+            return -(-len(self) // self.per_shard)
         by_size = -(-self.nbytes // (self.output.shard_size or _SHARD_BYTES))
         return min(self.output.shards or by_size, len(self))
 

@@ -3,14 +3,11 @@
 import dataclasses
 import os
 
-from shardmill.config.loading import ConfigLike, load_config
-from shardmill.config.model import Config, Execution
+from shardmill.config.model import Execution
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import short_members
-from shardmill.store import array_records
-from shardmill.store.folder import Folder
 from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
 
@@ -45,23 +42,9 @@ class Summary:
     splits: dict[str, SplitSummary]
     steps_left_out: dict[str, int]
     warnings: list[str]
-
-
-def plan(config: ConfigLike) -> Summary:
-    """Says what `build` would write, from the source's metadata. It writes nothing.
-
-    >>> shardmill.plan("air.yaml").splits["train"].examples
-    2917
-    """
-    return summarize(check(load_config(config)))
-
-
-def check(config: Config) -> Plan:
-    """Finds every mistake that can be found without reading the source's values."""
-    Folder(config.output.path).check_usable()
-    if config.output.format == "array_record":
-        array_records.library()
-    return Plan.draft(config)
+    bytes_to_write: int
+    status: str = "built"  # that a build would end with
+    reasons: list[str] = dataclasses.field(default_factory=list)  # why it has work to do
 
 
 def thread_count(execution: Execution) -> int:
@@ -76,8 +59,8 @@ def summarize(plan: Plan) -> Summary:
         name: SplitSummary(
             examples=len(split),
             exact=not plan.config.missing.drop,
-            shards=plan.written[name].shards,
-            bytes=plan.written[name].nbytes,
+            shards=plan.stored[name].shards,
+            bytes=plan.stored[name].nbytes,
             left_out=dict(split.left_out),
             short_trajectories=len(short_members(split.ranges, split.windows)),
             schema=split.schema,
@@ -87,7 +70,7 @@ def summarize(plan: Plan) -> Summary:
     source_bytes = collection.nbytes
     total = sum(split.bytes for split in splits.values())
     block = record = 0
-    for split in plan.written.values():
+    for split in plan.stored.values():
         if plan.slab_variables(split):
             record = max(record, room_in(plan.config.output.max_record_size, None))
             continue
@@ -115,4 +98,5 @@ def summarize(plan: Plan) -> Summary:
         splits=splits,
         steps_left_out=dict(collection.steps_left_out),
         warnings=plan.warnings(),
+        bytes_to_write=sum(split.nbytes for split in plan.written.values()),
     )

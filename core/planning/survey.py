@@ -8,10 +8,14 @@ import numpy as np
 
 from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box, Patches, within
+from shardmill.arithmetic.runs import Runs
 from shardmill.planning import blocks, missing
-from shardmill.planning.missing import Found, NaNs
+from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan
 from shardmill.planning.statistics import Key, Measure, add_moments
+from shardmill.sources.collection import Trajectories
+from shardmill.sources.digests import digests_of
+from shardmill.store.history import Digest
 
 # Not `execution.block_size`: how sums are grouped decides their last bits, and so the shards'.
 _SURVEY_BYTES = 64_000_000
@@ -21,6 +25,7 @@ _SURVEY_BYTES = 64_000_000
 class Findings:
     nans: Found
     moments: dict[Key, Moments]
+    digests: list[Digest]  # of what was read
 
     @classmethod
     def merged(cls, parts: Iterable["Findings"]) -> Self:
@@ -29,6 +34,7 @@ class Findings:
         return cls(
             missing.merged(part.nans for part in parts),
             add_moments({}, (item for part in parts for item in part.moments.items())),
+            [digest for part in parts for digest in part.digests],
         )
 
 
@@ -41,14 +47,24 @@ class SurveyBox:
 
 def list_boxes(plan: Plan) -> list[SurveyBox]:
     found: list[SurveyBox] = []
-    for member, source in enumerate(plan.collection.members):
+    for member, source in enumerate(plan.collection.members if plan.needs_survey else ()):
         boxes, slices = blocks.grid(source, 1, _SURVEY_BYTES, plan.patches)
         if plan.recipe and not plan.looks_for_missing:
             own = plan.recipe.split.ranges.get(member, [])
             slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in own)]
+        if plan.known:
+            changed = ~_flags(plan.known.clean[member], len(source.timeline))
+            places = (x.start + np.flatnonzero(changed[x]) for x in slices)
+            slices = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in places if len(rows)]
         for box, runs in boxes:
             found += (SurveyBox(member, box | {source.dim: rows}, runs) for rows in slices)
     return found
+
+
+def _flags(rows: Runs, length: int) -> np.ndarray:
+    flags = np.zeros(length, bool)
+    flags[rows.values()] = True
+    return flags
 
 
 def _cells(patches: Patches, runs: Box) -> tuple[Box, Box]:
@@ -68,10 +84,13 @@ def survey_box(plan: Plan, task: SurveyBox) -> Findings:
     length, (own, cells) = rows.stop - rows.start, _cells(plan.patches, task.patches)
     lags = [order * recipe.lag for order in range(recipe.orders + 1)] if recipe else [0]
 
+    findings = Findings({}, {}, [])
+
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
         end = len(source.timeline)
         box = task.box | cells | {source.dim: slice(min(start, end), min(stop, end))}
         chunk, shape = source.read(box), (len(series), min(stop, end) - min(start, end))
+        findings.digests.extend(digests_of(source, box, chunk))
         return {
             name: source.stacked(chunk, name, box).reshape(
                 *shape, *source.step_sizes(name, cells).values()
@@ -85,12 +104,12 @@ def survey_box(plan: Plan, task: SurveyBox) -> Findings:
         reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
-    findings = Findings({}, {})
     for name, values in reads[0].items():
         dims, every = list(source.step_sizes(name)), np.ones(values.shape[:2], bool)
         for patch in plan.patches.numbers(task.patches).tolist() * plan.looks_for_missing:
             real = plan.patches.cut(values, dims, patch, cells, "nothing")
-            findings.nans[name, patch] = NaNs.find(real, every, series, rows.start)
+            mask = plan.known.mask(name, patch) if plan.known else None
+            findings.nans[name, patch] = NaNs.find(real, every, series, rows.start, mask)
         # A variable that lacks a dimension is in each box along it, and counts in the first.
         is_first = not any(at.start for dim, at in own.items() if dim not in dims)
         if recipe and values.dtype.kind in "biuf" and is_first:
@@ -109,5 +128,29 @@ def conclude(plan: Plan, findings: Findings) -> Plan:
         statics = missing.find_holes(missing.static_nans(plan.collection, plan.patches))
         # A static field that is all NaN in a patch does not make that patch a masked one.
         holes = {name: dataclasses.replace(x, masked=x.masked[:0]) for name, x in statics.items()}
-        plan = plan.with_holes(missing.find_holes(findings.nans) | holes)
+        found = missing.find_holes(findings.nans)
+        plan = plan.with_holes(
+            (_with_known(plan, plan.known, found) if plan.known else found) | holes
+        )
+    digests = sorted({*findings.digests, *(plan.known.digests if plan.known else ())})
+    plan = dataclasses.replace(plan, masks=missing.find_masks(findings.nans), surveyed=digests)
     return plan.with_statistics(plan.recipe.conclude(findings.moments)) if plan.recipe else plan
+
+
+def _with_known(plan: Plan, known: Known, found: dict[str, Holes]) -> dict[str, Holes]:
+    """The last survey's holes in the rows that this one has not read, and the new ones."""
+    unread = [np.ones(len(timeline), bool) for timeline in plan.collection.timelines]
+    for task in list_boxes(plan):
+        unread[task.member][task.box[plan.collection.dim]] = False
+    holes = {}
+    for name, old in known.holes.items():
+        runs = [found[name].runs if name in found else old.runs[:0]]
+        members = old.runs[:, 0] * isinstance(plan.collection, Trajectories)
+        for member in np.intersect1d(members, np.arange(len(unread))).tolist():
+            kept = Runs.where(unread[member])
+            for start, stop in zip(kept.first, kept.stop, strict=True):
+                own = old.runs[members == member]
+                own[:, 1:3] = own[:, 1:3].clip(start, stop)
+                runs.append(own[own[:, 1] < own[:, 2]])
+        holes[name] = Holes(np.concatenate(runs), old.masked)
+    return holes

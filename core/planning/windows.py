@@ -146,7 +146,8 @@ def _rows_at(
             if row in rows[member]:
                 raise ShardmillError(f"{where}.at: {label} is given twice. Keep one.")
             rows[member][row] = None
-            if not window.before <= timeline.steps[row] <= timeline.steps[-1] - window.after:
+            first, last = timeline.steps[0] + window.before, timeline.steps[-1] - window.after
+            if not first <= timeline.steps[row] <= last:
                 mistakes.append(
                     f"{where}.at: the window at {label} passes an end of the source, which is "
                     f"{timeline.axis.extent()}. Leave it out."

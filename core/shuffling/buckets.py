@@ -28,7 +28,7 @@ class Buckets:
         self._splits = list(plan.written.values())
         # The records that are sorted together, and later placed together.
         self.batch_bytes = min(_BATCH_BYTES, max(plan.config.execution.block_size, _PARCEL_BYTES))
-        self._widths = {split.name: self._width(split) for split in self._splits}
+        self._widths = {split.key: self._width(split) for split in self._splits}
 
     def _width(self, split: SplitPlan) -> int:
         if split.seed is None:  # neighbours stay together, so parcels are large anyway
@@ -40,13 +40,13 @@ class Buckets:
     def divide(self, split: SplitPlan, positions: Ints) -> Iterator[tuple[int, slice]]:
         """The key of each bucket that ascending positions fall in, and which of them do."""
         shards = ShardSelector.shards(positions, len(split), split.shards)
-        numbers, starts = np.unique(shards // self._widths[split.name], return_index=True)
-        keys = numbers * len(self._splits) + list(self._widths).index(split.name)
+        numbers, starts = np.unique(shards // self._widths[split.key], return_index=True)
+        keys = numbers * len(self._splits) + list(self._widths).index(split.key)
         stops = [*starts[1:].tolist(), len(positions)]
         return zip(keys.tolist(), map(slice, starts.tolist(), stops), strict=True)
 
     def __getitem__(self, key: int) -> Bucket:
         number, index = divmod(key, len(self._splits))
         split = self._splits[index]
-        width = self._widths[split.name]
+        width = self._widths[split.key]
         return Bucket(split, range(number * width, min((number + 1) * width, split.shards)))

@@ -91,5 +91,6 @@ class BlockArrays:
             corner = [self.block.box[dim].start if dim in self.block.box else 0 for dim in sizes]
             region = int(np.ravel_multi_index(corner, list(sizes.values()))) if sizes else 0
         counted = self._counted & (self.block.slab.new_rows[name] if self.block.slab else True)
-        found = NaNs.find(values, counted, self.series, self.rows.start)
+        mask = self.plan.known.mask(name, region) if self.plan.known else None
+        found = NaNs.find(values, counted, self.series, self.rows.start, mask)
         self.nans[name, region] = found.totals()

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import dataclasses
-import datetime
 import functools
 import pickle
 import threading
@@ -13,8 +12,11 @@ from typing import TYPE_CHECKING, Self
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import thread_count
 from shardmill.shuffling.buckets import Buckets
-from shardmill.shuffling.transports import Transport, choose_transport
+from shardmill.shuffling.journal import Journal, Resumed
+from shardmill.shuffling.transports import Transport, transports_of
 from shardmill.store.folder import Folder
+from shardmill.store.manifest import File
+from shardmill.updating.update import Update
 
 if TYPE_CHECKING:
     from shardmill.shuffling.tiles import Tiler
@@ -22,8 +24,17 @@ if TYPE_CHECKING:
 _KEPT_WORKSPACES = 4
 
 
-def new_build_id() -> str:
-    return f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """All that a build's workers need to know."""
+
+    plan: Plan
+    update: Update
+    key: str = ""  # the same for two attempts that write the same bytes to the same places
+    can_resume: bool = False
+    static: str = ""  # a digest of the static file's content
+    files: dict[str, File] = dataclasses.field(default_factory=dict)  # stored with the plan
+    resumed: Resumed = dataclasses.field(default_factory=Resumed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,16 +47,10 @@ class Run:
     runner: str  # local, dataflow or other
     plan_file: str = ""
 
-    @classmethod
-    def begin(cls, output: str, runner: str, build: str | None) -> Self:
-        folder, build = Folder(output), build or new_build_id()
-        folder.begin(build)
-        return cls(output, build, max(folder.versions(), default=0) + 1, runner)
-
-    def with_plan(self, plan: Plan) -> Self:
+    def with_work(self, work: Work) -> Self:
         name = f"scratch/{self.build}/plan-{uuid.uuid4().hex}"
         with Folder(self.output).create(name, durable=False) as file:
-            file.write(pickle.dumps(plan))
+            file.write(pickle.dumps(work))
         return dataclasses.replace(self, plan_file=name)
 
     @property
@@ -64,7 +69,8 @@ class Workspace:
 
     def __init__(self, run: Run) -> None:
         self.folder = Folder(run.output)
-        self.plan: Plan = pickle.loads(self.folder.fetch(run.plan_file))
+        self.work: Work = pickle.loads(self.folder.fetch(run.plan_file))
+        self.plan = self.work.plan
         self.buckets = Buckets(self.plan)
         self.threads = thread_count(self.plan.config.execution)
         # Reads wait on the network, so they must not take the threads that compute.
@@ -72,13 +78,12 @@ class Workspace:
         self.workers = concurrent.futures.ThreadPoolExecutor(self.threads, "shardmill-work")
         self.progress: Counter[str] = Counter()
         self.tiler = functools.cache(self._tiler)
-        choice = self.plan.config.execution.transport
-        self.transports: dict[str, Transport] = {
-            name: choose_transport(choice, run.runner, self.folder, split)(
-                self.folder, run.build, self.buckets
-            )
-            for name, split in self.plan.written.items()
-        }
+        self.transports: dict[str, Transport] = transports_of(
+            self.plan, run.runner, self.folder, run.build, self.work.key
+        )
+        self.journal = (
+            Journal(self.folder, run.build, self.work.key) if self.work.can_resume else None
+        )
 
     def _tiler(self, split: str) -> "Tiler":
         from shardmill.shuffling.tiles import Tiler  # only the kernel's workers need TensorFlow

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import itertools
+import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -12,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.encoding import Cutout, encode, positions_of
 from shardmill.shuffling.parcels import StoredParcel
-from shardmill.store import array_records, records, shard_writer
+from shardmill.store import array_records, checksums, records, shard_writer
 from shardmill.store.checksums import Bytes, Words
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
@@ -31,8 +33,8 @@ Written = dict[int, Shard]
 
 
 class Transport(abc.ABC):
-    def __init__(self, folder: Folder, build: str, buckets: Buckets) -> None:
-        self._folder, self._build, self._buckets = folder, build, buckets
+    def __init__(self, folder: Folder, build: str, buckets: Buckets, key: str) -> None:
+        self._folder, self._build, self._buckets, self._key = folder, build, buckets, key
 
     @property
     def batch_bytes(self) -> int:
@@ -46,6 +48,10 @@ class Transport(abc.ABC):
     @abc.abstractmethod
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         """Takes a bucket's parcels from the runner. Any thread may call the result to write."""
+
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        """Whether the records of a parcel that an earlier run has sent are still whole."""
+        return False
 
     def _packed(
         self, split: SplitPlan, tiles: Tiles
@@ -82,7 +88,7 @@ class Transport(abc.ABC):
                 yield key, stop - start, content
 
     def _stem(self, split: SplitPlan, shard: int, attempt: str) -> str:
-        return f"data/{self._build}/{split.name}-{shard:05d}-of-{split.shards:05d}-{attempt}"
+        return f"data/{self._build}/{split.key}-{shard:05d}-of-{split.shards:05d}-{attempt}"
 
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
@@ -132,8 +138,8 @@ class Staged(Transport):
     """The records wait in scratch files, and the shuffle carries pointers to them."""
 
     def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
-        name, pointers = uuid.uuid4().hex, []
-        with self._folder.create(f"scratch/{self._build}/{name}", durable=False) as file:
+        name, pointers = f"scratch/{self._build}/{uuid.uuid4().hex}", []
+        with self._folder.create(name, durable=False) as file:
             for key, count, pieces in self._packed(split, tiles):
                 start = file.tell()
                 for piece in pieces:
@@ -142,7 +148,22 @@ class Staged(Transport):
         return pointers
 
     def _read(self, name: str, start: int, stop: int) -> bytes:
-        return self._folder.fetch(f"scratch/{self._build}/{name}", start, stop)
+        return self._folder.fetch(name, start, stop)
+
+    @functools.cached_property
+    def _staged(self) -> dict[str, Any]:
+        return self._folder.files_in("scratch")
+
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        name, start, stop, count = parcel
+        if self._staged.get(name, {"size": 0})["size"] < stop:
+            return False
+        if not self._folder.is_local:  # an object appears whole or not at all
+            return True
+        content = np.frombuffer(self._read(name, start, stop), np.uint8)[8 * (2 * count + 1) :]
+        if bucket.split.has_one_size:
+            return not records.damaged(content.reshape(count, -1)).any()
+        return len(records.unframed(content) or ()) == count
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         pointers = list(arrivals)
@@ -175,8 +196,6 @@ class Placed(Transport):
     A second attempt writes the same bytes to the same place, so it spoils nothing.
     """
 
-    _ATTEMPT = "0"
-
     @property
     def batch_bytes(self) -> int:
         return 0
@@ -196,7 +215,7 @@ class Placed(Transport):
         shards = split.bounds.searchsorted(positions, side="right") - 1
         offsets = (positions - split.bounds[shards]) * rows.shape[1]
         for shard in np.unique(shards).tolist():
-            name = shard_writer.shard_name(self._stem(split, shard, self._ATTEMPT))
+            name = shard_writer.shard_name(self._stem(split, shard, self._key))
             with self._folder.update(name) as file:
                 for index in np.flatnonzero(shards == shard).tolist():
                     file.seek(offsets[index])
@@ -204,6 +223,21 @@ class Placed(Transport):
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         return functools.partial(self._publish, bucket, Placements.joined(list(arrivals)))
+
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        split, size = bucket.split, bucket.split.record_size
+        shards = split.bounds.searchsorted(parcel.positions, side="right") - 1
+        for shard, position, crc in zip(
+            shards.tolist(), parcel.positions, parcel.crcs, strict=True
+        ):
+            path = self._folder.path(shard_writer.shard_name(self._stem(split, shard, self._key)))
+            start = int(position - split.bounds[shard]) * size
+            if (
+                not os.path.exists(path)
+                or checksums.crc(self._folder.fs.cat_file(path, start, start + size)) != crc
+            ):
+                return False
+        return True
 
     def _publish(self, bucket: Bucket, placed: Placements) -> Written:
         bounds = bucket.split.bounds
@@ -213,7 +247,7 @@ class Placed(Transport):
         return {
             shard: shard_writer.publish_placed_shard(
                 self._folder,
-                self._stem(bucket.split, shard, self._ATTEMPT),
+                self._stem(bucket.split, shard, self._key),
                 crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),
                 bucket.split.record_size,
             )
@@ -221,8 +255,18 @@ class Placed(Transport):
         }
 
 
-def choose_transport(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:
-    """`runner` is `local` (one machine), `dataflow` or `other`."""
+def transports_of(
+    plan: Plan, runner: str, folder: Folder, build: str, key: str
+) -> dict[str, Transport]:
+    """`runner` is `local` (one machine), `dataflow` or `other`. `key` names the plan."""
+    choice, buckets = plan.config.execution.transport, Buckets(plan)
+    return {
+        name: _choose(choice, runner, folder, split)(folder, build, buckets, key)
+        for name, split in plan.written.items()
+    }
+
+
+def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:
     if choice == "inline" or (choice == "auto" and runner == "dataflow"):
         return Inline
     is_large = split.has_one_size and split.record_size >= _PLACED_RECORD_BYTES

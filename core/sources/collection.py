@@ -12,6 +12,7 @@ import xarray
 from shardmill.sources.alike import in_same_units
 from shardmill.sources.axis import Flags
 from shardmill.sources.files import Files
+from shardmill.sources.listing import Lister, Listing
 from shardmill.sources.source import Source
 from shardmill.sources.timeline import Timeline
 from shardmill.store.ragged import Ragged, Stack, stacked
@@ -61,7 +62,16 @@ class Collection:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(x.fingerprint for x in self.members).encode()).hexdigest()
+        facts = [(x.fingerprint, x.listing and x.listing.whole) for x in self.members]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    def listings(self) -> list[Listing]:
+        lister = Lister(self.files)
+        return [lister.listing(x.recipe.raw, x.dataset, x.places, x.dim) for x in self.members]
+
+    def list_files(self) -> None:
+        for member, listing in zip(self.members, self.listings(), strict=True):
+            member.listing = listing
 
     @property
     def nbytes(self) -> int:

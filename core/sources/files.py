@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import posixpath
 import threading
 import warnings
@@ -37,6 +38,7 @@ class Files:
         self.storage_options = storage_options or {}
         self._open: OrderedDict[str, Container] = OrderedDict()
         self._kinds: dict[str, type[Container]] = {}
+        self._stamps: dict[str, list[str]] = {}
         self._infos: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,7 +48,7 @@ class Files:
         return locate(path, self.storage_options)
 
     @contextlib.contextmanager
-    def _reading(self, path: str) -> Iterator[None]:
+    def reading(self, path: str) -> Iterator[None]:
         """Names the file in whatever a library raises about it: they share no type of error."""
         try:
             yield
@@ -77,7 +79,7 @@ class Files:
         """The files that paths and globs name, each once. A glob's are in natural order."""
         paths = []
         for pattern in patterns:
-            with self._reading(pattern):
+            with self.reading(pattern):
                 fs, name = self._locate(pattern)
                 is_glob = glob.has_magic(name.partition("?")[0] if is_web(pattern) else name)
                 is_local = isinstance(fs, LocalFileSystem)
@@ -102,15 +104,30 @@ class Files:
         return list(dict.fromkeys(paths))
 
     def stamp(self, path: str) -> list[str]:
-        """What a listing says of a file, for the source's fingerprint."""
-        with self._reading(path):
-            info = self._info(path)
-        info = {"mtime": info.get("Last-Modified")} | info
-        return [str(info.get(key)) for key in ("size", "mtime", "ETag", "etag")]
+        """What a listing said of a file before it was first opened. Empty if it says too little."""
+        if path not in self._stamps:
+            with self.reading(path):
+                self._stamps[path] = stamp_of(*self._locate(path), self._info(path))
+        return self._stamps[path]
+
+    def is_folder(self, path: str) -> bool:
+        """Whether it is a Zarr store whose chunks are files."""
+        with self.reading(path):
+            fs, name = self._locate(path)
+            is_local = isinstance(fs, LocalFileSystem)
+            return not (fs.isfile(name) if is_local else self._info(path)["type"] == "file")
+
+    def forget(self) -> None:
+        """Makes it look at the files anew."""
+        self.close()
+        for path in list(self._infos)[:1]:
+            self._locate(path)[0].invalidate_cache()
+        self._infos.clear()
+        self._stamps.clear()
 
     def names_in(self, path: str) -> set[str]:
         """What a plain folder holds. Nothing for a file, a glob or a Zarr store."""
-        with self._reading(path):
+        with self.reading(path):
             fs, name = self._locate(path)
             if is_web(path) or not fs.isdir(name) or _zarr_file(fs, name):
                 return set()
@@ -118,18 +135,18 @@ class Files:
 
     def parts(self, path: str) -> Parts:
         """A file's trajectories."""
-        with self._reading(path), _NETCDF_LOCK, warnings.catch_warnings(action="ignore"):
+        with self.reading(path), _NETCDF_LOCK, warnings.catch_warnings(action="ignore"):
             return self._container(path).parts()
 
     def kind(self, path: str) -> type[Container]:
         if path not in self._kinds:
-            with self._reading(path), _NETCDF_LOCK:
+            with self.reading(path), _NETCDF_LOCK:
                 self._container(path)
         return self._kinds[path]
 
     @contextlib.contextmanager
     def open(self, path: str, part: str = "") -> Iterator[OpenFile]:
-        with self._reading(path):
+        with self.reading(path):
             with _NETCDF_LOCK:
                 container = self._container(path)
                 file = container.open(part)
@@ -157,13 +174,14 @@ class Files:
         fs, name = self._locate(path)
         is_local = isinstance(fs, LocalFileSystem)
         info = self._info(path)
-        if not (fs.isfile(name) if is_local else info["type"] == "file"):
+        if self.is_folder(path):
             if is_web(path) or _zarr_file(fs, name):
                 return ZarrStore(path, fs, name, self._group, self.storage_options)
             raise ShardmillError(
                 f"source.path: {path} is a folder, but no Zarr group. "
                 f"To read the files in it, give a glob such as {path}/*.nc."
             )
+        self.stamp(path)
         content = name if is_local else RangedFile(fs, name, info["size"])
         if isinstance(content, str):
             head = fs.cat_file(name, start=0, end=516)
@@ -187,6 +205,16 @@ class Files:
         if head.startswith(b"GRIB"):
             raise ShardmillError(f"source.path: {path} is GRIB. Convert it to NetCDF or Zarr.")
         return ClassicNetcdf(path, content, self._group, head[:4])
+
+
+def stamp_of(fs: Any, name: str, info: dict[str, Any]) -> list[str]:
+    """A file's size, and what changes whenever it is written."""
+    if isinstance(fs, LocalFileSystem):
+        # A copy can keep the time of the last write, but not that of the inode's last change.
+        stat = os.stat(name)
+        return [str(x) for x in (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)]
+    keys = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified", "created")
+    return next(([str(info.get("size")), str(info[key])] for key in keys if info.get(key)), [])
 
 
 def _hdf5(path: str, content: str | RangedFile, group: str | None) -> Container:

@@ -119,6 +119,19 @@ def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
     return xarray.Variable(variable.dims, data, variable.attrs, variable.encoding)
 
 
+def whereabouts(variable: xarray.Variable, dim: str) -> tuple[list[Piece], Ints, Ints] | None:
+    """A variable's pieces, and each step's piece and row there. None if it is computed."""
+    lazy = variable._data
+    if not isinstance(lazy, indexing.LazilyIndexedArray) or not isinstance(lazy.array, FileArray):
+        return None
+    array, keys = lazy.array, lazy.key.tuple
+    axis = [n for n, key in enumerate(keys) if not isinstance(key, int)][variable.dims.index(dim)]
+    steps = np.arange(array.shape[axis])[keys[axis]]
+    if array._rows is None:
+        return array._pieces, np.zeros_like(steps), steps
+    return array._pieces, array._rows.piece[steps], array._rows.row[steps]
+
+
 def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
     """The chunk's length on each dimension. It is 1 where any length reads equally well."""
     if variable.chunks:

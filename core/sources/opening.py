@@ -62,7 +62,8 @@ def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
         if dim and len(opened) > 1:
             raw, joining, origins = join(files, opened, dim, config)
             left_out.update(joining)
-        source = choose(files, raw, dim, config, [files.stamp(path) for path in datasets], texts)
+        source = choose(files, raw, dim, config, texts)
+        source.places = [(path, "") for path in datasets]
         if len(opened) == 1 or not config.prepare or _keeps_rows(source.recipe, source.dim):
             source.origins = origins
     source.steps_left_out.update(left_out)
@@ -116,7 +117,7 @@ def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
     }
     coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
     dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
-    return choose(Files(None), dataset, None, config, [])
+    return choose(Files(None), dataset, None, config)
 
 
 def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
@@ -150,7 +151,6 @@ def choose(
     raw: xarray.Dataset,
     dim: str | None,
     config: model.Source,
-    stamps: list[list[str]],
     texts: Container[str] = (),
     is_one_of_many: bool = False,
 ) -> Source:
@@ -182,7 +182,7 @@ def choose(
     names = [name for name in config.variables or dataset.data_vars if name in dataset.data_vars]
     recipe = Recipe(raw, own_dim, config.prepare, names, list(dataset.coords), indexers)
     shapes = {str(name): [each.shape, str(each.dtype)] for name, each in dataset.variables.items()}
-    digest = hashlib.sha256(json.dumps([stamps, shapes]).encode() + timeline.axis.values.tobytes())
+    digest = hashlib.sha256(json.dumps(shapes).encode() + timeline.axis.values.tobytes())
     series_dims, left_out = config.series_dims or [], timeline.left_out.copy()
     return Source(files, recipe, timeline, series_dims, left_out, warnings, digest.hexdigest())
 

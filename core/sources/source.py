@@ -14,10 +14,10 @@ import xarray
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
-from shardmill.reading.labelled import with_dates
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import chunks_of
+from shardmill.sources.listing import Listing
 from shardmill.sources.prepare import prepared
 from shardmill.sources.timeline import Timeline
 
@@ -55,6 +55,8 @@ class Source:
     fingerprint: str
     # For each file, the rows of `recipe.raw` that it gives. Empty where `prepare` hides that.
     origins: dict[str, slice | Ints] = dataclasses.field(default_factory=dict)
+    places: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # its files and parts
+    listing: Listing | None = None  # taken before any value was read
     first_series: int = 0  # the number of its first, among all of a collection
     name: str = ""  # of a trajectory
 
@@ -132,10 +134,6 @@ class Source:
         box = {dim: slice(0, self.dataset.sizes[dim]) for dim in (*self.series_dims, self.dim)}
         values = self.stacked(xarray.Dataset({name: self._read(name, box)}), name, box)
         return values.reshape(self.series_count, *values.shape[len(self.series_dims) :])
-
-    def read_chunk(self, box: Box, names: list[str] | None = None) -> xarray.Dataset:
-        """As `read`, with dates decoded for the users' steps that may see it."""
-        return with_dates(self.read(box, names))
 
     def _read(self, name: Hashable, box: Box) -> xarray.Variable:
         variable = self.dataset.variables[name].to_base_variable()

@@ -125,6 +125,7 @@ class Timeline:
     stretches: Ints  # the first row of each unbroken stretch, and then the number of rows
     left_out: Counter[str]
     counts_positions: bool = False  # because another trajectory has fractional times
+    origin: int | None = None  # the time of step 0, where the source no longer has that
 
     @classmethod
     def of(cls, axis: Axis, config: model.Source) -> Self:

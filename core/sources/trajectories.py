@@ -35,7 +35,6 @@ class _Place:
     name: str
     path: str
     part: str
-    stamp: list[str]
 
 
 def split_files(files: Files, path: str) -> dict[str, str]:
@@ -105,12 +104,12 @@ class _Opener:
         self._notes: list[str] = []
 
     def places(self, path: str, short: str) -> Iterator[_Place]:
-        parts, stamp = self._files.parts(path), self._files.stamp(path)
+        parts = self._files.parts(path)
         self._skipped += [short + label for label in parts.skipped]
         if not parts.by_label:
             self._empty.append(short)
         for label, part in parts.by_label.items():
-            yield _Place(short + label, path, part, [*stamp, part])
+            yield _Place(short + label, path, part)
 
     def add(self, place: _Place, dataset: xarray.Dataset) -> None:
         try:
@@ -136,10 +135,9 @@ class _Opener:
             require_known(config.variables, [dataset])
             dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
         file, absent, left_out = written_steps(self._files, place.path, dataset, dim, place.part)
-        source = choose(
-            self._files, file.dataset, dim, config, [place.stamp], self._texts, is_one_of_many=True
-        )
+        source = choose(self._files, file.dataset, dim, config, self._texts, is_one_of_many=True)
         source.steps_left_out.update(left_out)
+        source.places = [(place.path, place.part)]
         source.warnings[:0] = warnings
         self._notes += source.warnings
         if lacking := describe_absent(absent, source.timeline.axis):

@@ -1,6 +1,7 @@
 """A dataset's folder, local or remote: its files, its versions and the commit."""
 
 import contextlib
+import datetime
 import errno
 import functools
 import os
@@ -8,7 +9,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from fsspec.implementations.local import LocalFileSystem
 
@@ -22,6 +23,14 @@ _MARKER = "shardmill.txt"
 _OURS = {_MARKER, "versions", "data", "scratch"}
 # File browsers and file systems put these into any folder.
 _INCIDENTAL = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+def _written_at(info: dict[str, Any]) -> float:
+    """Each file system has its own key and type. Without any, the file counts as new."""
+    keys = ("mtime", "LastModified", "updated", "created")
+    when = next((info[key] for key in keys if info.get(key)), datetime.datetime.now())
+    when = datetime.datetime.fromisoformat(when) if isinstance(when, str) else when
+    return float(when.timestamp() if isinstance(when, datetime.datetime) else when)
 
 
 class Folder:
@@ -50,6 +59,21 @@ class Folder:
             return []
         return sorted(posixpath.basename(each) for each in found if each.rstrip("/") != folder)
 
+    def files_in(self, name: str) -> dict[str, dict[str, Any]]:
+        """All files below a folder, by name, with their `size` and last write's `time`."""
+        self.fs.invalidate_cache()
+        folder = self.fs._strip_protocol(self.path(name))
+        with self.reading(name):
+            found = self.fs.find(folder, detail=True)
+        return {
+            name + path.removeprefix(folder): {"size": info["size"], "time": _written_at(info)}
+            for path, info in found.items()
+            if path != folder and not path.endswith("/")
+        }
+
+    def is_marked(self) -> bool:
+        return _MARKER in self.entries()
+
     def versions(self) -> list[int]:
         names = self.entries("versions")
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[1-9]\d*\.json", name))
@@ -69,7 +93,8 @@ class Folder:
 
     def damage(self, file: File, what: str) -> DamagedDatasetError:
         return DamagedDatasetError(
-            f"{self.path(file.path)}: {what}. Restore the file, or build the dataset again."
+            f"{self.path(file.path)}: {what}. "
+            "Restore the file, or build the dataset again with --full."
         )
 
     @contextlib.contextmanager
@@ -101,28 +126,23 @@ class Folder:
             size = None
         self._require_size(file, size)
 
-    def check_sizes(self, files: Iterable[File]) -> None:
-        """Asks a store for one listing of each folder, and not about each file."""
-
-        @functools.cache
-        def sizes(folder: str) -> dict[str, int]:
-            with contextlib.suppress(FileNotFoundError), self.reading(folder):
-                listing = self.fs.ls(self.path(folder), detail=True)
-                return {posixpath.basename(each["name"]): each["size"] for each in listing}
-            return {}
-
-        for file in files:
-            if is_in_bucket(self.location):
-                folder, name = posixpath.split(file.path)
-                self._require_size(file, sizes(folder).get(name))
-            else:
-                self.check_size(file)
-
     def _require_size(self, file: File, size: int | None) -> None:
         if size is None:
             raise self.damage(file, "is absent")
         if size != file.size:
             raise self.damage(file, f"has {size:,} bytes and should have {file.size:,}")
+
+    def lacking(self, files: Iterable[File]) -> File | None:
+        """The first that is absent or has another size. One listing shows that for a folder."""
+        listings = functools.cache(self.files_in)
+        for file in files:
+            if listings(posixpath.dirname(file.path)).get(file.path, {}).get("size") != file.size:
+                return file
+        return None
+
+    def check_sizes(self, files: Iterable[File]) -> None:
+        if file := self.lacking(files):
+            self.check_size(file)
 
     def read(self, file: File) -> bytes:
         """A whole file, checked against the manifest."""
@@ -154,7 +174,7 @@ class Folder:
         self._make("")
         if _MARKER not in self.entries():
             self.write(_MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
-        for name in ("versions", f"data/{build}", f"scratch/{build}"):
+        for name in ("versions", f"scratch/{build}", f"data/{build}"):
             self._make(name)
 
     def _make(self, name: str) -> None:
@@ -235,6 +255,13 @@ class Folder:
             if found := self.fs.find(self.path(name)):
                 self.fs.rm(found)
 
+    def delete(self, names: list[str]) -> None:
+        """Files, which another attempt may be deleting too."""
+        with self.writing():
+            for group in [[name] for name in names] if self.is_local else [names] * bool(names):
+                with contextlib.suppress(FileNotFoundError):
+                    self.fs.rm([self.fs._strip_protocol(self.path(name)) for name in group])
+
     def has_committed(self, build: str, version: int) -> bool:
         return version in self.versions() and self.manifest(version).build == build
 
@@ -242,10 +269,19 @@ class Folder:
         newest_first = reversed(self.versions())
         return next((each for each in newest_first if self.manifest(each).build == build), None)
 
+    def require_next(self, build: str, version: int) -> None:
+        """That no other build has made this version, or a later one while `prune` took this one."""
+        if max(self.versions(), default=0) >= version and not self.has_committed(build, version):
+            raise ShardmillError(
+                f"output.path: another build committed version {version} of {self.location} "
+                "while this one ran. That version stands; build again to add one."
+            )
+
     def commit(self, manifest: Manifest) -> None:
         """Makes the manifest appear, whole and in one step, unless its version exists."""
         content = manifest.model_dump_json(indent=1).encode()
         target = self.path(f"versions/{manifest.version}.json")
+        self.require_next(manifest.build, manifest.version)
         for name in (f"data/{manifest.build}", "data", ""):
             self.sync(name)
         with self.writing(), contextlib.suppress(FileExistsError):
@@ -255,11 +291,7 @@ class Folder:
             elif manifest.version not in self.versions():  # not every store enforces the mode
                 self.fs.pipe_file(target, content, mode="create")
         self.sync("versions")
-        if not self.has_committed(manifest.build, manifest.version):
-            raise ShardmillError(
-                f"output.path: another build committed version {manifest.version} of "
-                f"{self.location} while this one ran. That version stands; build again to add one."
-            )
+        self.require_next(manifest.build, manifest.version)
 
     def abandon(self, build: str) -> None:
         """Removes what a failed build wrote, unless it failed only after its commit."""

@@ -1,5 +1,6 @@
 """The manifest: all that a reader needs to know about one version of a dataset."""
 
+import datetime
 import json
 from typing import Any, Self
 
@@ -11,6 +12,10 @@ from shardmill.errors import DamagedDatasetError, ShardmillError
 from shardmill.store.schema import Schema, Stored
 
 FORMAT_VERSION = 1
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 class File(Stored):
@@ -52,7 +57,9 @@ class Segment(Stored):
 
     @pydantic.model_validator(mode="after")
     def _counts_agree(self) -> Self:
-        if sum(shard.examples for shard in self.shards) != (self.frames or self.examples):
+        if sum(shard.examples for shard in self.shards) != (
+            self.examples if self.frames is None else self.frames
+        ):
             raise ValueError("its shards do not add up to its examples")
         return self
 
@@ -102,6 +109,10 @@ class Manifest(Stored):
     version: int
     build: str
     created: str
+    status: str = "built"  # or updated, or rolled_back
+    reasons: list[str] = pydantic.Field([])  # why this version was made
+    first_built: int = 1  # the version whose statistics and permanent mask it has
+    has_own_steps: bool = False  # a user's pipeline built it
     record_format: str = "tfrecord"
     compression: str | None = None
     layout: str = "windows"
@@ -112,6 +123,7 @@ class Manifest(Stored):
     splits: dict[str, SplitEntry]
     static: File
     outline: File | None = None  # in the `frames` layout, to plan other windows with
+    history: File | None = None  # for the next build
     steps_left_out: dict[str, int]
     warnings: list[str]
     config: dict[str, Any]
@@ -138,4 +150,6 @@ class Manifest(Stored):
         shards = [shard for split in self.splits.values() for shard in split.shards]
         plans = [segment.plan for split in self.splits.values() for segment in split.segments]
         indexes = [shard.index for shard in shards]
-        return list(filter(None, [self.static, self.outline, *shards, *indexes, *plans]))
+        return list(
+            filter(None, [self.static, self.outline, self.history, *shards, *indexes, *plans])
+        )

@@ -1,0 +1,36 @@
+"""What a step has done. Totals travel as data, since not every runner has counters."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from shardmill.planning import missing
+from shardmill.planning.missing import Found
+from shardmill.store.history import Digest
+from shardmill.store.manifest import Shard
+
+
+@dataclasses.dataclass(frozen=True)
+class Receipt:
+    """All but the devices go by the key of the split's segment that they are of."""
+
+    shards: dict[tuple[str, int], Shard] = dataclasses.field(default_factory=dict)
+    nans: dict[str, Found] = dataclasses.field(default_factory=dict)
+    digests: dict[str, list[Digest]] = dataclasses.field(default_factory=dict)
+    devices: frozenset[str] = frozenset()
+
+    @classmethod
+    def merged(cls, receipts: Iterable["Receipt"]) -> "Receipt":
+        shards: dict[tuple[str, int], Shard] = {}
+        nans: dict[str, list[Found]] = {}
+        digests: dict[str, list[Digest]] = {}
+        devices: frozenset[str] = frozenset()
+        for receipt in receipts:
+            shards |= receipt.shards
+            devices |= receipt.devices
+            for key, found in receipt.nans.items():
+                nans.setdefault(key, []).append(found)
+            for key, own in receipt.digests.items():
+                digests.setdefault(key, []).extend(own)
+        return cls(
+            shards, {key: missing.merged(own) for key, own in nans.items()}, digests, devices
+        )

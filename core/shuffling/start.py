@@ -1,0 +1,139 @@
+"""From a final plan to a run: stores the static data, and finds the work that is done already."""
+
+import dataclasses
+import importlib.metadata
+import logging
+import uuid
+
+from shardmill.planning import missing
+from shardmill.planning.frames import frame_plan
+from shardmill.planning.plan import Plan
+from shardmill.planning.survey import Findings, SurveyBox, survey_box
+from shardmill.shuffling.buckets import Buckets
+from shardmill.shuffling.journal import Journal, Resumed, read_note, write_note
+from shardmill.shuffling.run import Run, Work
+from shardmill.shuffling.transports import Inline, transports_of
+from shardmill.sources.digests import recheck
+from shardmill.store.folder import Folder
+from shardmill.store.locks import new_build_id
+from shardmill.store.manifest import File
+from shardmill.updating import settings
+from shardmill.updating.update import Update
+
+_log = logging.getLogger("shardmill")
+_SURVEY_NOTE = "surveyed-"
+
+
+def begin_run(output: str, update: Update, runner: str, build: str | None) -> Run:
+    build = build or new_build_id()
+    Folder(output).begin(build)
+    return Run(output, build, update.version, runner)
+
+
+def draft_work(plan: Plan, update: Update, can_resume: bool) -> Work:
+    """For the survey. Its findings depend on these, and on the values that it reads."""
+    times = [(x.times, x.stretches) for x in plan.collection.timelines]
+    known = plan.known and sorted((key, *mask) for key, mask in plan.known.masks.items())
+    shapes = (
+        update.shapes,
+        update.static_data,
+        [dict(x.dataset.sizes) for x in plan.collection.members],
+    )
+    key = settings.digest(_release(), update.settings, shapes, times, known, bool(plan.recipe))
+    return Work(plan, update, key, can_resume)
+
+
+def surveyed(run: Run, box: SurveyBox) -> Findings:
+    """What the survey finds in a box, or has found there before a kill."""
+    workspace = run.workspace
+    if not (workspace.work.can_resume and run.runner == "local" and workspace.folder.is_local):
+        return survey_box(workspace.plan, box)
+    name = f"scratch/{run.build}/{_SURVEY_NOTE}{settings.digest(workspace.work.key, box)}"
+    findings: Findings | None = read_note(workspace.folder, name)
+    if findings is None or not all(recheck(findings.digests, workspace.plan.collection).values()):
+        write_note(workspace.folder, name, findings := survey_box(workspace.plan, box))
+    return findings
+
+
+def _release() -> list[str]:
+    return [each.version for each in importlib.metadata.distributions(name="shardmill")]
+
+
+def start(run: Run, plan: Plan, update: Update, can_resume: bool) -> Run:
+    """A step may run twice, and the source may have grown between: then the first plan stands."""
+    folder, pointer = Folder(run.output), f"scratch/{run.build}/run"
+    first: Run | None = None if run.runner == "local" else read_note(folder, pointer)
+    if first:
+        return first
+    static = plan.stored_static()
+    digest = settings.of_static_file(static)
+    plan, update = update.divided(plan, digest)
+    if plan.keeps_missing:
+        nans = missing.static_nans(plan.collection, plan.patches)
+        plan.collection.warnings += missing.describe_kept(missing.count_missing(nans))
+    work = Work(plan, update, _key(run, plan, update), static=digest)
+    if can_resume:
+        work = _resumed(run, work)
+    if update.status != "unchanged":
+        work = dataclasses.replace(work, files=_store(run, work, static.to_bytes()))
+    plan.collection.files.close()
+    run = run.with_work(work)
+    if run.runner != "local":
+        write_note(folder, pointer, run)
+    return run
+
+
+def _key(run: Run, plan: Plan, update: Update) -> str:
+    execution, own = plan.config.execution, (x for each in update.segments.values() for x in each)
+    jobs = [
+        (x.written.key, x.written.shards, x.history.signature, x.history.plan_signature)
+        for x in own
+        if x.kept is None
+    ]
+    how = _release(), run.runner, execution.block_size, execution.transport
+    statistics = settings.of_statistics(plan.statistics)
+    return settings.digest(how, update.settings, update.shapes, statistics, jobs)[:12]
+
+
+def _resumed(run: Run, work: Work) -> Work:
+    folder, plan = Folder(run.output), work.plan
+    transports, buckets = (
+        transports_of(plan, run.runner, folder, run.build, work.key),
+        Buckets(plan),
+    )
+    resumed = Resumed()
+    can_resume = not any(isinstance(each, Inline) for each in transports.values())
+    if can_resume:
+        resumed = Journal(folder, run.build, work.key).resume(
+            plan, lambda key, parcel: transports[buckets[key].split.key].holds(buckets[key], parcel)
+        )
+    if resumed.blocks:
+        _log.info(f"Resuming: an earlier run has finished {len(resumed.blocks):,} of the blocks.")
+    elif run.runner == "local":  # make room, as nothing that the dead build wrote is of use
+        names = folder.files_in(f"data/{run.build}") | folder.files_in(f"scratch/{run.build}")
+        folder.delete([name for name in names if f"/{_SURVEY_NOTE}" not in name])
+    return dataclasses.replace(work, can_resume=can_resume, resumed=resumed)
+
+
+def _store(run: Run, work: Work, static: bytes) -> dict[str, File]:
+    """The files that are not shards, written while the source is at hand."""
+    plan, update, files = work.plan, work.update, {}
+    contents = {"static": static}
+    is_same = update.history and update.history.static == work.static
+    if update.manifest and is_same and update.manifest.static.path not in update.damaged:
+        files["static"], contents = update.manifest.static, {}
+    if plan.frames:
+        contents["outline"] = plan.outline().to_bytes()
+    for name in plan.frames:
+        for segment in update.segments[name]:
+            if segment.kept_plan:
+                files[f"{segment.written.key}-plan"] = segment.kept_plan
+            else:
+                own = frame_plan(
+                    segment.examples, plan.splits[name].windows, segment.written.examples
+                )
+                contents[f"{segment.written.key}-plan"] = own.to_bytes()
+    folder, attempt = Folder(run.output), uuid.uuid4().hex[:8]
+    return files | {
+        x: folder.write(f"data/{run.build}/{x}-{attempt}.npz", contents[x]) for x in contents
+    }

@@ -1,0 +1,101 @@
+"""Digests of the values that a build reads, and whether the source still has those values."""
+
+import concurrent.futures
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.patches import Box
+from shardmill.sources.collection import Collection
+from shardmill.sources.listing import UNKNOWN
+from shardmill.sources.source import Source
+from shardmill.store import checksums
+from shardmill.store.history import Digest
+
+_READS = 4
+
+
+def checksum(values: np.ndarray) -> int:
+    if values.dtype.kind in "OT":
+        return int(checksums.crc(repr(values.tolist()).encode()))
+    return int(checksums.crc(np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
+
+
+def of_times(source: Source, rows: slice) -> int:
+    """It also covers where the gaps are."""
+    timeline = source.timeline
+    breaks = timeline.stretches[
+        slice(*timeline.stretches.searchsorted([rows.start + 1, rows.stop]))
+    ]
+    labels = timeline.axis.values[rows].astype(np.float64).view(np.int64)
+    return checksum(np.concatenate([timeline.times[rows], labels, breaks - rows.start]))
+
+
+def digests_of(source: Source, box: Box, chunk: xarray.Dataset) -> Iterator[Digest]:
+    """One for each variable and run of rows with one stamp, so a change costs a small read."""
+    if source.listing is None:
+        return
+    rows = box[source.dim]
+    for name, data in chunk.data_vars.items() if rows.stop > rows.start else ():
+        values, axis = data.values, data.dims.index(source.dim)
+        cut = tuple(
+            (x, at.start, at.stop) for x, at in box.items() if x in data.dims and x != source.dim
+        )
+        for run, stamp in source.listing.variables[str(name)].runs(rows):
+            own = values[
+                (slice(None),) * axis + (slice(run.start - rows.start, run.stop - rows.start),)
+            ]
+            time, steps = int(source.timeline.times[run.start]), run.stop - run.start
+            yield Digest(
+                source.name,
+                str(name),
+                time,
+                steps,
+                of_times(source, run),
+                cut,
+                stamp,
+                checksum(own),
+            )
+
+
+def rows_of(digest: Digest, source: Source) -> slice:
+    start = int(source.timeline.times.searchsorted(digest.time))
+    return slice(start, start + digest.steps)
+
+
+def recheck(
+    digests: Iterable[Digest], collection: Collection, trust_unlisted: bool = False
+) -> dict[Digest, Digest | None]:
+    """Each digest with today's stamp, or None if its values have changed.
+
+    Only those whose stamp has changed are read again. So are those of a source that cannot be
+    listed, unless `trust_unlisted`.
+    """
+    members = {member.name: member for member in collection.members}
+    found: dict[Digest, Digest | None] = {}
+    nominated = {}
+    for digest in digests:
+        found[digest] = None
+        source = members.get(digest.member)
+        if not source or not source.listing or digest.variable not in source.listing.variables:
+            continue
+        rows = rows_of(digest, source)
+        if rows.stop <= len(source.timeline) and of_times(source, rows) == digest.times:
+            stamp = source.listing.variables[digest.variable].over(rows)
+            if stamp == digest.stamp and (stamp != UNKNOWN or trust_unlisted):
+                found[digest] = digest
+            else:
+                nominated[digest] = digest._replace(stamp=stamp)
+
+    def is_same(digest: Digest) -> bool:
+        source = members[digest.member]
+        box = {dim: slice(start, stop) for dim, start, stop in digest.box}
+        chunk = source.read(box | {source.dim: rows_of(digest, source)}, [digest.variable])
+        return checksum(chunk[digest.variable].values) == digest.crc32c
+
+    with concurrent.futures.ThreadPoolExecutor(_READS) as pool:
+        same = list(pool.map(is_same, nominated))
+    return found | {
+        old: new for (old, new), kept in zip(nominated.items(), same, strict=True) if kept
+    }

@@ -1,0 +1,143 @@
+"""What listings say of a source's files and chunks, row by row: what may have changed."""
+
+import dataclasses
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import xarray
+from fsspec.implementations.local import LocalFileSystem
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.sources.files import Files, stamp_of
+from shardmill.sources.lazy import Piece, whereabouts
+
+UNKNOWN = 0
+_DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype")
+
+
+def hashed(*facts: object) -> int:
+    """Above 0, and small enough for any JSON reader."""
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=6).digest()) + 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Stamps:
+    """Of one variable: runs of rows that have one stamp."""
+
+    starts: Ints
+    values: Ints
+
+    @classmethod
+    def of(cls, by_row: Ints) -> "Stamps":
+        starts = np.flatnonzero(np.diff(by_row, prepend=-1))
+        return cls(starts, by_row[starts])
+
+    def runs(self, rows: slice) -> Iterator[tuple[slice, int]]:
+        first, stop = self.starts.searchsorted([rows.start + 1, rows.stop]).tolist()
+        edges = [rows.start, *self.starts[first:stop].tolist(), rows.stop]
+        stamps = self.values[first - 1 : stop].tolist()
+        return zip(map(slice, edges, edges[1:]), stamps, strict=True)
+
+    def over(self, rows: slice) -> int:
+        stamps = [stamp for _, stamp in self.runs(rows)]
+        return stamps[0] if len(stamps) == 1 else UNKNOWN not in stamps and hashed(stamps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    variables: dict[str, Stamps]
+    whole: int  # changes with any file or chunk that the source draws on, static ones included
+
+
+class Lister:
+    """Lists each file and each Zarr array once."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._arrays: dict[
+            tuple[str, str, Hashable], tuple[int, Any, dict[tuple[int, ...], int]]
+        ] = {}
+
+    def listing(
+        self, raw: xarray.Dataset, dataset: xarray.Dataset, places: list[tuple[str, str]], dim: str
+    ) -> Listing:
+        """`dataset` is the chosen part of `raw`, whose files and their parts are `places`."""
+        stamps = [self._whole(path, part, raw) for path, part in places]
+        whole, variables = UNKNOWN not in stamps and hashed(stamps), {}
+        for name, data in dataset.data_vars.items():
+            if dim not in data.dims:
+                continue
+            # After `prepare`, any step may depend on any file.
+            by_row = np.full(data.sizes[dim], whole, np.int64)
+            if found := whereabouts(data.variable, dim):
+                pieces, numbers, rows = found
+                order = np.argsort(numbers, kind="stable")
+                for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                    by_row[own] = self._of_rows(pieces[numbers[own[0]]], dim, rows[own])
+            variables[str(name)] = Stamps.of(by_row)
+        return Listing(variables, int(whole))
+
+    def _whole(self, path: str, part: str, raw: xarray.Dataset) -> int:
+        if not self._files.is_folder(path):
+            return self._of_file(path)
+        with self._files.open(path, part) as file:
+            names = [name for name in file.dataset.variables if name in raw.variables]
+        arrays = [self._array(Piece(path, name, (), part)) for name in names]
+        return all(own for own, _, _ in arrays) and hashed(
+            [(x, sorted(y.items())) for x, _, y in arrays]
+        )
+
+    def _of_file(self, path: str) -> int:
+        return hashed(path, stamp) if (stamp := self._files.stamp(path)) else UNKNOWN
+
+    def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Ints | int:
+        if not self._files.is_folder(piece.path):
+            return self._of_file(piece.path)
+        own, lengths, chunks = self._array(piece)
+        if own == UNKNOWN or dim not in piece.dims:
+            return own and hashed(own, sorted(chunks.items()))
+        axis, numbers = piece.dims.index(dim), dict[int, list[Any]]()
+        for place, stamp in sorted(chunks.items()):
+            numbers.setdefault(place[axis], []).append((place, stamp))
+        used, inverse = np.unique(rows // lengths[axis], return_inverse=True)
+        return np.array([hashed(own, n, numbers.get(n)) for n in used.tolist()])[inverse]
+
+    def _array(self, piece: Piece) -> tuple[int, Any, dict[tuple[int, ...], int]]:
+        """A stamp of how it is decoded, the shape that a file holds, and each file's stamp."""
+        if (key := (piece.path, piece.part, piece.name)) not in self._arrays:
+            with self._files.open(piece.path, piece.part) as file:
+                store, encoding = file.store, file.dataset.variables[piece.name].encoding
+                assert store is not None
+                array: Any = store.group[store.keys[piece.name]]
+            lengths, chunks, own = array.shards or array.chunks, {}, UNKNOWN
+            if "http" not in store.fs.protocol:  # which cannot list
+                decoding = [encoding.get(name) for name in _DECODING]
+                own = hashed(piece.path, decoding, array.fill_value, lengths)
+                with self._files.reading(piece.path):
+                    chunks = _chunk_stamps(
+                        store.fs, posixpath.join(store.root, store.keys[piece.name])
+                    )
+            self._arrays[key] = own, lengths, chunks
+        return self._arrays[key]
+
+
+def _chunk_stamps(fs: Any, folder: str) -> dict[tuple[int, ...], int]:
+    fs.invalidate_cache()
+    start = len(fs._strip_protocol(folder)) + 1
+    if isinstance(fs, LocalFileSystem):
+        # fsspec does not look into linked folders, but Zarr reads through them.
+        walk = os.walk(folder, followlinks=True)
+        infos = {f"{root}/{name}": dict[str, Any]() for root, _, names in walk for name in names}
+    else:
+        infos = fs.find(folder, detail=True)
+    stamps = {}
+    for key, info in infos.items():
+        if re.fullmatch(r"c|(c[./])?\d+([./]\d+)*", name := key[start:]):
+            place = tuple(map(int, re.findall(r"\d+", name)))
+            stamps[place] = hashed(stamp_of(fs, key, info))
+    return stamps

@@ -1,0 +1,54 @@
+"""Keeps two builds out of one local folder, and tells the builds that are certainly dead."""
+
+import contextlib
+import datetime
+import os
+import re
+import uuid
+from collections.abc import Iterator
+
+from shardmill.errors import ShardmillError
+from shardmill.store.folder import Folder
+
+_BUILD = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(?P<unlocked>-u)?")
+
+
+def new_build_id(is_locked: bool = False) -> str:
+    """`is_locked`: all that writes its files is in, or ends with, a process that holds the lock."""
+    now = datetime.datetime.now(datetime.UTC)
+    return f"{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}{'' if is_locked else '-u'}"
+
+
+def is_build_id(name: str) -> bool:
+    return bool(_BUILD.fullmatch(name))
+
+
+def is_dead(folder: Folder, build: str) -> bool:
+    """For the holder of the lock. Any other build may be running somewhere else."""
+    return bool(folder.is_local and (match := _BUILD.fullmatch(build)) and not match["unlocked"])
+
+
+@contextlib.contextmanager
+def locked(folder: Folder) -> Iterator[None]:
+    """The lock is on the folder itself, so it writes nothing, and it ends with its process."""
+    if not folder.is_local:
+        yield
+        return
+    import fcntl
+
+    with folder.writing():
+        os.makedirs(folder.location, exist_ok=True)
+        descriptor = os.open(folder.location, os.O_RDONLY)
+    try:
+        with folder.writing():
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ShardmillError(
+                    f"{folder.location}: another build, prune or rollback is running here and "
+                    "holds the lock. Wait for it to end; the lock ends with its process."
+                ) from None
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # also for a child that was forked meanwhile
+        os.close(descriptor)

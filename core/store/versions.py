@@ -1,0 +1,151 @@
+"""A dataset's versions: listing them, going back to one, and deleting the old ones."""
+
+import dataclasses
+import datetime
+import os
+import time
+from collections.abc import Callable
+
+from shardmill.arithmetic.checks import require_at_least
+from shardmill.errors import ShardmillError
+from shardmill.store import locks
+from shardmill.store.folder import Folder
+from shardmill.store.manifest import now
+
+# Longer than any build that is still running goes without writing a file.
+GRACE = datetime.timedelta(days=3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Version:
+    version: int
+    created: str
+    status: str  # built, updated or rolled_back
+    reasons: list[str]
+    examples: dict[str, int]  # by split
+    bytes: int
+    new_bytes: int  # in files that no earlier version, of those that are kept, has
+
+
+@dataclasses.dataclass(frozen=True)
+class Pruned:
+    versions: list[int]
+    files: list[str]  # from the dataset's folder, without the manifests
+    bytes: int
+
+
+def versions(path: str | os.PathLike[str]) -> list[Version]:
+    """The versions of a dataset, oldest first. The last is the current one."""
+    folder, found, seen = Folder(path), [], set[str]()
+    folder.manifest()
+    for manifest in map(folder.manifest, folder.versions()):
+        sizes = {file.path: file.size for file in manifest.files()}
+        found.append(
+            Version(
+                version=manifest.version,
+                created=manifest.created,
+                status=manifest.status,
+                reasons=manifest.reasons,
+                examples={name: split.examples for name, split in manifest.splits.items()},
+                bytes=sum(sizes.values()),
+                new_bytes=sum(size for name, size in sizes.items() if name not in seen),
+            )
+        )
+        seen |= sizes.keys()
+    return found
+
+
+def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
+    """Adds a version with the content of an earlier one, by default the one before the current.
+
+    It returns the new version's number. No file is copied or deleted.
+    """
+    folder = Folder(path)
+    folder.manifest()
+    with locks.locked(folder):
+        *earlier, current = folder.versions()
+        if version == current or not earlier:
+            what = f"version {current} is the current one"
+            raise ShardmillError(
+                f"{folder.location}: {what}, {'already' if earlier else 'and the only one'}."
+            )
+        old, build = (
+            folder.manifest(earlier[-1] if version is None else version),
+            locks.new_build_id(folder.is_local),
+        )
+        folder.check_sizes(old.files())
+        changes = {
+            "version": current + 1,
+            "build": build,
+            "created": now(),
+            "status": "rolled_back",
+        }
+        folder.begin(build)
+        try:
+            folder.commit(
+                old.model_copy(update=changes | {"reasons": [f"as version {old.version}"]})
+            )
+        finally:
+            folder.remove(f"data/{build}")
+            folder.remove(f"scratch/{build}")
+    return current + 1
+
+
+def prune(
+    path: str | os.PathLike[str],
+    keep: int | None = None,
+    *,
+    grace: datetime.timedelta = GRACE,
+    dry_run: bool = False,
+) -> Pruned:
+    """Deletes all but the newest `keep` versions, and what dead builds have left.
+
+    `keep` is by default the dataset's `output.keep`, or else all. A build that held no lock counts
+    as dead once it has written nothing for `grace`. No file of a kept version is deleted.
+    """
+    folder = Folder(path)
+    if not folder.is_marked():
+        folder.manifest()
+    if keep is not None:
+        require_at_least(1, keep=keep)
+    elif folder.versions():
+        keep = folder.manifest().config.get("output", {}).get("keep")
+
+    def is_dead(build: str, last_write: float) -> bool:
+        return locks.is_dead(folder, build) or time.time() - last_write >= grace.total_seconds()
+
+    with locks.locked(folder):
+        return delete(folder, keep, is_dead, dry_run)
+
+
+def delete(
+    folder: Folder, keep: int | None, is_dead: Callable[[str, float], bool], dry_run: bool = False
+) -> Pruned:
+    """`is_dead` takes a build that has no version, and the time of its last write."""
+    # Files first: one that a build commits meanwhile is then either not listed here, or kept.
+    files = folder.files_in("data") | folder.files_in("scratch")
+    builds = {x: dict[str, int]() for top in ("data", "scratch") for x in folder.entries(top)}
+    manifests = list(map(folder.manifest, folder.versions()))
+    old = manifests[:-keep] if keep else []
+    kept = {file.path for manifest in manifests[len(old) :] for file in manifest.files()}
+    ended = {x.build for x in manifests} | {
+        file.path.split("/")[1] for x in manifests for file in x.files()
+    }
+    for name, info in files.items():
+        builds.setdefault(name.split("/")[1], {})[name] = info["size"]
+    doomed, emptied = dict[str, int](), []
+    for build, own in builds.items():
+        last_write = max((files[name]["time"] for name in own), default=0)
+        if locks.is_build_id(build) and (build in ended or is_dead(build, last_write)):
+            doomed |= {name: size for name, size in own.items() if name not in kept}
+            emptied += [f"data/{build}"] * kept.isdisjoint(own) + [f"scratch/{build}"]
+    if not dry_run:
+        # The manifests go first, so that a crash leaves no version that lacks a file.
+        for manifest in old:
+            folder.delete([f"versions/{manifest.version}.json"])
+        if old:
+            folder.sync("versions")
+        folder.delete([name for name in doomed if name.startswith("data/")])
+        for name in emptied:
+            folder.remove(name)
+    return Pruned([manifest.version for manifest in old], sorted(doomed), sum(doomed.values()))

@@ -1,0 +1,1 @@
+"""What a build has to do on top of the version before it."""

@@ -1,0 +1,47 @@
+"""The version that a build comes after."""
+
+import dataclasses
+import functools
+from typing import Self
+
+import pydantic
+import zstandard
+
+from shardmill.errors import DamagedDatasetError
+from shardmill.sources.collection import Collection
+from shardmill.store.folder import Folder
+from shardmill.store.history import History
+from shardmill.store.manifest import File, Manifest
+from shardmill.store.static import Static
+from shardmill.updating import numbering
+
+
+@dataclasses.dataclass(frozen=True)
+class Previous:
+    folder: Folder
+    manifest: Manifest
+    history: History
+    static: Static
+
+    @classmethod
+    def of(cls, folder: Folder, manifest: Manifest) -> Self | None:
+        """None if it cannot be built upon."""
+        if manifest.history is None:
+            return None
+        try:
+            history = History.from_bytes(folder.read(manifest.history))
+            return cls(folder, manifest, history, Static.from_bytes(folder.read(manifest.static)))
+        except (DamagedDatasetError, pydantic.ValidationError, zstandard.ZstdError):
+            return None
+
+    def numbered_alike(self, collection: Collection) -> Collection:
+        collection = numbering.as_first_seen(collection, self.history.series)
+        return numbering.from_first_origin(collection, self.manifest, self.static)
+
+    @functools.cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {name: info["size"] for name, info in self.folder.files_in("data").items()}
+
+    def has(self, *files: File | None) -> bool:
+        """Whether they are there, with their sizes. Only `verify` reads them."""
+        return all(self._sizes.get(file.path) == file.size for file in files if file)

@@ -1,0 +1,91 @@
+"""Shares a split's examples out among its segments, and tells which of those are as they were."""
+
+import dataclasses
+
+import numpy as np
+
+from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.arithmetic.runs import Ints
+from shardmill.planning.splits import SplitPlan
+from shardmill.sources.collection import Collection
+from shardmill.store.history import Extent
+from shardmill.updating.settings import digest
+
+_SAMPLES = 4096
+
+
+def extent_of(examples: ExampleIndex, collection: Collection) -> Extent:
+    """It ends with the last example, so that all that comes later is appended."""
+    counts = examples.counts()
+    series, rows = examples.locate(np.cumsum(counts)[counts > 0] - 1)
+    last = np.full(len(collection.members), -1)
+    np.maximum.at(last, _members(series, collection), rows)
+    ends = zip(collection.timelines, last.tolist(), strict=True)
+    until = [None if row < 0 else int(timeline.times[row]) for timeline, row in ends]
+    return Extent(series=collection.series_count, until=until)
+
+
+def _members(series: Ints, collection: Collection) -> Ints:
+    return series if len(collection.members) > 1 else np.zeros_like(series)
+
+
+def _end_rows(extent: Extent, series: Ints, collection: Collection) -> Ints:
+    ends = np.zeros(len(collection.members), np.int64)
+    for member, (timeline, until) in enumerate(
+        zip(collection.timelines, extent.until, strict=False)
+    ):
+        ends[member] = 0 if until is None else timeline.times.searchsorted(until, "right")
+    return np.where(series < extent.series, ends[_members(series, collection)], 0)
+
+
+def divide(
+    examples: ExampleIndex, extents: list[Extent], collection: Collection
+) -> list[ExampleIndex]:
+    """The examples within each extent and in no earlier one, and then those that remain."""
+    series, parts = examples.series, []
+    start, end = np.zeros_like(series), np.full_like(series, examples.rows)
+    for stop in [*(_end_rows(extent, series, collection) for extent in extents), end]:
+        stop = np.maximum(start, stop)
+        outside = np.r_[np.zeros_like(series), stop], np.r_[start, end]
+        parts.append(examples.without(np.r_[series, series], *outside) if extents else examples)
+        start = stop
+    return parts
+
+
+@dataclasses.dataclass(frozen=True)
+class Signer:
+    """Digests of a set of examples.
+
+    Two sets that come from one config differ only where times or values differ, which the digests
+    of the reads show, or by starting elsewhere. That moves every start, so a sample shows it.
+    """
+
+    collection: Collection
+    static: tuple[str, np.ndarray] | None  # the static data's digests, if the records depend on it
+
+    def _sample(
+        self, split: SplitPlan, examples: ExampleIndex
+    ) -> tuple[list[np.ndarray], Ints, Ints]:
+        ranks = np.unique(
+            np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLES)).astype(int)
+        )
+        counts, (series, rows) = examples.counts(), examples.locate(ranks)
+        used = examples.series[counts > 0]
+        members = np.unique(_members(used, self.collection)).tolist()
+        sizes = np.array([split.windows[member].size for member in members])
+        return [used, counts[counts > 0], sizes, series, examples.patch_of(ranks)], series, rows
+
+    def of_records(self, split: SplitPlan, examples: ExampleIndex) -> str:
+        """It stays the same when rows are added or taken away before them."""
+        facts, series, rows = self._sample(split, examples)
+        timelines, members = self.collection.timelines, _members(series, self.collection).tolist()
+        places = [
+            (timelines[x].steps[row], timelines[x].times[row])
+            for x, row in zip(members, rows, strict=True)
+        ]
+        static = self.static and (self.static[0], self.static[1][facts[0]])
+        return digest(facts, np.array(places), static)
+
+    def of_rows(self, split: SplitPlan, examples: ExampleIndex) -> str:
+        facts, _, rows = self._sample(split, examples)
+        return digest(facts, rows)

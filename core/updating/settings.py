@@ -1,0 +1,102 @@
+"""Digests of all that decides a dataset's bytes, beside the source's values."""
+
+import hashlib
+import inspect
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardmill.config.imports import import_module
+from shardmill.config.model import Config
+from shardmill.ops.parser import parse
+from shardmill.ops.registry import users_code
+from shardmill.planning.plan import Plan
+from shardmill.sources.collection import Collection
+from shardmill.sources.digests import checksum
+from shardmill.store.ragged import Ragged
+from shardmill.store.static import Static
+from shardmill.store.statistics import Statistics
+
+# Raise it when a release gives other examples for the same config, so that the next build is whole.
+_EXAMPLES_VERSION = 1
+
+
+def digest(*facts: Any) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.dtype.str, value.shape, checksum(value)
+        return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
+
+    return hashlib.sha256(json.dumps(facts, default=plain).encode()).hexdigest()[:32]
+
+
+def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
+    """By names that a message can give. If a draft has statistics, they are borrowed."""
+    config = plan.config
+    stored = config.stored()
+    del stored["output"]["path"]
+    stored["output"].pop("keep", None)
+    stored["output"]["layout"] = config.output.layout or "windows"
+    stored["source"].pop("path", None)  # a list of files may grow; see `has_same_files`
+    settings = {
+        f"{x}.{key}": value for x in ("source", "output") for key, value in stored.pop(x).items()
+    }
+    # The order of the channels is that of the variables and the parts, and no other order counts.
+    settings |= {key: json.dumps(value, sort_keys=key != "window") for key, value in stored.items()}
+    settings |= plan.op_files
+    prepare = [config.source.prepare.partition(":")[0]] if config.source.prepare else []
+    for name in (*config.imports, *prepare):
+        if file := inspect.getattr_static(import_module(name, "imports"), "__file__", None):
+            settings[f"the module {name}"] = Path(file).read_bytes()
+    for call in parse(config.preprocess, "preprocess"):
+        if code := users_code(call.name):
+            settings[f"the op {call.name}"] = code
+    if plan.statistics:
+        settings["the borrowed statistics"] = of_statistics(plan.statistics)
+    settings["shardmill's version"] = _EXAMPLES_VERSION
+    settings["the pipeline"] = has_own_steps
+    return {name: digest(value) for name, value in settings.items()}
+
+
+def has_same_files(old: dict[str, Any], config: Config) -> bool:
+    """Where splits name their own files, `splits` is the setting that has them."""
+    return set(old["source"].get("path", ())) <= set(config.stored()["source"].get("path", ()))
+
+
+def of_statistics(statistics: Statistics | None) -> str:
+    return digest(statistics and vars(statistics))
+
+
+def of_shapes(plan: Plan) -> str:
+    """The keys of the examples, and the source's steps. A trajectory's length does not count."""
+    collection, timeline = plan.collection, plan.collection.first.timeline
+    schemas = [
+        {
+            key: feature.model_dump(exclude={"offsets"} if feature.shape[:1] == (None,) else set())
+            for key, feature in split.schema.items()
+        }
+        for split in (*plan.splits.values(), *plan.frames.values())
+    ]
+    variables = {
+        name: (collection.step_shape(name), each.dtype.str, str(each.attrs.get("units")))
+        for name, each in collection.first.variables.items()
+    }
+    clock = timeline.kind, timeline.axis.units, timeline.axis.clock
+    return digest(schemas, variables, clock, plan.ids.start_bits, plan.patches)
+
+
+def of_static_file(static: Static) -> str:
+    return digest(static.layout, static.arrays)
+
+
+def of_static_data(collection: Collection) -> tuple[str, np.ndarray]:
+    """Of what all series share, and a checksum of each series' own."""
+    static, dims = collection.static, {collection.dim, collection.series_dim}
+    shared = {str(name): x.values for name, x in static.variables.items() if not dims & set(x.dims)}
+    own = np.zeros(collection.series_count, np.int64)
+    for values in collection.per_series.values():
+        rows = (values[n] for n in range(len(values))) if isinstance(values, Ragged) else values
+        own = own * 31 + np.fromiter(map(checksum, map(np.asarray, rows)), np.int64, len(own))
+    return digest(shared), own

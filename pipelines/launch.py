@@ -1,0 +1,71 @@
+"""`shardmill.build`: takes the lock, and starts a pipeline only if there is work to do."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Sequence
+
+from shardmill.config.loading import ConfigLike, load_config
+from shardmill.config.model import Config
+from shardmill.store import locks, versions
+from shardmill.store.folder import Folder
+from shardmill.store.results import BuildResult
+from shardmill.updating import update as updating
+
+_log = logging.getLogger("shardmill")
+
+
+def build(
+    config: ConfigLike, beam_args: Sequence[str] = (), *, full: bool = False, wait: bool = True
+) -> BuildResult:
+    """Brings the dataset that a config describes up to date with its source, and waits for that.
+
+    `config` is a path, a mapping or a `Config`, and `beam_args` are Beam's flags. It does only the
+    new work, and none if nothing has changed; `full=True` builds everything anew. On Dataflow,
+    `wait=False` returns the job's id and link as soon as it is submitted.
+
+        shardmill.build({
+            "source": {"path": "air.zarr"}, "window": {"size": 4}, "output": {"path": "out"}
+        })
+    """
+    config = load_config(config)
+    folder = Folder(config.output.path)
+    is_template = _makes_template(config, beam_args)
+    with contextlib.ExitStack() as stack:
+        # A new folder is made only once the config has proved good.
+        if was_there := folder.is_local and os.path.isdir(folder.location) and not is_template:
+            stack.enter_context(locks.locked(folder))
+        draft = None
+        if not is_template and folder.versions():
+            draft = updating.begin(config, full=full)
+            if (manifest := draft[1].manifest) and updating.is_unchanged(*draft):
+                _clear_leftovers(folder, keeps_newest=False)
+                return BuildResult.of(folder, manifest, "unchanged")
+
+        def claim() -> str | None:
+            if not was_there:
+                stack.enter_context(locks.locked(folder))
+            return _clear_leftovers(folder, keeps_newest=True)
+
+        from shardmill.pipelines import graph  # which loads Beam
+
+        result = graph.run(config, beam_args, graph.Launch(full, wait, draft, claim))
+    for warning in result.warnings:
+        _log.warning(warning)
+    return result
+
+
+def _makes_template(config: Config, beam_args: Sequence[str]) -> bool:
+    """Told without Beam. A template is for later, whatever there is to do now."""
+    flags = (flag.partition("=")[0] for flag in beam_args)
+    return bool(config.beam.get("template_location")) or "--template_location" in flags
+
+
+def _clear_leftovers(folder: Folder, keeps_newest: bool) -> str | None:
+    """Under the lock. It returns the dead build whose folders it has kept, to resume."""
+    if not folder.is_local or not (begun := folder.entries("scratch")):
+        return None
+    dead = [x for x in begun if locks.is_dead(folder, x) and folder.version_of(x) is None]
+    newest = max(dead, default=None) if keeps_newest else None
+    versions.delete(folder, None, lambda build, _: locks.is_dead(folder, build) and build != newest)
+    return newest
