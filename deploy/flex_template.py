@@ -28,5 +28,5 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO)
+    logging.basicConfig()  # not INFO, at which Beam logs every option
     sys.exit(main(sys.argv[1:]))
