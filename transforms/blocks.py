@@ -12,6 +12,7 @@ from shardmill.planning.blocks import Block
 from shardmill.reading.labelled import with_dates
 from shardmill.shuffling.run import Run
 from shardmill.sources.digests import digests_of
+from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, spread
@@ -32,6 +33,7 @@ class ListBlocks(beam.PTransform):
 def _numbered_keys(run: Run) -> Iterator[tuple[int, Any]]:
     with marking_mistakes():
         work, number = run.workspace.work, 0
+        counters.count_left_out(work.plan)
         for block in work.plan.blocks():
             if not work.resumed.blocks or block.name not in work.resumed.blocks:
                 yield (number := number + 1), BlockKey(run, block)

@@ -16,6 +16,7 @@ from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run, release
 from shardmill.shuffling.transports import Placements
 from shardmill.store.results import BuildResult
+from shardmill.transforms import counters
 from shardmill.transforms.elements import Tile
 from shardmill.transforms.plan import runner_kind
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress
@@ -62,6 +63,7 @@ class _Send(Threaded):
         total = sum(map(len, workspace.plan.written.values()))
         done = len(element.cutout.ranks) * (not element.cutout.piece)
         report_progress(workspace, "Cutting examples", done, total)
+        counters.count_examples(done)
 
     def _send_batch(self) -> Iterable[tuple[Task, int]]:
         batch, self._batch = self._batch, []
@@ -189,6 +191,11 @@ class _Write(Threaded):
         yield workspace.workers.submit(task), workspace.threads
         total = sum(split.shards for split in workspace.plan.written.values())
         report_progress(workspace, "Writing shards", len(bucket.shards), total)
+
+    def emit(self, outputs: list[Any]) -> Iterable[Any]:
+        for _, (_, receipt) in outputs:
+            counters.count_shards(receipt.shards.values())
+        return outputs
 
 
 class Commit(beam.PTransform):

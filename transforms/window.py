@@ -11,6 +11,7 @@ from shardmill.errors import ShardmillError
 from shardmill.shuffling.encoding import Cutout
 from shardmill.shuffling.receipts import Receipt
 from shardmill.transforms.blocks import Chunk
+from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey, Tile
 from shardmill.transforms.threads import Task, Threaded
 
@@ -35,6 +36,7 @@ class _Window(Threaded):
             nothing = Tile(key.run, split, Cutout(np.zeros(0, np.int64), {}), None)
             yield workspace.workers.submit(lambda: [nothing]), workspace.threads
             return
+        counters.count_block(chunk)
         tiler = workspace.tiler(split)
         block = tiler.load(key.block, chunk, workspace.workers)
         receipt = Receipt(
