@@ -10,8 +10,8 @@ import numpy as np
 from shardmill.errors import ShardmillError
 from shardmill.shuffling.encoding import Cutout
 from shardmill.shuffling.receipts import Receipt
-from shardmill.transforms.blocks import Chunk
 from shardmill.transforms import counters
+from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey, Tile
 from shardmill.transforms.threads import Task, Threaded
 

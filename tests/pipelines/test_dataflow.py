@@ -60,6 +60,7 @@ REFUSALS = {
     "no-gpu": (remote(IMAGE, "--set=execution.device=gpu"), "execution.accelerator"),
     "accelerator": (remote(IMAGE, "--set=execution.accelerator=L4"), "'L4'", "nvidia-l4"),
     "variable": (remote(IMAGE, "--set=source.variables=[t3m]"), "t3m"),
+    "secret": (remote(IMAGE, "--set=source.storage_options.password=hunter22"), "password"),
     "flex-mistake": (["flex", "--config=local.yaml", IMAGE], "source.path", "is local"),
 }
 COMMANDS = {
@@ -90,7 +91,7 @@ COMMANDS = {
         "flex",
         "--config=gs://b/remote.yaml",
         f"--set=window.size=4; execution.accelerator={L4};output.shards=2",
-        "--full=false",
+        "--full=true",
         IMAGE,
         TEMPLATE,
     ],
@@ -273,11 +274,12 @@ run_graph(graph)
 shutil.rmtree("../growing.zarr")
 shutil.move("../grown.zarr", "../growing.zarr")
 run_graph(graph)
+run_graph(graph)
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("shardmill")))
 """
 
 
-def test_a_template_runs_twice_from_the_staged_package_alone(launches, space):
+def test_a_template_runs_again_from_the_staged_package_alone(launches, space):
     """The package is a wheel of the sdist that --setup_file staged, as a worker makes it."""
     launch, root = succeeded(launches["setup"]), space.root
     (sdist,) = launch.folder.rglob("workflow.tar.gz")
@@ -307,3 +309,4 @@ def test_a_template_runs_twice_from_the_staged_package_alone(launches, space):
     first, second = (shardmill.open_dataset(root / "twice", version) for version in (1, 2))
     assert starts(first["train"]) == list(range(6))
     assert starts(second["train"]) == list(range(9))
+    assert shardmill.open_dataset(root / "twice").version == 2  # the third run found nothing new

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 import types
 from pathlib import Path
 
@@ -163,6 +164,8 @@ def _main(folder: str) -> None:
     answers = {}
     with create_server("127.0.0.1", _STORAGE_PORT, in_memory=True, default_bucket="b") as storage:
         storage._api._httpd.socket.listen(256)
+        # The emulator's own complaints are no part of a command's output.
+        storage._api._httpd.handle_error = lambda *_: traceback.print_exc(file=sys.__stderr__)
         bucket = fsspec.filesystem("gs", skip_instance_cache=True)
         for path in filter(Path.is_file, Path("bucket").rglob("*")):
             bucket.pipe_file(f"b/{path.relative_to('bucket')}", path.read_bytes())
