@@ -70,6 +70,10 @@ def _read(path: str) -> Any:
         raise ShardmillError(
             f"{path}: cannot read this config ({error.strerror or 'not found'}). Check the path."
         ) from None
+    except ShardmillError:
+        raise
+    except Exception as error:  # the stores' clients share no type of error
+        raise ShardmillError(f"{path}: cannot read this config ({error}).") from None
 
 
 def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:

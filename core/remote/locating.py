@@ -38,14 +38,19 @@ def locate(path: str, options: Mapping[str, Any] | None = None, **more: Any) -> 
 
 def _stems(name: str, given: Mapping[str, str]) -> tuple[str, str]:
     """What a public name starts with, and that start as the user gave it."""
-    if name in given:
+    if name in given and not _folder_of_glob(name):
         return name, given[name]
-    for pattern, url in given.items():
-        glob = re.match(r"([^*[?]*)/[^/]*[*[?]", pattern)  # its files have its credentials
-        if glob and name.startswith(f"{glob[1]}/"):
+    for pattern, url in given.items():  # a glob's files have its credentials
+        if (folder := _folder_of_glob(pattern)) and name.startswith(f"{folder}/"):
             address, mark, query = url.partition("?") if urls.is_web(url) else (url, "", "")
-            return glob[1], "/".join(address.split("/")[: glob[1].count("/") + 1]) + mark + query
+            return folder, "/".join(address.split("/")[: folder.count("/") + 1]) + mark + query
     return "", ""
+
+
+def _folder_of_glob(pattern: str) -> str | None:
+    address = pattern.partition("?")[0] if urls.is_web(pattern) else pattern
+    found = re.match(r"([^*[?]*/[^*[?/]+)/[^/]*[*[?]", address)
+    return found[1] if found else None
 
 
 def reason_of(error: BaseException, options: Mapping[str, Any] | None = None) -> str:

@@ -1,5 +1,6 @@
 """Checks a build's receipts against its plan and its source, and makes its version appear."""
 
+import hashlib
 import itertools
 import uuid
 from typing import Any
@@ -30,8 +31,11 @@ def commit(
         # What was kept was checked as the build began, and counts as read then.
         read = [x.digests for own in history.segments.values() for x in own]
         require_stable(work.plan, work.update, itertools.chain(work.plan.surveyed, *read))
-        name = f"data/{run.build}/history-{uuid.uuid4().hex[:8]}.json.zst"
-        manifest = manifest.model_copy(update={"history": folder.write(name, history.to_bytes())})
+        content = history.to_bytes()
+        # A store may let a twin's manifest replace this one, so there both name the same files.
+        attempt = uuid.uuid4().hex if folder.is_local else hashlib.sha256(content).hexdigest()
+        name = f"data/{run.build}/history-{attempt[:8]}.json.zst"
+        manifest = manifest.model_copy(update={"history": folder.write(name, content)})
         try:
             folder.check_sizes(manifest.files())
         except DamagedDatasetError:

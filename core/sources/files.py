@@ -68,9 +68,7 @@ class Files:
         if path in self._infos:
             return self._infos[path]
         fs, name = self._locate(path)
-        # To a web server a Zarr store is nothing, or a page of links.
-        key = _zarr_file(fs, name) if is_web(path) else None
-        info: dict[str, Any] = fs.info(key) | {"type": "directory"} if key else fs.info(name)
+        info: dict[str, Any] = _web_info(fs, name) if is_web(path) else fs.info(name)
         if not isinstance(fs, LocalFileSystem):
             self._infos[path] = info
         return info
@@ -228,6 +226,23 @@ def _hdf5(path: str, content: str | RangedFile, group: str | None) -> Container:
 def _zarr_file(fs: Any, name: str) -> str | None:
     """The file that makes a folder a Zarr group."""
     return next(filter(fs.exists, (f"{name.rstrip('/')}/{x}" for x in _ZARR_GROUP_FILES)), None)
+
+
+def _web_info(fs: Any, url: str) -> dict[str, Any]:
+    """To a web server a Zarr store is absent, forbidden, empty or a page of links."""
+    failure, info = None, {}
+    try:
+        info = dict(fs.info(url))
+    except Exception as error:
+        if getattr(error, "status", 0) not in (401, 403) and type(error) is not FileNotFoundError:
+            raise
+        failure = error
+    is_file = info.get("size") and info.get("mimetype") != "text/html"
+    if not is_file and (key := _zarr_file(fs, url)):
+        return dict(fs.info(key), type="directory")
+    if failure:
+        raise failure
+    return info
 
 
 def _listed(fs: Any, pattern: str) -> dict[str, dict[str, Any]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import ShardmillError
@@ -23,6 +24,9 @@ class ZarrStore(Tree):
         store: Any
         if isinstance(fs, LocalFileSystem):
             store = zarr.storage.LocalStore(root, read_only=True)
+        elif "::" in path:  # a chain's inner file system is bound to fsspec's event loop
+            own = AsyncFileSystemWrapper(fs, asynchronous=True)
+            store = zarr.storage.FsspecStore(own, read_only=True, path=root)
         elif fs.async_impl:
             own = locate(path, options, asynchronous=True)[0]  # for Zarr's own event loop
             store = zarr.storage.FsspecStore(own, read_only=True, path=root.rstrip("/"))

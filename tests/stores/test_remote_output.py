@@ -102,7 +102,7 @@ def test_the_top_of_a_bucket_can_be_the_output_unless_it_holds_other_files(works
 
 
 @pytest.mark.parametrize("size", [10, 6 * 2**20])
-def test_a_write_that_fails_half_way_publishes_nothing(bucket, size):
+def test_a_write_that_fails_half_way_publishes_nothing(bucket, size, quick_retries):
     def fail():
         with Folder(bucket.url).create("half") as file:
             file.blocksize = 5 * 2**20
@@ -135,3 +135,15 @@ def test_examples_in_several_records_come_back_whole(workspace, s3_bucket, recor
     output = {"format": record_format, "max_record_size": "64KiB"}
     split = built(workspace, s3_bucket, counting_source(6, cells=20_000), output=output)
     assert windows(split) == [[[start + step] * 20_000 for step in range(3)] for start in range(4)]
+
+
+def test_a_second_build_finds_nothing_to_do_and_a_third_appends(workspace, bucket):
+    source, output = counting_source(20), {"path": f"{bucket.url}/out"}
+    url = bucket.upload(workspace.save(source.isel(time=slice(15)), chunks={"time": 5}), "s.zarr")
+    workspace.build(url, output=output)
+    bucket.proxy.reset()
+    assert workspace.build(url, output=output).status == "unchanged"
+    assert not bucket.proxy.requests("t2m/c/")
+    bucket.upload(workspace.save(source, chunks={"time": 5}), "s.zarr")
+    assert workspace.build(url, output=output).version == 2
+    assert starts(shardmill.open_dataset(output["path"])["train"]) == list(range(18))
