@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import shardmill
 from shardmill.pipelines.cli import main
-from shardmill.shuffling.run import Run
+from shardmill.store.folder import Folder
 from shardmill.transforms import PlanBuild, ReadBlocks
 from shardmill.urls import public
 from support.errors import refused
@@ -40,23 +40,16 @@ def guarded(request, servers, workspace):
 
 def test_credentials_reach_the_store_and_nothing_else(workspace, guarded, monkeypatch, caplog):
     place, source = guarded
-    config, plans = workspace.config_file("", source=source, statistics=True), []
-    with_plan = Run.with_plan
-
-    def keeping(run, plan):
-        run = with_plan(run, plan)
-        plans.append((workspace.output / run.plan_file).read_bytes())
-        return run
-
-    monkeypatch.setattr(Run, "with_plan", keeping)
+    config = workspace.config_file("", source=source, statistics=True)
+    monkeypatch.setattr(Folder, "remove", lambda *_: None)  # which keeps the scratch files
     caplog.set_level(logging.INFO)
     for command in (["plan", config], ["build", config], ["inspect", str(workspace.output)]):
         result = CliRunner().invoke(main, [*command, "--json"], catch_exceptions=False)
         assert result.exit_code == 0
         assert SECRET not in result.output + caplog.text
     stored = [path.read_bytes() for path in workspace.output.rglob("*") if path.is_file()]
-    assert plans
-    assert not any(SECRET.encode() in content for content in plans + stored)
+    assert list(workspace.output.glob("scratch/*/plan-*"))
+    assert not any(SECRET.encode() in content for content in stored)
     assert SECRET not in repr(shardmill.load_config(config))
     for request in place.proxy.log:
         shown = f"{request.target} {request.headers.get('authorization')}"
