@@ -28,6 +28,11 @@ _PARTITIONS_PER_THREAD = 8
 class DaskRunner(dask_runner.DaskRunner):
     """Returns when the pipeline has ended."""
 
+    def apply(self, transform: Any, input: Any, options: Any) -> Any:
+        if isinstance(transform, PlanBuild):  # `run_pipeline` gets a graph without composites
+            self._width, self._build = transform.width, transform._job.build
+        return super().apply(transform, input, options)
+
     def run_pipeline(self, pipeline: beam.Pipeline, options: Any) -> PipelineResult:
         given = options.view_as(dask_runner.DaskOptions).get_all_options(
             drop_default=True, current_only=True
@@ -35,30 +40,24 @@ class DaskRunner(dask_runner.DaskRunner):
         partitions = dask_runner.DaskOptions._extract_bag_kwargs(given)
         given.pop("lazy_side_inputs", None)
         pipeline.replace_all(dask_overrides())
-        pipeline.visit(steps := _Fusion())
+        pipeline.visit(_Fusion())
         with _quiet(), _connect(given) as client:
             threads = sum(client.nthreads().values())
             if not threads:
                 _log.info("Waiting for a Dask worker")
             most = min(max(4, threads) * _PARTITIONS_PER_THREAD, _MOST_PARTITIONS)
-            bags = self.to_dask_bag_visitor(partitions or {"npartitions": min(steps.width, most)})
+            bags = self.to_dask_bag_visitor(partitions or {"npartitions": min(self._width, most)})
             # Without a default client, a bag would shuffle through one machine's disk.
             with dask.config.set({"dataframe.shuffle.method": "tasks"}):
                 pipeline.visit(bags)
             with _explaining():
                 client.compute(*dask.optimize(list(bags.bags.values())[-1])).result()
-            client.run(release, steps.build, on_error="ignore")
+            client.run(release, self._build, on_error="ignore")
         return PipelineResult(PipelineState.DONE)
 
 
 class _Fusion(PipelineVisitor):
     """Joins reading, the kernel and sending, as a Dask step holds all of its partition's output."""
-
-    width, build = 1, None
-
-    def enter_composite_transform(self, step: AppliedPTransform) -> None:
-        if isinstance(step.transform, PlanBuild):
-            self.width, self.build = getattr(step.transform, "width", 1), step.transform._build
 
     def visit_transform(self, step: AppliedPTransform) -> None:
         if _streams(step) and _streams(before := step.inputs[0].producer):
