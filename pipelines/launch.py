@@ -2,11 +2,11 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Sequence
 
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
+from shardmill.errors import ShardmillError
 from shardmill.store import locks, versions
 from shardmill.store.folder import Folder
 from shardmill.store.results import BuildResult
@@ -33,19 +33,19 @@ def build(
     is_template = _makes_template(config, beam_args)
     with contextlib.ExitStack() as stack:
         # A new folder is made only once the config has proved good.
-        if was_there := folder.is_local and os.path.isdir(folder.location) and not is_template:
+        if was_there := folder.is_local and folder.is_marked() and not is_template:
             stack.enter_context(locks.locked(folder))
         draft = None
         if not is_template and folder.versions():
             draft = updating.begin(config, full=full)
             if (manifest := draft[1].manifest) and updating.is_unchanged(*draft):
-                _clear_leftovers(folder, keeps_newest=False)
+                _clear_leftovers(folder, config, keeps_newest=False)
                 return BuildResult.of(folder, manifest, "unchanged")
 
         def claim() -> str | None:
             if not was_there:
                 stack.enter_context(locks.locked(folder))
-            return _clear_leftovers(folder, keeps_newest=True)
+            return _clear_leftovers(folder, config, keeps_newest=True)
 
         from shardmill.pipelines import graph  # which loads Beam
 
@@ -61,11 +61,17 @@ def _makes_template(config: Config, beam_args: Sequence[str]) -> bool:
     return bool(config.beam.get("template_location")) or "--template_location" in flags
 
 
-def _clear_leftovers(folder: Folder, keeps_newest: bool) -> str | None:
+def _clear_leftovers(folder: Folder, config: Config, keeps_newest: bool) -> str | None:
     """Under the lock. It returns the dead build whose folders it has kept, to resume."""
     if not folder.is_local or not (begun := folder.entries("scratch")):
         return None
-    dead = [x for x in begun if locks.is_dead(folder, x) and folder.version_of(x) is None]
-    newest = max(dead, default=None) if keeps_newest else None
-    versions.delete(folder, None, lambda build, _: locks.is_dead(folder, build) and build != newest)
+    try:
+        dead = [x for x in begun if locks.is_dead(folder, x)]
+        unfinished = [x for x in dead if not folder.is_in_use(x)]
+        newest = max(unfinished, default=None) if keeps_newest else None
+        keep = config.output.keep if unfinished != dead else None  # one was killed after its commit
+        versions.delete(folder, keep, lambda x, _: locks.is_dead(folder, x) and x != newest)
+    except ShardmillError as error:  # an old manifest that is damaged need not stop a build
+        _log.warning(f"What earlier builds have left was not cleared. {error}")
+        return None
     return newest

@@ -2,10 +2,11 @@
 
 import hashlib
 import itertools
+import logging
 import uuid
 from typing import Any
 
-from shardmill.errors import DamagedDatasetError
+from shardmill.errors import DamagedDatasetError, ShardmillError
 from shardmill.shuffling.manifests import history_of, manifest_of
 from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run
@@ -13,6 +14,8 @@ from shardmill.store import versions
 from shardmill.store.folder import Folder
 from shardmill.store.results import BuildResult
 from shardmill.updating.stability import require_stable
+
+_log = logging.getLogger("shardmill")
 
 
 def commit(
@@ -45,8 +48,11 @@ def commit(
         folder.commit(manifest)
     manifest = folder.manifest(run.version)
     listed = {file.path for file in manifest.files()}
-    folder.delete(list(folder.files_in(f"data/{run.build}").keys() - listed))  # of lost attempts
+    folder.delete(list(folder.data_files(run.build).keys() - listed))  # of lost attempts
     if keep := manifest.config["output"].get("keep"):
-        versions.delete(folder, keep, lambda *_: False)
+        try:
+            versions.delete(folder, keep, lambda *_: False)
+        except ShardmillError as error:  # the version stands, so the build has not failed
+            _log.warning(f"output.keep: old versions were not deleted. {error}")
     folder.remove(f"scratch/{run.build}")
     return BuildResult.of(folder, manifest)

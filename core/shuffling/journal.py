@@ -87,16 +87,15 @@ class Journal:
         is_all_sent = bool(done) and all(block.name in done for block in plan.blocks())
         for name in self._notes("written"):
             written = is_all_sent and read_note(self.folder, name)
-            if (
-                written
-                and self.folder.lacking(x for y in written.values() for x in (y, y.index) if x)
-                is None
-            ):
+            files = (x for shard in (written or {}).values() for x in (shard, shard.index) if x)
+            if written and all(map(self.folder.is_whole, files)):
                 shards[int(name.rpartition("-")[2])] = written
             else:
                 stale.append(name)
         # Or a third attempt might take them for notes of what this one writes.
         self.folder.delete([name for name in stale if name.startswith(f"scratch/{self.build}/")])
+        if stale:
+            self.folder.sync(f"scratch/{self.build}")
         return Resumed(notes, frozenset(done), shards)
 
     def _counts(self, sent: Sent, plan: Plan, holds: Callable[[int, Any], bool]) -> bool:

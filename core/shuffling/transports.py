@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.errors import ShardmillError
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
@@ -145,10 +146,17 @@ class Staged(Transport):
                 for piece in pieces:
                     file.write(piece)
                 pointers.append((key, (name, start, file.tell(), count)))
+                file.write(checksums.crc(bytes(pieces[0])).to_bytes(4))  # records have their own
         return pointers
 
     def _read(self, name: str, start: int, stop: int) -> bytes:
-        return self._folder.fetch(name, start, stop)
+        try:
+            return self._folder.fetch(name, start, stop)
+        except FileNotFoundError:
+            raise ShardmillError(
+                f"{self._folder.path(name)}: is gone, as another build or a prune has cleared it. "
+                "Nothing was committed; build again."
+            ) from None
 
     @functools.cached_property
     def _staged(self) -> dict[str, Any]:
@@ -156,11 +164,14 @@ class Staged(Transport):
 
     def holds(self, bucket: Bucket, parcel: Any) -> bool:
         name, start, stop, count = parcel
-        if self._staged.get(name, {"size": 0})["size"] < stop:
+        if self._staged.get(name, {"size": 0})["size"] < stop + 4:
             return False
         if not self._folder.is_local:  # an object appears whole or not at all
             return True
-        content = np.frombuffer(self._read(name, start, stop), np.uint8)[8 * (2 * count + 1) :]
+        stored, heading = self._read(name, start, stop + 4), 8 * (2 * count + 1)
+        if checksums.crc(stored[:heading]).to_bytes(4) != stored[-4:]:
+            return False
+        content = np.frombuffer(stored, np.uint8)[heading:-4]
         if bucket.split.has_one_size:
             return not records.damaged(content.reshape(count, -1)).any()
         return len(records.unframed(content) or ()) == count

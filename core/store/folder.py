@@ -19,10 +19,15 @@ from shardmill.remote.locating import is_in_bucket, locate, reason_of
 from shardmill.store import checksums
 from shardmill.store.manifest import File, Manifest
 
-_MARKER = "shardmill.txt"
-_OURS = {_MARKER, "versions", "data", "scratch"}
+MARKER = "shardmill.txt"
+_PIECE = 8 * 2**20
+_OURS = {MARKER, "versions", "data", "scratch"}
 # File browsers and file systems put these into any folder.
 _INCIDENTAL = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+# Users put files beside the shards, such as another library's indexes.
+_DATA_FILE = re.compile(
+    r"data/[^/]+/[^/]+-[0-9a-f]{8,}\.(tfrecord|index|array_record|npz|json\.zst)"
+)
 
 
 def _written_at(info: dict[str, Any]) -> float:
@@ -71,8 +76,13 @@ class Folder:
             if path != folder and not path.endswith("/")
         }
 
+    def data_files(self, build: str = "") -> dict[str, dict[str, Any]]:
+        """Those that shardmill has written, of one build or of all."""
+        found = self.files_in(f"data/{build}".rstrip("/"))
+        return {name: info for name, info in found.items() if _DATA_FILE.fullmatch(name)}
+
     def is_marked(self) -> bool:
-        return _MARKER in self.entries()
+        return MARKER in self.entries()
 
     def versions(self) -> list[int]:
         names = self.entries("versions")
@@ -155,12 +165,21 @@ class Folder:
             raise self.damage(file, "does not match its checksum")
         return content
 
+    def is_whole(self, file: File) -> bool:
+        """Reads all of it."""
+        if not self.fs.isfile(path := self.path(file.path)) or self.fs.size(path) != file.size:
+            return False
+        crc = 0
+        for start in range(0, file.size, _PIECE):
+            crc = checksums.extend(crc, self.fetch(file.path, start, start + _PIECE))
+        return crc == file.crc32c
+
     def check_usable(self) -> None:
         """Refuses a folder that holds anything but a dataset. Writes nothing."""
         if self.fs.isfile(self._root):
             raise ShardmillError(f"output.path: {self.location} is a file. Name a folder.")
         entries = set(self.entries()) - _INCIDENTAL
-        if foreign := sorted(entries - _OURS if _MARKER in entries else entries):
+        if foreign := sorted(entries - _OURS if MARKER in entries else entries):
             raise ShardmillError(
                 f"output.path: {self.location} holds files that shardmill did not write "
                 f"({', '.join(foreign[:3])}). Name a new or empty folder, or move them."
@@ -168,12 +187,16 @@ class Folder:
         if self.versions():
             self.manifest()
 
+    def mark(self) -> None:
+        if not self.is_marked():
+            self.check_usable()
+            self._make("")
+            self.write(MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
+
     def begin(self, build: str) -> None:
         """Makes room for a build's files, in `data/BUILD` and `scratch/BUILD`."""
         self.check_usable()
-        self._make("")
-        if _MARKER not in self.entries():
-            self.write(_MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
+        self.mark()
         for name in ("versions", f"scratch/{build}", f"data/{build}"):
             self._make(name)
 
@@ -255,6 +278,11 @@ class Folder:
             if found := self.fs.find(self.path(name)):
                 self.fs.rm(found)
 
+    def remove_if_empty(self, name: str) -> None:
+        if self.is_local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path(name))
+
     def delete(self, names: list[str]) -> None:
         """Files, which another attempt may be deleting too."""
         with self.writing():
@@ -268,6 +296,10 @@ class Folder:
     def version_of(self, build: str) -> int | None:
         newest_first = reversed(self.versions())
         return next((each for each in newest_first if self.manifest(each).build == build), None)
+
+    def is_in_use(self, build: str) -> bool:
+        """Its own version may be pruned while later ones still list its files."""
+        return any(build in self.manifest(each).builds() for each in reversed(self.versions()))
 
     def require_next(self, build: str, version: int) -> None:
         """That no other build has made this version, or a later one while `prune` took this one."""
@@ -295,6 +327,6 @@ class Folder:
 
     def abandon(self, build: str) -> None:
         """Removes what a failed build wrote, unless it failed only after its commit."""
-        if self.version_of(build) is None:
+        if not self.is_in_use(build):
             self.remove(f"data/{build}")
         self.remove(f"scratch/{build}")

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 
 from shardmill.errors import ShardmillError
-from shardmill.store.folder import Folder
+from shardmill.store.folder import MARKER, Folder
 
 _BUILD = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(?P<unlocked>-u)?")
 
@@ -23,6 +23,13 @@ def is_build_id(name: str) -> bool:
     return bool(_BUILD.fullmatch(name))
 
 
+def begun_at(build: str) -> float:
+    try:
+        return datetime.datetime.fromisoformat(f"{build[:15]}Z").timestamp()
+    except ValueError:
+        return 0
+
+
 def is_dead(folder: Folder, build: str) -> bool:
     """For the holder of the lock. Any other build may be running somewhere else."""
     return bool(folder.is_local and (match := _BUILD.fullmatch(build)) and not match["unlocked"])
@@ -30,25 +37,28 @@ def is_dead(folder: Folder, build: str) -> bool:
 
 @contextlib.contextmanager
 def locked(folder: Folder) -> Iterator[None]:
-    """The lock is on the folder itself, so it writes nothing, and it ends with its process."""
+    """The lock ends with its process. It is on the marker, as NFS shares no lock on a folder."""
     if not folder.is_local:
         yield
         return
     import fcntl
 
-    with folder.writing():
-        os.makedirs(folder.location, exist_ok=True)
-        descriptor = os.open(folder.location, os.O_RDONLY)
-    try:
-        with folder.writing():
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ShardmillError(
-                    f"{folder.location}: another build, prune or rollback is running here and "
-                    "holds the lock. Wait for it to end; the lock ends with its process."
-                ) from None
+    folder.mark()
+    marker = folder.path(MARKER)
+    with folder.writing():  # NFS wants it open for writing; a dry run may not be allowed that
+        descriptor = os.open(marker, os.O_RDWR if os.access(marker, os.W_OK) else os.O_RDONLY)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ShardmillError(
+                f"{folder.location}: another build, prune or rollback is running here and "
+                "holds the lock. Wait for it to end; the lock ends with its process."
+            ) from None
+        except OSError as error:
+            raise ShardmillError(
+                f"{marker}: cannot be locked ({error.strerror}). Use a file system with `flock`."
+            ) from None
+        stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares it
         yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # also for a child that was forked meanwhile
-        os.close(descriptor)

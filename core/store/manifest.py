@@ -146,6 +146,10 @@ class Manifest(Stored):
             f"it reads up to version {FORMAT_VERSION}. Upgrade shardmill."
         )
 
+    def builds(self) -> set[str]:
+        """Its own, and those whose files it lists."""
+        return {self.build, *(x.path.removeprefix("data/").partition("/")[0] for x in self.files())}
+
     def files(self) -> list[File]:
         shards = [shard for split in self.splits.values() for shard in split.shards]
         plans = [segment.plan for split in self.splits.values() for segment in split.segments]

@@ -1,5 +1,6 @@
 """Writes a shard and its index."""
 
+import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -33,6 +34,9 @@ def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard
 
 def publish_placed_shard(folder: Folder, stem: str, crcs: list[int], record_size: int) -> Shard:
     """Finishes a shard whose records, with these checksums, are already at their offsets."""
+    with folder.update(shard_name(stem)) as file:  # a killed build's file may have grown since
+        if file.seek(0, os.SEEK_END) > len(crcs) * record_size:
+            file.truncate(len(crcs) * record_size)
     folder.sync(shard_name(stem))
     offsets = np.arange(len(crcs) + 1) * record_size
     return Shard(

@@ -69,25 +69,31 @@ def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
             raise ShardmillError(
                 f"{folder.location}: {what}, {'already' if earlier else 'and the only one'}."
             )
-        old, build = (
-            folder.manifest(earlier[-1] if version is None else version),
-            locks.new_build_id(folder.is_local),
-        )
+        old = folder.manifest(earlier[-1] if version is None else version)
         folder.check_sizes(old.files())
+        build = locks.new_build_id(folder.is_local)
+        # An older `keep` might make the next prune delete more than is wanted now.
+        output = old.config["output"] | {"keep": folder.manifest().config["output"].get("keep")}
         changes = {
             "version": current + 1,
             "build": build,
             "created": now(),
             "status": "rolled_back",
+            "reasons": [f"as version {old.version}"],
+            "config": old.config | {"output": output},
         }
         folder.begin(build)
         try:
-            folder.commit(
-                old.model_copy(update=changes | {"reasons": [f"as version {old.version}"]})
-            )
+            folder.commit(old.model_copy(update=changes))
         finally:
             folder.remove(f"data/{build}")
             folder.remove(f"scratch/{build}")
+        if old.version not in folder.versions():
+            raise ShardmillError(
+                f"{folder.location}: version {old.version} was pruned while this rollback made "
+                f"version {current + 1} of it. Run `shardmill verify`, and if files are absent, "
+                f"roll back to version {current}."
+            )
     return current + 1
 
 
@@ -112,7 +118,10 @@ def prune(
         keep = folder.manifest().config.get("output", {}).get("keep")
 
     def is_dead(build: str, last_write: float) -> bool:
-        return locks.is_dead(folder, build) or time.time() - last_write >= grace.total_seconds()
+        return (
+            locks.is_dead(folder, build)
+            or max(time.time() - last_write, 0) >= grace.total_seconds()
+        )
 
     with locks.locked(folder):
         return delete(folder, keep, is_dead, dry_run)
@@ -123,29 +132,34 @@ def delete(
 ) -> Pruned:
     """`is_dead` takes a build that has no version, and the time of its last write."""
     # Files first: one that a build commits meanwhile is then either not listed here, or kept.
-    files = folder.files_in("data") | folder.files_in("scratch")
+    files = folder.data_files() | folder.files_in("scratch")
     builds = {x: dict[str, int]() for top in ("data", "scratch") for x in folder.entries(top)}
-    manifests = list(map(folder.manifest, folder.versions()))
-    old = manifests[:-keep] if keep else []
-    kept = {file.path for manifest in manifests[len(old) :] for file in manifest.files()}
-    ended = {x.build for x in manifests} | {
-        file.path.split("/")[1] for x in manifests for file in x.files()
-    }
+    manifests = {number: folder.manifest(number) for number in folder.versions()}
+    old = list(manifests)[:-keep] if keep else []
+    if not dry_run and manifests:
+        # The manifests go first, so that a crash leaves no version that lacks a file. A killed
+        # process may have left its changes to them unsynced.
+        folder.sync("versions")
+        for number in old:
+            folder.delete([f"versions/{number}.json"])
+        folder.sync("versions")
+    # Without a lock, a rollback may have given an old version's files a new use meanwhile.
+    manifests |= {x: folder.manifest(x) for x in folder.versions() if x not in manifests}
+    kept = {file.path for x in manifests.keys() - set(old) for file in manifests[x].files()}
+    ended = {build for manifest in manifests.values() for build in manifest.builds()}
     for name, info in files.items():
         builds.setdefault(name.split("/")[1], {})[name] = info["size"]
-    doomed, emptied = dict[str, int](), []
-    for build, own in builds.items():
-        last_write = max((files[name]["time"] for name in own), default=0)
-        if locks.is_build_id(build) and (build in ended or is_dead(build, last_write)):
-            doomed |= {name: size for name, size in own.items() if name not in kept}
-            emptied += [f"data/{build}"] * kept.isdisjoint(own) + [f"scratch/{build}"]
+    doomed, over = dict[str, int](), []
+    for build in filter(locks.is_build_id, builds):
+        last_write = max([locks.begun_at(build), *(files[name]["time"] for name in builds[build])])
+        if build in ended or is_dead(build, last_write):
+            doomed |= {name: size for name, size in builds[build].items() if name not in kept}
+            over.append(build)
     if not dry_run:
-        # The manifests go first, so that a crash leaves no version that lacks a file.
-        for manifest in old:
-            folder.delete([f"versions/{manifest.version}.json"])
-        if old:
-            folder.sync("versions")
         folder.delete([name for name in doomed if name.startswith("data/")])
-        for name in emptied:
-            folder.remove(name)
-    return Pruned([manifest.version for manifest in old], sorted(doomed), sum(doomed.values()))
+        for build in over:
+            folder.remove_if_empty(f"data/{build}")
+        # Last, since a scratch folder tells the next build that there is something to clear.
+        for build in sorted(set(over) & set(folder.entries("scratch"))):
+            folder.remove(f"scratch/{build}")
+    return Pruned(old, sorted(doomed), sum(doomed.values()))

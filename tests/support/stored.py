@@ -1,6 +1,7 @@
 """Ways to look at a built dataset."""
 
 import hashlib
+import re
 import struct
 from pathlib import Path
 
@@ -75,3 +76,18 @@ def assert_same_split(found, expected) -> None:
     assert (len(found), found.left_out) == (len(expected), expected.left_out)
     for example, wanted in zip(found, expected, strict=True):
         assert_same_arrays(example, wanted)
+
+
+def listed_files(manifest: bytes) -> set[str]:
+    """The paths in a manifest's text."""
+    return set(re.findall(r'"path": "(data/[^"]*)"', manifest.decode()))
+
+
+def leftovers(folder) -> set[str]:
+    """All in a dataset's folder that no version needs, empty folders included."""
+    manifests = list(Path(folder).glob("versions/*.json"))
+    needed = {name for each in manifests for name in listed_files(each.read_bytes())}
+    needed |= {name.rpartition("/")[0] for name in needed}
+    needed |= {f"versions/{each.name}" for each in manifests}
+    found = {str(path.relative_to(folder)) for path in Path(folder).rglob("*")}
+    return found - needed - {"data", "scratch", "versions", "shardmill.txt"}
