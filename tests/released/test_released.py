@@ -1,0 +1,88 @@
+"""Datasets that a release has written. Every later release must read them as they are."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardmill
+from support.sources import HOUR, START_SECONDS
+
+FIRST = Path(__file__).parent / "1"
+WINDOWS = ["", "-array-record", "-zstd", "-pieces", "-patches", "-appended"]
+FRAMES = ["", "-array-record-zstd", "-patches", "-appended"]
+GRIDS = [f"windows{each}" for each in WINDOWS] + [f"frames{each}" for each in FRAMES]
+TRAJECTORIES = ["trajectories-windows", "trajectories-frames"]
+
+
+def by_id(split) -> list[dict]:
+    examples = sorted(split, key=lambda example: example["_id"])
+    batches = split.loader(1, collate=list)
+    loaded = sorted(int(example["_id"]) for batch in batches for example in batch)
+    assert loaded == sorted({int(example["_id"]) for example in examples})
+    return examples
+
+
+def assert_grid(split, name, size, steps=6):
+    cells = 200 if "pieces" in name else 3
+    t2m = (10 * np.arange(steps)[:, None] + np.arange(cells)).astype("float32")
+    cuts = [slice(None)]
+    if "patches" in name:
+        t2m, cuts = ((t2m - t2m.mean()) / t2m.std()).astype("float16"), [slice(2), slice(1, 3)]
+    places = [(start, patch) for start in range(steps - size + 1) for patch in range(len(cuts))]
+    for example, (start, patch) in zip(by_id(split), places, strict=True):
+        expected = t2m[start : start + size, cuts[patch]]
+        np.testing.assert_array_equal(example["t2m"], expected, strict=True)
+        assert example["_time"] == START_SECONDS + 6 * HOUR * start
+        assert example.get("_patch", 0) == patch
+
+
+@pytest.mark.parametrize("name", GRIDS + TRAJECTORIES)
+def test_every_version_verifies_and_names_no_machine(name):
+    for version in shardmill.versions(FIRST / name):
+        assert shardmill.verify(FIRST / name, version.version) == []
+        manifest = json.loads((FIRST / name / f"versions/{version.version}.json").read_text())
+        assert manifest["config"]["output"]["path"] == f"/tmp/shardmill/{name}"
+
+
+@pytest.mark.parametrize("name", GRIDS)
+def test_a_grid_has_its_examples(name):
+    dataset = shardmill.open_dataset(FIRST / name)
+    assert_grid(dataset["train"], name, 3)
+    assert dataset.static["height"].values[:3].tolist() == [0, 2, 4]
+    if name.startswith("frames"):
+        assert_grid(dataset["train"].with_window(size=2), name, 2)
+
+
+@pytest.mark.parametrize("name", ["windows-appended", "frames-appended"])
+def test_an_append_has_two_segments_and_its_first_version(name):
+    manifest = json.loads((FIRST / name / "versions/2.json").read_text())
+    assert len(manifest["splits"]["train"]["segments"]) == 2
+    assert_grid(shardmill.open_dataset(FIRST / name, 1)["train"], name, 3, steps=4)
+
+
+def test_the_pieces_are_pieces():
+    manifest = json.loads((FIRST / "windows-pieces/versions/1.json").read_text())
+    assert manifest["splits"]["train"]["in_pieces"]
+
+
+def test_statistics_and_labels_come_back():
+    dataset = shardmill.open_dataset(FIRST / "windows")
+    assert dataset.statistics["t2m"]["mean"] == pytest.approx(26)
+    labelled = dataset["train"].to_xarray(by_id(dataset["train"])[1])["t2m"]
+    assert labelled.attrs["units"] == "K"
+    assert labelled["time"].dt.hour.values.tolist() == [6, 12, 18]
+
+
+@pytest.mark.parametrize(("name", "size"), [*((x, 3) for x in TRAJECTORIES), (TRAJECTORIES[1], 2)])
+def test_trajectories_have_their_own_sizes(name, size):
+    split = shardmill.open_dataset(FIRST / name)["train"]
+    places = [(number, start) for number in range(2) for start in range(5 - size)]
+    examples = by_id(split if size == 3 else split.with_window(size=size))
+    for example, (number, start) in zip(examples, places, strict=True):
+        step, node, _ = np.ogrid[start : start + size, : 2 + number, :1]
+        expected = (100 * number + 10 * step + node).astype("float32")
+        np.testing.assert_array_equal(example["position"], expected, strict=True)
+        assert example["particle_type"].tolist() == list(range(number, 2 + 2 * number))
+        assert example["_series"] == number

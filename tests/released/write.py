@@ -1,0 +1,101 @@
+"""Writes this release's datasets for `test_released.py`: `python tests/released/write.py`.
+
+It replaces the folder of the present format version. Once that is released, never run it on that
+folder again: its datasets stand for those that users have.
+"""
+
+import contextlib
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import xarray as xr
+
+import shardmill
+from shardmill.store.manifest import FORMAT_VERSION
+
+# Manifests hold absolute paths, so these must say nothing of the machine.
+NEUTRAL = Path("/tmp/shardmill")
+FRAMES = {"layout": "frames"}
+ARRAY_RECORD = {"format": "array_record"}
+PATCHES = {
+    "patches": {"size": {"x": 2}, "shift": {"x": 1}},
+    "preprocess": "normalize | cast('float16')",
+}
+DATASETS = {
+    "windows": {"statistics": True},
+    "windows-array-record": {"output": ARRAY_RECORD},
+    "windows-zstd": {"output": {"compression": "zstd"}},
+    "windows-pieces": {"cells": 200, "output": {"max_record_size": 2000}},
+    "windows-patches": PATCHES,
+    "windows-appended": {"appended": True},
+    "frames": {"output": FRAMES},
+    "frames-array-record-zstd": {"output": FRAMES | ARRAY_RECORD | {"compression": "zstd"}},
+    "frames-patches": PATCHES | {"output": FRAMES},
+    "frames-appended": {"appended": True, "output": FRAMES},
+}
+
+
+def write_grid(name, cells=3, appended=False, output=None, **sections):
+    """Six steps, in which `t2m` is 10 * step + cell."""
+    step, cell = np.arange(6), np.arange(cells)
+    source = xr.Dataset(
+        {
+            "t2m": (("time", "x"), (10 * step[:, None] + cell).astype("float32"), {"units": "K"}),
+            "height": ("x", (2 * cell).astype("int16")),
+        },
+        {"time": np.datetime64("2020-01-01", "ns") + step * np.timedelta64(6, "h"), "x": cell},
+    )
+    config = {
+        "source": {"path": f"{name}.zarr"},
+        "window": {"size": 3},
+        "output": {"path": name, "shards": 2, **(output or {})},
+        "execution": {"device": "cpu"},
+        **sections,
+    }
+    source.isel(time=slice(4 if appended else 6)).to_zarr(f"{name}.zarr", consolidated=False)
+    shardmill.build(config)
+    if appended:
+        rest = source[["t2m"]].isel(time=slice(4, None))
+        rest.to_zarr(f"{name}.zarr", append_dim="time", consolidated=False)
+        shardmill.build(config)
+
+
+def write_trajectories(name, output):
+    """Two of 4 steps, with 2 and 3 nodes: `position` is 100 * number + 10 * step + node."""
+    with h5py.File(f"{name}.h5", "w") as file:
+        for number, nodes in enumerate((2, 3)):
+            step, node, _ = np.ogrid[:4, :nodes, :1]
+            file[f"{number}/position"] = (100 * number + 10 * step + node).astype("float32")
+            file[f"{number}/particle_type"] = np.arange(nodes) + number
+    shardmill.build(
+        {
+            "source": {"path": f"{name}.h5", "trajectories": True},
+            "window": {"size": 3},
+            "output": {"path": name, **output},
+            "execution": {"device": "cpu"},
+        }
+    )
+
+
+def main():
+    target = Path(__file__).resolve().parent / str(FORMAT_VERSION)
+    if NEUTRAL.exists():
+        sys.exit(f"{NEUTRAL} exists. Move it away first.")
+    NEUTRAL.mkdir()
+    try:
+        with contextlib.chdir(NEUTRAL):
+            for name, sections in DATASETS.items():
+                write_grid(name, **sections)
+            write_trajectories("trajectories-windows", {})
+            write_trajectories("trajectories-frames", FRAMES)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(NEUTRAL, target, ignore=shutil.ignore_patterns("*.zarr", "*.h5", "scratch"))
+    finally:
+        shutil.rmtree(NEUTRAL)
+
+
+if __name__ == "__main__":
+    main()
