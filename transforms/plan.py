@@ -14,6 +14,7 @@ from shardmill.config.secrets import require_no_secrets
 from shardmill.errors import ShardmillError
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
+from shardmill.planning.selecting import selected
 from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.shuffling import start
 from shardmill.shuffling.run import Run
@@ -62,7 +63,7 @@ class _Job:
         )
 
     def finish(self, run: Run, plan: Plan, update: Update) -> Run:
-        plan = plan.selected(self.selector) if self.selector else plan
+        plan = selected(plan, self.selector) if self.selector else plan
         return start.start(run, plan, update, can_resume=not self.has_own_steps)
 
 

@@ -81,6 +81,10 @@ class NaNs:
         steps, values, cells = np.sum([(x.steps, x.values, x.cells) for x in parts], 0).tolist()
         return cls(always, size, steps, values, cells, np.concatenate([x.runs for x in parts]))
 
+    @property
+    def always_cells(self) -> int:
+        return 0 if self.always is None else int(np.bitwise_count(self.always).sum())
+
     def totals(self) -> Self:
         return dataclasses.replace(self, runs=_NO_RUNS)
 
@@ -105,17 +109,7 @@ def _with_masks(found: Found) -> Iterator[tuple[str, list[tuple[int, NaNs, int]]
         regions.setdefault(name, {})[region] = nans
     for name, own in regions.items():
         has_mask = any(x.cells < x.values for x in own.values())  # not without any value at all
-        yield (
-            name,
-            [
-                (
-                    region,
-                    x,
-                    0 if x.always is None else has_mask * int(np.bitwise_count(x.always).sum()),
-                )
-                for region, x in own.items()
-            ],
-        )
+        yield name, [(region, x, x.always_cells * has_mask) for region, x in own.items()]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,15 +2,12 @@
 
 import contextlib
 import dataclasses
-import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
 
 from shardmill.arithmetic.patches import Patches
-from shardmill.arithmetic.selectors import Selector
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
@@ -26,7 +23,7 @@ from shardmill.planning.layouts import require_sane_output
 from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
-from shardmill.planning.splits import SplitPlan, plan_splits, short_members, source_schema
+from shardmill.planning.splits import SplitPlan, plan_splits, source_schema
 from shardmill.planning.statistics import Recipe
 from shardmill.sources.claims import open_collection
 from shardmill.sources.collection import Collection
@@ -37,13 +34,6 @@ from shardmill.store.schema import Schema, in_records
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
-_STEP_NOTICES = {
-    "no_time": "have no time",
-    "duplicate": "repeat a time",
-    "not_in_every_variable": "are not in every variable",
-    "not_written": "have no Zarr chunk yet",
-}
-
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -53,7 +43,7 @@ class Plan:
     patches: Patches
     ids: Ids
     frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
-    holes: dict[str, Holes] = dataclasses.field(default_factory=dict)  # where examples are dropped
+    holes: dict[str, Holes] = dataclasses.field(default_factory=dict)  # under `drop` or `fail`
     recipe: Recipe | None = None  # of statistics that the survey is to compute
     statistics: Statistics | None = None
     fills: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # for NaN, by variable
@@ -134,7 +124,7 @@ class Plan:
         """Acts on the missing values that the survey has found."""
         if self.config.missing.fail:
             missing.require_none(holes, self.splits.values(), self.collection)
-            return self
+            return dataclasses.replace(self, holes=holes)  # they lie outside the splits, for now
         keys, splits = self._source_keys(), {}
         dropped = missing.keys_to_drop(self.config.missing.drop or [], keys.values())
         for name, split in self.splits.items():
@@ -159,10 +149,8 @@ class Plan:
             plan, splits = dataclasses.replace(self, static=self._static_before_ops()), {}
             for name, split in self.splits.items():
                 program = plan._bind(name, split.source_schema, split.patches)
-                splits[name], needed = (
-                    _after(split, program),
-                    needed or program.scope.needs_statistics,
-                )
+                splits[name] = _after(split, program)
+                needed = needed or program.scope.needs_statistics
             plan = dataclasses.replace(plan, splits=splits)
         return plan.with_frames() if self.config.output.layout == "frames" else plan, needed
 
@@ -274,14 +262,14 @@ class Plan:
                 cuts_steps = self.static is None and not split.patches
                 yield from slabs.list_slabs(split, self.collection, variables, cuts_steps)
             else:
-                yield from self._whole_blocks(split)
+                yield from self.whole_blocks(split)
 
     def in_whole_blocks(self) -> Self:
         """Each of its blocks holds whole windows, however large they are."""
-        chosen = [block for split in self.written.values() for block in self._whole_blocks(split)]
+        chosen = [block for split in self.written.values() for block in self.whole_blocks(split)]
         return dataclasses.replace(self, chosen_blocks=chosen)
 
-    def _whole_blocks(self, split: SplitPlan) -> Iterator[Block]:
+    def whole_blocks(self, split: SplitPlan) -> Iterator[Block]:
         budget = self.config.execution.block_size
         for member in split.ranges:
             yield from blocks.list_blocks(split, self.collection.members[member], member, budget)
@@ -303,64 +291,6 @@ class Plan:
         if any(node.level != Level.STEP for node in outputs.values()):
             return None  # an op needs the whole example
         return {key: program.sources(node)[0] for key, node in outputs.items()}
-
-    def selected(self, selector: Selector) -> Self:
-        """The plan with only the examples of the blocks that `selector` keeps of each split."""
-        if self.frames:
-            raise ShardmillError(
-                "A selector chooses blocks of windows. Use `output.layout: windows`."
-            )
-        splits, chosen = {}, []
-        for name, split in self.splits.items():
-            own = list(self._whole_blocks(split))
-            kept = selector.select(own)
-            identities = set(map(id, kept))
-            if len(identities) < len(kept) or not identities <= set(map(id, own)):
-                raise ShardmillError("A build's selector must return its own blocks, each once.")
-            holes = [np.zeros((4, 0), np.int64)]
-            for block in (block for block in own if id(block) not in identities):
-                source, window = self.collection.members[block.member], split.windows[block.member]
-                series, rows = source.series_in(block.box)[:, None], block.box[source.dim]
-                start, stop = rows.start + window.before, rows.stop - window.after
-                lanes = np.broadcast_arrays(
-                    series, start, stop, self.patches.numbers(block.patches)
-                )
-                holes.append(np.reshape(lanes, (4, -1)))
-            examples = split.examples.without(*np.concatenate(holes, axis=1))
-            splits[name] = split.with_fewer(
-                examples, Counter(not_selected=len(split) - len(examples))
-            )
-            chosen += kept
-        return dataclasses.replace(self, splits=splits, chosen_blocks=chosen)
-
-    def warnings(self) -> list[str]:
-        notes = list(self.collection.warnings)
-        for reason, count in (self.collection.steps_left_out).items():
-            notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
-        for name, split in self.splits.items():
-            if (asked := self.config.output.shards or 0) > (stored := self.stored[name]).shards:
-                notes.append(
-                    f"`{name}` has {len(stored):,} {'frames' if self.frames else 'examples'}, so "
-                    f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
-                )
-            if short := short_members(split.ranges, split.windows):
-                notes.append(
-                    f"Trajectories of `{name}` that are shorter than its window give no example: "
-                    f"{len(short):,} of {len(split.ranges):,}, the first "
-                    f"{self.collection.members[short[0]].name}."
-                )
-        return notes + list(itertools.islice(self._unused_starts(), 1))
-
-    def _unused_starts(self) -> Iterator[str]:
-        for member, timeline in enumerate(self.collection.timelines):
-            splits = [split for split in self.splits.values() if member in split.ranges]
-            starts = (split.windows[member].at for split in splits)
-            unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
-            for each in (each for split in splits for each in split.ranges[member]):
-                unused = unused[(unused < each.start) | (unused >= each.stop)]
-            if len(unused):
-                first = timeline.axis.format(int(unused.min()))
-                yield f"window.at: starts in no split are left out, the first at {first}."
 
 
 def _texts(config: Config) -> set[str]:

@@ -6,6 +6,7 @@ import os
 from shardmill.config.model import Execution
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
+from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import short_members
 from shardmill.store.pieces import room_in
@@ -97,6 +98,6 @@ def summarize(plan: Plan) -> Summary:
         memory_bytes=_LIBRARY_BYTES + (thread_count(execution) + 1) * per_thread,
         splits=splits,
         steps_left_out=dict(collection.steps_left_out),
-        warnings=plan.warnings(),
+        warnings=warnings_of(plan),
         bytes_to_write=sum(split.nbytes for split in plan.written.values()),
     )

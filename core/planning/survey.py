@@ -143,7 +143,8 @@ def _with_known(plan: Plan, known: Known, found: dict[str, Holes]) -> dict[str, 
     for task in list_boxes(plan):
         unread[task.member][task.box[plan.collection.dim]] = False
     holes = {}
-    for name, old in known.holes.items():
+    for name in plan.collection.first.variables:
+        old = known.holes.get(name, Holes(np.zeros((0, 4), np.int64), np.zeros(0, np.int64)))
         runs = [found[name].runs if name in found else old.runs[:0]]
         members = old.runs[:, 0] * isinstance(plan.collection, Trajectories)
         for member in np.intersect1d(members, np.arange(len(unread))).tolist():

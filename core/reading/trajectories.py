@@ -16,7 +16,10 @@ class Trajectories:
         self._reader = reader
         features = reader.entry.features
         self._offsets = {key: np.array(x.offsets) for key, x in features.items() if x.offsets}
-        self._firsts = [0]  # the rank at which each trajectory begins, as far as it is known
+        bounds = np.cumsum([0, *(each.examples for each in reader.entry.segments)]).tolist()
+        self._ends = bounds[1:]
+        # For each trajectory, as far as they are known: its first rank in each segment.
+        self._firsts = {0: bounds[:-1]}
 
     def __len__(self) -> int:
         return self._reader.entry.series
@@ -24,17 +27,23 @@ class Trajectories:
     def _at(self, ranks: list[int]) -> list[Arrays]:
         return self._reader.examples(self._reader.in_time_order(np.array(ranks)))
 
-    def _ranks(self, number: int) -> range:
-        def series(rank: int) -> int:
-            return int(self._at([rank])[0].get("_series", 0))
+    def _series(self, rank: int) -> int:
+        return int(self._at([rank])[0].get("_series", 0))
 
-        if len(self) == len(self._reader):
-            return range(number, number + 1)
-        while len(self._firsts) <= number + 1:
-            first = self._firsts[-1]
-            every = range(len(self._reader))
-            self._firsts.append(bisect.bisect(every, series(first), first, key=series))
-        return range(*self._firsts[number : number + 2])
+    def _after(self, firsts: list[int]) -> list[int]:
+        """Where the next trajectory begins. One that has grown lies in several segments."""
+        rests = list(zip(firsts, self._ends, strict=True))
+        own = min(self._series(first) for first, end in rests if first < end)
+        every = range(len(self._reader))
+        return [bisect.bisect(every, own, first, end, key=self._series) for first, end in rests]
+
+    def _ranks(self, number: int) -> list[int]:
+        if len(self._ends) == 1 and len(self) == len(self._reader):
+            return [number]
+        for known in range(len(self._firsts) - 1, number + 1):
+            self._firsts[known + 1] = self._after(self._firsts[known])
+        spans = map(range, self._firsts[number], self._firsts[number + 1])
+        return [rank for span in spans for rank in span]
 
     def _start(self, example: Arrays) -> int:
         ids = self._reader.version.manifest.ids
@@ -47,7 +56,7 @@ class Trajectories:
         offsets = next(iter(self._offsets.values()))
         if span == len(ranks) - 1 and offsets[-1] == len(offsets) - 1:
             ranks = ranks[:: len(offsets)]  # the windows between these add nothing
-        examples = [first, *self._at(list(ranks[1:])), last] if span else [first]
+        examples = [first, *self._at(ranks[1:]), last] if span else [first]
         starts = [self._start(example) for example in examples]
         whole = dict(first)
         for key, offsets in self._offsets.items():

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from shardmill.planning import missing
+from shardmill.planning.notices import warnings_of
 from shardmill.planning.splits import short_members
 from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.shuffling.receipts import Receipt
@@ -14,7 +15,7 @@ from shardmill.store.history import History, Mask, SegmentHistory
 from shardmill.store.manifest import File, Frames, Manifest, Segment, SplitEntry, Time, now
 from shardmill.store.schema import in_records
 from shardmill.updating import numbering, resurvey
-from shardmill.updating.update import SegmentPlan
+from shardmill.updating.division import SegmentPlan
 
 _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
 
@@ -63,12 +64,10 @@ def _segment(work: Work, segment: SegmentPlan, seed: int | None, receipt: Receip
 
 
 def _entry(work: Work, name: str, receipt: Receipt) -> SplitEntry:
-    plan, previous = work.plan, work.update.manifest
-    split, written = plan.splits[name], plan.frames.get(name, plan.splits[name])
-    # Kept segments may hold a larger trajectory than any that the source still has.
-    before = previous and (previous.splits[name].frames or previous.splits[name])
-    in_pieces, frames = written.in_pieces or bool(before and before.in_pieces), None
-    record_size = written.record_size if written.has_one_size and not in_pieces else None
+    plan = work.plan
+    split, written = plan.splits[name], plan.stored[name]
+    in_pieces, frames = written.in_pieces, None
+    record_size = written.record_size if written.has_one_size else None
     if written.holds_frames:
         frames = Frames(
             features=in_records(written.schema),
@@ -129,7 +128,7 @@ def manifest_of(
         outline=work.files.get("outline"),
         history=file,
         steps_left_out=dict(collection.steps_left_out),
-        warnings=[*plan.warnings(), *_kept_values(history)],
+        warnings=[*warnings_of(plan), *_kept_values(history)],
         config=plan.config.stored(),
         source_fingerprint=collection.fingerprint,
         libraries={

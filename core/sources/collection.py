@@ -67,7 +67,10 @@ class Collection:
 
     def listings(self) -> list[Listing]:
         lister = Lister(self.files)
-        return [lister.listing(x.recipe.raw, x.dataset, x.places, x.dim) for x in self.members]
+        return [
+            lister.listing(x.recipe.raw, x.dataset, x.recipe.indexers, x.places, x.timeline)
+            for x in self.members
+        ]
 
     def list_files(self) -> None:
         for member, listing in zip(self.members, self.listings(), strict=True):

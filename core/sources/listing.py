@@ -5,7 +5,8 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Hashable, Iterator
+import zlib
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from fsspec.implementations.local import LocalFileSystem
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.files import Files, stamp_of
 from shardmill.sources.lazy import Piece, whereabouts
+from shardmill.sources.timeline import Timeline
 
 UNKNOWN = 0
-_DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype")
+_DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
 
 
 def hashed(*facts: object) -> int:
@@ -36,6 +38,15 @@ class Stamps:
     def of(cls, by_row: Ints) -> "Stamps":
         starts = np.flatnonzero(np.diff(by_row, prepend=-1))
         return cls(starts, by_row[starts])
+
+    def labelled(self, chosen: int, labels: Ints) -> "Stamps":
+        """A corrected coordinate gives a time or a label other values, from the same chunks.
+
+        So each stamp also covers which cells were `chosen`, and the `labels` of its rows.
+        """
+        runs = zip(self.values.tolist(), np.split(labels, self.starts[1:]), strict=True)
+        values = [stamp and hashed(stamp, chosen, zlib.crc32(own.tobytes())) for stamp, own in runs]
+        return Stamps(self.starts, np.array(values, np.int64))
 
     def runs(self, rows: slice) -> Iterator[tuple[slice, int]]:
         first, stop = self.starts.searchsorted([rows.start + 1, rows.stop]).tolist()
@@ -64,22 +75,30 @@ class Lister:
         ] = {}
 
     def listing(
-        self, raw: xarray.Dataset, dataset: xarray.Dataset, places: list[tuple[str, str]], dim: str
+        self,
+        raw: xarray.Dataset,
+        dataset: xarray.Dataset,
+        indexers: Mapping[str, slice | Ints],
+        places: list[tuple[str, str]],
+        timeline: Timeline,
     ) -> Listing:
-        """`dataset` is the chosen part of `raw`, whose files and their parts are `places`."""
+        """`dataset` is what `indexers` choose of `raw`, whose files and parts are `places`."""
         stamps = [self._whole(path, part, raw) for path, part in places]
         whole, variables = UNKNOWN not in stamps and hashed(stamps), {}
+        dim = timeline.axis.dim
         for name, data in dataset.data_vars.items():
             if dim not in data.dims:
                 continue
             # After `prepare`, any step may depend on any file.
-            by_row = np.full(data.sizes[dim], whole, np.int64)
+            by_row, rows = np.full(data.sizes[dim], whole, np.int64), timeline.source_rows
             if found := whereabouts(data.variable, dim):
                 pieces, numbers, rows = found
                 order = np.argsort(numbers, kind="stable")
                 for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
                     by_row[own] = self._of_rows(pieces[numbers[own[0]]], dim, rows[own])
-            variables[str(name)] = Stamps.of(by_row)
+            chosen = [(x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim]
+            labels = np.stack([rows, timeline.times], axis=1)
+            variables[str(name)] = Stamps.of(by_row).labelled(hashed(chosen), labels)
         return Listing(variables, int(whole))
 
     def _whole(self, path: str, part: str, raw: xarray.Dataset) -> int:

@@ -16,9 +16,7 @@ class Digest(NamedTuple):
     time: int  # of the first step
     steps: int
     times: int  # a checksum of all their times
-    box: tuple[
-        tuple[str, int, int], ...
-    ]  # the start and end along each other dimension that is cut
+    box: tuple[tuple[str, int, int], ...]  # each other dimension that is cut, its start and end
     stamp: int  # of what the listings said of their files; 0 where there is no listing
     crc32c: int
 
@@ -35,6 +33,7 @@ class SegmentHistory(Stored):
     frames_extent: Extent | None
     signature: str  # of all that decides its shards, but for the windowed values
     plan_signature: str  # of its examples and their rows
+    per_shard: int | None = None  # the records in a shard of the split, as first built
     digests: list[Digest]
     missing: dict[str, tuple[int, int]]  # by variable: the missing values written, and all values
 
@@ -67,6 +66,12 @@ class History(Stored):
     segments: dict[str, list[SegmentHistory]]  # by split
     masks: list[Mask]
     survey: Survey | None
+
+    def without_reads(self) -> Self:
+        """With no segment, and no row that counts as surveyed."""
+        survey = self.survey and self.survey.model_copy(update={"rows": [], "digests": []})
+        segments: dict[str, list[SegmentHistory]] = {name: [] for name in self.segments}
+        return self.model_copy(update={"segments": segments, "survey": survey})
 
     def to_bytes(self) -> bytes:
         return zstandard.compress(self.model_dump_json().encode())

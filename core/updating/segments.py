@@ -1,6 +1,7 @@
 """Shares a split's examples out among its segments, and tells which of those are as they were."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -56,20 +57,33 @@ def divide(
 class Signer:
     """Digests of a set of examples.
 
-    Two sets that come from one config differ only where times or values differ, which the digests
-    of the reads show, or by starting elsewhere. That moves every start, so a sample shows it.
+    They cover both ends of each series and of each run between examples that were dropped.
+    Beyond that, two sets of one config differ only where times differ, which the digests of the
+    reads show, or by starting elsewhere. That moves every start, so a sample shows it.
     """
 
     collection: Collection
     static: tuple[str, np.ndarray] | None  # the static data's digests, if the records depend on it
 
+    @functools.cached_property
+    def _axes(self) -> tuple[Ints, Ints, Ints]:
+        """Where each member begins, in the steps and the times of all members end to end."""
+        timelines = self.collection.timelines
+        return (
+            np.cumsum([0, *map(len, timelines)]),
+            np.concatenate([each.steps for each in timelines]),
+            np.concatenate([each.times for each in timelines]),
+        )
+
     def _sample(
         self, split: SplitPlan, examples: ExampleIndex
     ) -> tuple[list[np.ndarray], Ints, Ints]:
-        ranks = np.unique(
-            np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLES)).astype(int)
-        )
-        counts, (series, rows) = examples.counts(), examples.locate(ranks)
+        counts, total = examples.counts(), len(examples)
+        ends = np.concatenate([np.cumsum(counts), np.cumsum(examples.kept.count)])
+        spread = np.linspace(0, total - 1, min(total, _SAMPLES)).astype(np.int64)
+        ranks = np.unique(np.concatenate([spread, ends - 1, ends]))
+        ranks = ranks[(ranks >= 0) & (ranks < total)]
+        series, rows = examples.locate(ranks)
         used = examples.series[counts > 0]
         members = np.unique(_members(used, self.collection)).tolist()
         sizes = np.array([split.windows[member].size for member in members])
@@ -78,13 +92,10 @@ class Signer:
     def of_records(self, split: SplitPlan, examples: ExampleIndex) -> str:
         """It stays the same when rows are added or taken away before them."""
         facts, series, rows = self._sample(split, examples)
-        timelines, members = self.collection.timelines, _members(series, self.collection).tolist()
-        places = [
-            (timelines[x].steps[row], timelines[x].times[row])
-            for x, row in zip(members, rows, strict=True)
-        ]
+        firsts, steps, times = self._axes
+        at = firsts[_members(series, self.collection)] + rows
         static = self.static and (self.static[0], self.static[1][facts[0]])
-        return digest(facts, np.array(places), static)
+        return digest(facts, steps[at], times[at], static)
 
     def of_rows(self, split: SplitPlan, examples: ExampleIndex) -> str:
         facts, _, rows = self._sample(split, examples)

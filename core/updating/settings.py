@@ -10,17 +10,21 @@ import numpy as np
 
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
+from shardmill.errors import ShardmillError
 from shardmill.ops.parser import parse
 from shardmill.ops.registry import users_code
 from shardmill.planning.plan import Plan
 from shardmill.sources.collection import Collection
 from shardmill.sources.digests import checksum
-from shardmill.store.ragged import Ragged
+from shardmill.store.ragged import Stack
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 # Raise it when a release gives other examples for the same config, so that the next build is whole.
 _EXAMPLES_VERSION = 1
+StaticData = tuple[str, np.ndarray]
+# By name: a module's spec, which each import or reload makes anew, and its file as it then was.
+_imported: dict[str, tuple[object, bytes]] = {}
 
 
 def digest(*facts: Any) -> str:
@@ -48,8 +52,7 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     settings |= plan.op_files
     prepare = [config.source.prepare.partition(":")[0]] if config.source.prepare else []
     for name in (*config.imports, *prepare):
-        if file := inspect.getattr_static(import_module(name, "imports"), "__file__", None):
-            settings[f"the module {name}"] = Path(file).read_bytes()
+        settings[f"the module {name}"] = _code_of(name)
     for call in parse(config.preprocess, "preprocess"):
         if code := users_code(call.name):
             settings[f"the op {call.name}"] = code
@@ -58,6 +61,22 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     settings["shardmill's version"] = _EXAMPLES_VERSION
     settings["the pipeline"] = has_own_steps
     return {name: digest(value) for name, value in settings.items()}
+
+
+def _code_of(name: str) -> bytes:
+    """Old code must not build under the new file's digest: no later build would mend that."""
+    module = import_module(name, "imports")
+    if not (file := inspect.getattr_static(module, "__file__", None)) or not Path(file).is_file():
+        return b""
+    code = Path(file).read_bytes()
+    if name not in _imported or _imported[name][0] is not module.__spec__:
+        _imported[name] = module.__spec__, code
+    if code != _imported[name][1]:
+        raise ShardmillError(
+            f"{file}: has changed since this process imported it. Start Python again, or call "
+            f"`importlib.reload({name})`."
+        )
+    return code
 
 
 def has_same_files(old: dict[str, Any], config: Config) -> bool:
@@ -84,19 +103,44 @@ def of_shapes(plan: Plan) -> str:
         for name, each in collection.first.variables.items()
     }
     clock = timeline.kind, timeline.axis.units, timeline.axis.clock
-    return digest(schemas, variables, clock, plan.ids.start_bits, plan.patches)
+    in_pieces = [split.in_pieces for split in plan.stored.values()]  # which all shards must share
+    return digest(schemas, variables, clock, plan.ids.start_bits, plan.patches, in_pieces)
 
 
 def of_static_file(static: Static) -> str:
     return digest(static.layout, static.arrays)
 
 
-def of_static_data(collection: Collection) -> tuple[str, np.ndarray]:
+def of_static_data(collection: Collection) -> StaticData:
     """Of what all series share, and a checksum of each series' own."""
     static, dims = collection.static, {collection.dim, collection.series_dim}
     shared = {str(name): x.values for name, x in static.variables.items() if not dims & set(x.dims)}
+    texts = [
+        x.values
+        for x in static.variables.values()
+        if x.dims[:1] == (collection.series_dim,) and collection.dim not in x.dims
+        if x.dtype.kind in "OSUT"
+    ]
+    # As lists, because a longer label of a new series widens the type of all.
+    labels = [np.array([repr(row) for row in x.tolist()], object) for x in texts]
     own = np.zeros(collection.series_count, np.int64)
-    for values in collection.per_series.values():
-        rows = (values[n] for n in range(len(values))) if isinstance(values, Ragged) else values
-        own = own * 31 + np.fromiter(map(checksum, map(np.asarray, rows)), np.int64, len(own))
-    return digest(shared), own
+    return digest(shared), _by_series(own, [*collection.per_series.values(), *labels])
+
+
+def of_what_ops_see(plan: Plan, static_data: StaticData) -> StaticData | None:
+    """Without ops, no record depends on static data."""
+    if plan.static is None:
+        return None
+    shared, own = static_data
+    if any(call.name == "context_history" for call in parse(plan.config.preprocess, "preprocess")):
+        # Such an example holds steps from before its window, which its block has not read.
+        stacks = plan.static.stacks
+        own = _by_series(own, [stacks[x] for x in stacks if x.startswith("history/")])
+    return shared, own
+
+
+def _by_series(checksums: np.ndarray, stacks: list[Stack]) -> np.ndarray:
+    for values in stacks:
+        own = [checksum(np.asarray(values[series])) for series in range(len(checksums))]
+        checksums = checksums * 31 + np.array(own, np.int64)
+    return checksums

@@ -14,6 +14,7 @@ import zarr
 
 import shardmill
 from shardmill.planning.plan import Plan
+from shardmill.planning.selecting import selected
 from support.errors import refused
 from support.oracle import assert_same_examples, expected_splits
 from support.patches import field_source, random_patches
@@ -193,7 +194,7 @@ def test_what_one_layout_cannot_do_is_refused(space, path, frames, whole):
         frames.tf_examples()
     with refused("selector", "output.layout: windows"):
         plan = Plan.draft(shardmill.load_config(space.config(path, **FRAMES)))
-        plan.selected(shardmill.ShardSelector(0, 2))
+        selected(plan, shardmill.ShardSelector(0, 2))
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(workspace):
             "errors": errors,
             "problems": shardmill.verify(path),
             "windows": sorted(e["t2m"].tolist() for e in shardmill.open_dataset(path)["train"]),
-            "next_version": shardmill.build(given["fits"]).version,
+            "next_version": shardmill.build(given["fits"], full=True).version,
         }
     """
 

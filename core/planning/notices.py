@@ -1,0 +1,47 @@
+"""What a plan warns of."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.planning.plan import Plan
+from shardmill.planning.splits import short_members
+
+_STEP_NOTICES = {
+    "no_time": "have no time",
+    "duplicate": "repeat a time",
+    "not_in_every_variable": "are not in every variable",
+    "not_written": "have no Zarr chunk yet",
+}
+
+
+def warnings_of(plan: Plan) -> list[str]:
+    notes = list(plan.collection.warnings)
+    for reason, count in plan.collection.steps_left_out.items():
+        notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
+    for name, split in plan.splits.items():
+        if (asked := plan.config.output.shards or 0) > (stored := plan.stored[name]).shards:
+            notes.append(
+                f"`{name}` has {len(stored):,} {'frames' if plan.frames else 'examples'}, so "
+                f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
+            )
+        if short := short_members(split.ranges, split.windows):
+            notes.append(
+                f"Trajectories of `{name}` that are shorter than its window give no example: "
+                f"{len(short):,} of {len(split.ranges):,}, the first "
+                f"{plan.collection.members[short[0]].name}."
+            )
+    return notes + list(itertools.islice(_unused_starts(plan), 1))
+
+
+def _unused_starts(plan: Plan) -> Iterator[str]:
+    for member, timeline in enumerate(plan.collection.timelines):
+        splits = [split for split in plan.splits.values() if member in split.ranges]
+        starts = (split.windows[member].at for split in splits)
+        unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
+        for each in (each for split in splits for each in split.ranges[member]):
+            unused = unused[(unused < each.start) | (unused >= each.stop)]
+        if len(unused):
+            first = timeline.axis.format(int(unused.min()))
+            yield f"window.at: starts in no split are left out, the first at {first}."

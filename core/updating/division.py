@@ -1,0 +1,126 @@
+"""Decides, segment by segment, what a build keeps and what it writes."""
+
+import dataclasses
+
+from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.planning.plan import Plan
+from shardmill.planning.splits import SplitPlan
+from shardmill.store.history import Digest, Extent, SegmentHistory
+from shardmill.store.manifest import File, Segment, Shard
+from shardmill.updating.segments import Signer, divide, extent_of
+
+Stored = tuple[Segment, SegmentHistory]
+
+
+@dataclasses.dataclass(frozen=True)
+class SegmentPlan:
+    examples: ExampleIndex
+    written: SplitPlan  # those examples, or the frames that come with them
+    history: SegmentHistory  # without digests, unless the shards are kept
+    kept: list[Shard] | None  # the shards, if there is nothing to write
+    kept_plan: File | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Share:
+    """A segment's part of a split's examples, or of its frames."""
+
+    index: ExampleIndex
+    extent: Extent
+
+
+@dataclasses.dataclass
+class Division:
+    plan: Plan
+    signer: Signer
+    checked: dict[Digest, Digest | None]
+    damaged: frozenset[str]
+    reasons: list[str] = dataclasses.field(default_factory=list)  # which `of_split` adds to
+
+    def of_split(self, name: str, stored: list[Stored]) -> list[SegmentPlan]:
+        """The stored segments that still have something in them, and then one for the rest."""
+        histories = [history for _, history in stored]
+        examples = records = self._shares(self.plan.splits[name], [x.extent for x in histories])
+        if frames := self.plan.frames.get(name):
+            records = self._shares(frames, [x.frames_extent for x in histories if x.frames_extent])
+        # Of the split as first built, as the first segment of a rolling archive dwindles.
+        per_shard = histories[0].per_shard if histories else None
+        found: list[SegmentPlan] = []
+        for number, old in enumerate([*stored, None]):
+            where = f"`{name}`, segment {number + 1}" if len(stored) > 1 else f"`{name}`"
+            if not len(examples[number].index) and not len(records[number].index):
+                if old:
+                    self.reasons.append(f"{where}: its steps are gone from the source")
+                continue
+            written = dataclasses.replace(
+                self.plan.stored[name],
+                examples=records[number].index,
+                segment=len(found),
+                per_shard=per_shard if number else None,
+            )
+            per_shard = per_shard or -(-len(written) // max(written.shards, 1))
+            planned = self._anew(written, examples[number], records[number], per_shard)
+            if old:
+                planned = self._compared(planned, old, where)
+            elif len(planned.examples):
+                self.reasons.append(f"`{name}`: {len(planned.examples):,} examples are new")
+            else:
+                self.reasons.append(f"`{name}`: {len(written):,} frames are new")
+            found.append(planned)
+        return found
+
+    def _shares(self, split: SplitPlan, extents: list[Extent]) -> list[_Share]:
+        collection = self.plan.collection
+        parts = divide(split.examples, extents, collection)
+        return list(map(_Share, parts, [*extents, extent_of(split.examples, collection)]))
+
+    def _anew(
+        self, written: SplitPlan, examples: _Share, records: _Share, per_shard: int
+    ) -> SegmentPlan:
+        split, signer = self.plan.splits[written.name], self.signer
+        rows = signer.of_rows(split, examples.index) + signer.of_rows(written, records.index)
+        history = SegmentHistory(
+            extent=examples.extent,
+            frames_extent=records.extent if written.holds_frames else None,
+            signature=signer.of_records(written, records.index),
+            plan_signature=rows,
+            per_shard=per_shard,
+            digests=[],
+            missing={},
+        )
+        return SegmentPlan(examples.index, written, history, None if len(written) else [])
+
+    def _compared(self, planned: SegmentPlan, old: Stored, where: str) -> SegmentPlan:
+        """With the old shards, and the old plan of frames, as far as they are still right."""
+        segment, was = old
+        if change := self._change(segment, was, planned.history):
+            self.reasons.append(f"{where}: {change}")
+            return planned
+        file = segment.plan
+        if file and file.path in self.damaged:
+            self.reasons.append(f"{where}: {file.path} is absent or damaged")
+            file = None
+        elif file and was.plan_signature != planned.history.plan_signature:
+            self.reasons.append(f"{where}: its frames give other examples")
+            file = None
+        digests = sorted({each for each in map(self.checked.get, was.digests) if each})
+        history = planned.history.model_copy(update={"digests": digests, "missing": was.missing})
+        return dataclasses.replace(planned, history=history, kept=segment.shards, kept_plan=file)
+
+    def _change(self, segment: Segment, was: SegmentHistory, now: SegmentHistory) -> str | None:
+        for digest in was.digests:
+            if self.checked[digest] is None:
+                return self._describe(digest)
+        if was.signature != now.signature:
+            return "it now has other examples, or their static data has changed"
+        for shard in segment.shards:
+            for file in (shard, shard.index):
+                if file and file.path in self.damaged:
+                    return f"{file.path} is absent or damaged"
+        return None
+
+    def _describe(self, digest: Digest) -> str:
+        clock = self.plan.collection.first.timeline.axis.clock
+        time = clock.format(digest.time) if clock else f"`_time` {digest.time}"
+        member = f" of {digest.member}" if digest.member else ""
+        return f"`{digest.variable}`{member} has changed within {digest.steps:,} steps from {time}"
