@@ -1,11 +1,13 @@
 """A source that grows: only the new examples are written."""
 
+import apache_beam as beam
 import numpy as np
 import pytest
 import xarray as xr
 from click.testing import CliRunner
 
 import shardmill
+from shardmill import transforms
 from shardmill.pipelines.cli import main
 from support.errors import refused
 from support.sources import counting_source, with_nan
@@ -271,3 +273,30 @@ def test_a_source_and_a_dataset_in_a_bucket(workspace, bucket):
     assert shardmill.build(config).status == "updated"
     assert starts(train(config)) == [*range(12), 99]
     assert train(config).files[:1] == old
+
+
+def test_a_pipeline_of_your_own_appends_only_if_you_vouch_for_it(workspace):
+    source = counting_source(9)
+    config = workspace.config(path := workspace.save(steps(source, 0, 6)))
+
+    def run(**options):
+        with beam.Pipeline(runner="FnApiRunner") as pipeline:
+            _ = (
+                pipeline
+                | transforms.PlanBuild(config, **options)
+                | transforms.ListBlocks()
+                | transforms.ReadBlocks()
+                | beam.MapTuple(lambda key, block: (key, block.assign(t2m=block.t2m + 100)))
+                | transforms.WindowBlocks()
+                | transforms.ShuffleIntoShards()
+                | transforms.WriteShards()
+                | transforms.Commit()
+            )
+        return [each.status for each in shardmill.versions(workspace.output)]
+
+    assert run() == run(incremental=True) == ["built"]
+    append(path, steps(source, 6))
+    assert run(incremental=True) == ["built", "updated"]
+    assert starts(train(config)) == list(range(100, 107))
+    assert run() == ["built", "updated", "built"]
+    assert shardmill.plan(config).reasons == ["these have changed: the pipeline"]

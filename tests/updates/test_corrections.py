@@ -241,3 +241,35 @@ def test_verify_names_the_examples_that_the_source_contradicts(workspace, sectio
     [problem] = shardmill.verify(workspace.output, source=100)
     assert "_id 17" in problem
     assert "`t2m`" in problem
+
+
+def test_holes_of_trajectories_follow_their_corrections(workspace):
+    runs = [particles(0, 7, 3), particles(1, 6, 5), particles(2, 5, 4)]
+    runs[1]["position"][0] = runs[2]["position"][4] = np.nan
+    path = write_hdf5(workspace.root / "runs.h5", runs[:2])
+    config = workspace.config(path, source={"trajectories": True}, missing="drop")
+    shardmill.build(config)
+    runs[0]["position"][3] = np.nan
+    write_hdf5(path, runs)
+    rebuilt(config)
+    assert starts(train(config), "position") == [0, 4, 1001, 1002, 1003, 2000, 2001]
+    write_hdf5(path, {"00001": runs[1], "00002": runs[2]})
+    rebuilt(config, "updated", "series have gone")
+    assert starts(train(config), "position") == [1001, 1002, 1003, 2000, 2001]
+
+
+def test_a_file_may_stop_being_a_trajectory(workspace):
+    path = workspace.save(counting_source(4), "a.nc")
+    workspace.build(path, source={"trajectories": True})
+    rebuilt(workspace.config(path), "built", "source.trajectories")
+    assert starts(train(workspace.config(path))) == [0, 1]
+
+
+def test_a_store_that_cannot_be_listed_is_compared_by_its_values(workspace, site):
+    path = workspace.save(counting_source(4))
+    config = workspace.config(site.upload(path))
+    rebuilt(config, "built")
+    array(path)[0] = 9
+    site.upload(path)
+    rebuilt(config)
+    assert starts(train(config)) == [9, 1]
