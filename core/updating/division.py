@@ -123,4 +123,5 @@ class Division:
         clock = self.plan.collection.first.timeline.axis.clock
         time = clock.format(digest.time) if clock else f"`_time` {digest.time}"
         member = f" of {digest.member}" if digest.member else ""
-        return f"`{digest.variable}`{member} has changed within {digest.steps:,} steps from {time}"
+        where = f"within {digest.steps:,} steps from" if digest.steps > 1 else "at"
+        return f"`{digest.variable}`{member} has changed {where} {time}"

@@ -17,7 +17,7 @@ from support.updates import append, array
 
 CHUNK, CELLS, PATCH = 5, 6, 2
 PARTS = {"a": {"offsets": [-2, 0]}, "b": {"offsets": [1]}}
-CASES = int(os.environ.get("SHARDMILL_HISTORIES", 6))
+CASES = int(os.environ.get("SHARDMILL_HISTORIES", 5))  # one for each choice of `missing`
 
 
 class Archive:
