@@ -8,6 +8,8 @@ EDITABLE := --config-settings editable_mode=strict --editable
 # Pinned here and not in the lock file, since what it depends on differs between its CPU and CUDA
 # builds. pip takes the CPU build where its index offers one.
 TORCH := torch==2.13.0
+# By file, since a file's tests share costly fixtures. Each process takes about 2 GB.
+PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 FOLDERS := $(shell find core transforms pipelines -type d -not -name __pycache__)
 
 .PHONY: demo test lint install dev lock
@@ -16,7 +18,7 @@ demo: install
 	$(BIN)/shardmill demo demo-output
 
 test: dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

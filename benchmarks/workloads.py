@@ -21,6 +21,7 @@ class Workload:
     chunk_steps: int
     window: int
     shards: int = 16
+    chunk_cells: int | None = None  # A chunk's length along lon and lat, if not all of them.
 
     @property
     def examples(self) -> int:
@@ -45,8 +46,11 @@ class Workload:
         for name, sizes in self.variables.items():
             values = rng.standard_normal((self.steps, *sizes.values()), dtype=np.float32)
             values += 280  # Like temperatures: the high bytes compress, and the low ones do not.
+            cells = (
+                size if dim == "level" else self.chunk_cells or size for dim, size in sizes.items()
+            )
             encoding = {
-                "chunks": (self.chunk_steps, *sizes.values()),
+                "chunks": (self.chunk_steps, *cells),
                 "compressors": BloscCodec(cname="lz4", shuffle="shuffle"),
             }
             xr.Dataset({name: (("time", *sizes), values)}).to_zarr(

@@ -88,7 +88,7 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
 def _waited(pipeline: Any, job: Any, config: Config, build_id: str) -> BuildResult:
     folder = Folder(config.output.path)
     try:
-        (job or pipeline.run()).wait_until_finish()
+        (job or pipeline.run(test_runner_api=False)).wait_until_finish()
     except BaseException as error:
         release(build_id)
         mistake = find_mistake(error)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
+from shardmill.memory import sparing_old_objects
 from shardmill.store import locks, versions
 from shardmill.store.folder import Folder
 from shardmill.store.results import BuildResult
@@ -49,6 +50,7 @@ def build(
 
         from shardmill.pipelines import graph  # which loads Beam
 
+        stack.enter_context(sparing_old_objects())
         result = graph.run(config, beam_args, graph.Launch(full, wait, draft, claim))
     for warning in result.warnings:
         _log.warning(warning)

@@ -21,6 +21,16 @@ class _Parser(pipeline_options._BeamArgumentParser):
         raise ShardmillError(f"Beam's options: {message}.")
 
 
+class _Options(PipelineOptions):
+    """Beam asks for a view at each check of a type, and would make a parser for each."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def _parser() -> argparse.ArgumentParser:
     """Beam itself passes over a flag that it does not know, and takes half of one for the whole."""
     parser = _Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
@@ -60,7 +70,7 @@ def read_options(section: Mapping[str, Any], flags: Sequence[str]) -> PipelineOp
             f"{flag}: is no flag of shardmill or of Beam. "
             f"{suggest(flag, ['--set', '--json', '--full', '--no-wait', *actions])}"
         )
-    return PipelineOptions(every)
+    return _Options(every)
 
 
 def _dask_runner() -> Any:

@@ -10,6 +10,7 @@ import xarray_beam
 from shardmill.config.secrets import require_no_secrets
 from shardmill.planning.blocks import Block
 from shardmill.reading.labelled import with_dates
+from shardmill.shuffling.overlaps import Reading, continues
 from shardmill.shuffling.run import Run
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
@@ -61,16 +62,39 @@ class _Read(Threaded):
     def __init__(self, storage_options: dict[str, Any]) -> None:
         self._storage_options = storage_options
 
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        # How much of a block to read depends on the next, and that next one's rows complete it.
+        self._waiting: BlockKey | None = None
+        self._lacking: tuple[Run, Reading] | None = None
+
     def submit(self, element: BlockKey) -> Iterable[tuple[Task, int]]:
-        workspace = element.run.workspace
-        source = workspace.plan.collection.members[element.block.member]
-        source.files.storage_options = self._storage_options
-        block = element.block
+        element.run.workspace.plan.collection.files.storage_options = self._storage_options
+        yield from self._begin(element)
 
-        def read() -> list[Chunk]:
-            chunk = source.read(block.box, block.slab.variables if block.slab else None)
-            digests = list(digests_of(source, block.box, chunk))
-            # Users' steps may see it, so its dates are decoded.
-            return [(BlockKey(element.run, block, digests), with_dates(chunk))]
+    def flush(self) -> Iterable[tuple[Task, int]]:
+        yield from self._begin(None)
 
-        yield workspace.readers.submit(read), workspace.threads
+    def _begin(self, after: BlockKey | None) -> Iterator[tuple[Task, int]]:
+        key, self._waiting = self._waiting, after
+        if key is None:
+            return
+        workspace = key.run.workspace
+        source = workspace.plan.collection.members[key.block.member]
+        following = None
+        if after and after.run == key.run and continues(after.block, key.block, source.dim):
+            following = after.block
+        reading = Reading.begin(source, key.block, following, workspace.readers)
+        before, self._lacking = self._lacking, (key.run, reading) if following else None
+        # These wait for reads that are ahead of them in the pool, so they cannot block it.
+        if before:
+            yield workspace.readers.submit(_chunk, *before, reading), workspace.threads - 1
+        if not following:
+            yield workspace.readers.submit(_chunk, key.run, reading, None), workspace.threads
+
+
+def _chunk(run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:
+    chunk, block = reading.chunk(following), reading.block
+    digests = list(digests_of(reading.source, block.box, chunk))
+    # Users' steps may see it, so its dates are decoded.
+    return [(BlockKey(run, block, digests), with_dates(chunk))]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from shardmill.arithmetic.selectors import Selector
 from shardmill.config.loading import ConfigLike, load_config
@@ -18,6 +19,7 @@ from shardmill.planning.selecting import selected
 from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.shuffling import start
 from shardmill.shuffling.run import Run
+from shardmill.sources.copies import Column
 from shardmill.store.locks import new_build_id
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
 from shardmill.updating import update as updating
@@ -104,6 +106,7 @@ class PlanBuild(beam.PTransform):
             plan.config.statistics and plan.config.statistics.dataset
         )
         self._needs_survey = bool(plan.needs_survey or own_statistics)
+        self._needs_copy = bool(start.to_copy(plan))
         blocks = -(-plan.collection.nbytes // plan.config.execution.block_size)
         blocks = max(blocks, len(plan.collection.members)) + len(plan.splits)
         self.width = min(max(blocks, _WIDTHS[0]), _WIDTHS[1])  # about the number of blocks
@@ -114,16 +117,24 @@ class PlanBuild(beam.PTransform):
         job = dataclasses.replace(self._job, config=config, runner=runner_kind(owner))
         if job.runner != "local":
             require_no_secrets(config.source.storage_options)
-        if owner.options.get_all_options().get("template_location"):
+        if owner.options.view_as(GoogleCloudOptions).template_location:
             job = dataclasses.replace(job, build=None)  # each launch is a build of its own
         # On Dask the root's partitions are those of every later step.
         width = self.width if "Dask" in type(owner.runner).__name__ else 1
         first = pipeline | beam.Create(range(width))
-        if not self._needs_survey:
+        if not (self._needs_survey or self._needs_copy):
             return first | "Plan" >> beam.FlatMap(_plan, job)
         secrets = config.source.storage_options
+        drafts = first | "Draft" >> beam.FlatMap(_draft, job, self._needs_copy)
+        if self._needs_copy:
+            drafts = (
+                spread(drafts | "ListColumns" >> beam.FlatMap(_columns), "Columns")
+                | "Copy" >> beam.ParDo(_Copy(secrets)).with_output_types(tuple[int, Any])
+                | "GroupColumns" >> beam.GroupByKey()
+                | "Copied" >> beam.MapTuple(lambda _, runs: next(iter(runs)))
+            )
         return (
-            spread(first | "Draft" >> beam.FlatMap(_draft, job), "Boxes")
+            spread(drafts | "ListBoxes" >> beam.FlatMap(_boxes), "Boxes")
             | "Survey" >> beam.ParDo(_Survey(secrets)).with_output_types(tuple[int, Any])
             | "GroupNeighbours" >> beam.GroupByKey()
             | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
@@ -139,14 +150,50 @@ def _plan(number: int, job: _Job) -> Iterator[Run]:
         yield run
 
 
-def _draft(number: int, job: _Job) -> Iterator[tuple[int, Any]]:
+def _draft(number: int, job: _Job, copies: bool) -> Iterator[Run]:
     if number == 0:
         with marking_mistakes():
             run, plan, update = job.begin()
+            if copies:
+                start.plan_copy(run, plan, update)
             run = run.with_work(start.draft_work(plan, update, not job.has_own_steps))
-            boxes: list[SurveyBox | None] = [*survey.list_boxes(plan)] or [None]
             plan.collection.files.close()
-        yield from ((n, (run, n, len(boxes), box)) for n, box in enumerate(boxes))
+        yield run
+
+
+def _numbered(run: Run, items: list[Any]) -> Iterator[tuple[int, Any]]:
+    """Without any item, None keeps the steps going."""
+    return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
+
+
+def _columns(run: Run) -> Iterator[tuple[int, Any]]:
+    with marking_mistakes():
+        copy = run.workspace.plan.collection.first.copy
+        return _numbered(run, [x for own in copy.columns.values() for x in own] if copy else [])
+
+
+def _boxes(run: Run) -> Iterator[tuple[int, Any]]:
+    with marking_mistakes():
+        return _numbered(run, survey.list_boxes(run.workspace.plan))
+
+
+class _Copy(Threaded):
+    def __init__(self, storage_options: dict[str, Any]) -> None:
+        self._storage_options = storage_options
+
+    def submit(self, element: tuple[Run, int, int, Column | None]) -> Iterable[tuple[Task, int]]:
+        run, _, total, column = element
+        workspace = run.workspace
+        workspace.plan.collection.files.storage_options = self._storage_options
+
+        def task() -> list[Any]:
+            if column:
+                workspace.plan.collection.first.copy_column(column)
+            return [(0, run)]
+
+        yield workspace.readers.submit(task), workspace.threads
+        if column:
+            report_progress(workspace, "Copying long chunks", 1, total)
 
 
 class _Survey(Threaded):

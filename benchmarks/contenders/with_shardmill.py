@@ -18,7 +18,7 @@ for _module in (
     importlib.import_module(_module)
 
 
-def write(workload: Workload, source: Path, output: Path, **config: Any) -> None:
+def write(workload: Workload, source: Path | str, output: Path, **config: Any) -> None:
     shardmill.build(
         {
             "source": {"path": str(source)},

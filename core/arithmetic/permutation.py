@@ -1,5 +1,6 @@
 """A seeded permutation that needs no table, so any worker can place any example."""
 
+import functools
 import hashlib
 import math
 
@@ -46,8 +47,7 @@ def _permuted(ranks: npt.ArrayLike, count: int, seed: tuple[int | str, ...], inv
         raise ValueError(f"Ranks must be at least 0 and below {count}.")
     round_keys = keys(*seed)
     if count <= _SORTED_UP_TO:
-        order = np.argsort(mix(np.arange(count, dtype=np.uint64) ^ round_keys[0]))
-        return (np.argsort(order) if inverse else order)[ranks]
+        return _table(count, int(round_keys[0]), inverse)[ranks]
     network = _backwards if inverse else _feistel
     side = np.uint64(math.isqrt(count - 1) + 1)
     positions = network(ranks.ravel().astype(np.uint64), side, round_keys)
@@ -55,6 +55,12 @@ def _permuted(ranks: npt.ArrayLike, count: int, seed: tuple[int | str, ...], inv
     while (outside := np.flatnonzero(positions >= count)).size:
         positions[outside] = network(positions[outside], side, round_keys)
     return positions.astype(np.int64).reshape(ranks.shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _table(count: int, key: int, inverse: bool) -> Ints:
+    order = np.argsort(mix(np.arange(count, dtype=np.uint64) ^ np.uint64(key)))
+    return np.argsort(order) if inverse else order
 
 
 def _feistel(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:

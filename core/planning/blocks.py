@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from shardmill.arithmetic.patches import Box, Patches
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning.splits import SplitPlan
+from shardmill.sources.lazy import chunks_of
 from shardmill.sources.source import Source
 from shardmill.windowing.samplers import Windower
 
@@ -155,3 +156,16 @@ def list_blocks(split: SplitPlan, source: Source, member: int, budget: int) -> I
             own = box | {source.dim: slice(start, stop)}
             yield Block(split.key, own, max(start, read_up_to), member, runs)
             read_up_to = stop
+
+
+def with_long_chunks(source: Source, splits: Iterable[SplitPlan], budget: int) -> list[str]:
+    """The variables of which each chunk would be decoded for more than about two blocks."""
+    length = min(
+        block_sizes(source, x.windows[0].span, budget, x.patches)[source.dim] for x in splits
+    )
+    return [
+        name
+        for name, variable in source.variables.items()
+        if min(chunks_of(variable)[source.dim], len(source.timeline)) > 2 * length
+        and variable.dtype.kind in "biufc"
+    ]

@@ -8,6 +8,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Outside, within
+from shardmill.memory import aligned_empty, is_aligned
 from shardmill.planning.blocks import Block
 from shardmill.planning.missing import Found, NaNs
 from shardmill.planning.plan import Plan
@@ -54,10 +55,19 @@ class BlockArrays:
         stacked, sizes = source.stacked(chunk, name, box), self.sizes(name)
         varying, dtype = self.plan.collection.varying, source.variables[name].dtype
         shape = [rounded_up(n) if dim in varying else n for dim, n in sizes.items()]
+        is_plain = (
+            not patches and name not in self.plan.fills and stacked.dtype == dtype.newbyteorder("=")
+        )
+        is_full = stacked.size == capacity * math.prod(shape) and dtype.kind in "biufc"
+        if is_plain and is_full and is_aligned(stacked):  # then the kernel reads the chunk itself
+            if self.plan.keeps_missing:
+                self._count_nans(name, stacked.reshape(*self._counted.shape, *shape), 0)
+            return kernel.share(stacked.reshape(capacity, *shape), device)
         if is_text := dtype.kind in "OSUT":
             padded = np.full((capacity, *shape), "", object)
         else:
-            padded = kernel.aligned_zeros((capacity, *shape), dtype.newbyteorder("="))
+            padded = aligned_empty((capacity, *shape), dtype.newbyteorder("="))
+            padded[0 if varying.keys() & sizes.keys() else self.steps :] = 0
         lanes = padded[: self.steps].reshape(len(self.patches), *self._counted.shape, *shape)
         leading, dims = stacked.shape[: stacked.ndim - len(sizes)], list(sizes)
         # Ops might refuse a zero, so they get a real value there, and the zeros come after them.

@@ -9,6 +9,7 @@ import uuid
 from collections import Counter, OrderedDict
 from typing import TYPE_CHECKING, Self
 
+from shardmill.memory import recycle_buffers
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import thread_count
 from shardmill.shuffling.buckets import Buckets
@@ -68,6 +69,7 @@ class Workspace:
     """The plan, the thread pools and the compiled kernels, shared by a process's steps."""
 
     def __init__(self, run: Run) -> None:
+        recycle_buffers()
         self.folder = Folder(run.output)
         self.work: Work = pickle.loads(self.folder.fetch(run.plan_file))
         self.plan = self.work.plan

@@ -6,6 +6,7 @@ import logging
 import uuid
 
 from shardmill.planning import missing
+from shardmill.planning.blocks import with_long_chunks
 from shardmill.planning.frames import frame_plan
 from shardmill.planning.plan import Plan
 from shardmill.planning.survey import Findings, SurveyBox, survey_box
@@ -13,6 +14,7 @@ from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.journal import Journal, Resumed, read_note, write_note
 from shardmill.shuffling.run import Run, Work
 from shardmill.shuffling.transports import Inline, transports_of
+from shardmill.sources import copies
 from shardmill.sources.digests import recheck
 from shardmill.store.folder import Folder
 from shardmill.store.locks import new_build_id
@@ -28,6 +30,31 @@ def begin_run(output: str, update: Update, runner: str, build: str | None) -> Ru
     build = build or new_build_id()
     Folder(output).begin(build)
     return Run(output, build, update.version, runner)
+
+
+def to_copy(plan: Plan) -> list[str]:
+    """The variables that are worth a copy in time order."""
+    if len(plan.collection.members) > 1 or plan.config.source.prepare:
+        return []
+    return with_long_chunks(
+        plan.collection.first, plan.stored.values(), plan.config.execution.block_size
+    )
+
+
+def plan_copy(run: Run, plan: Plan, update: Update) -> None:
+    """Makes the plan's source read from a copy, whose columns are yet to be written."""
+    if update.manifest and all(update.checked.values()):  # an append reads too little for one
+        return
+    source, columns = plan.collection.first, {}
+    for number, name in enumerate(to_copy(plan)):
+        stem, first = (
+            f"scratch/{run.build}/{copies.PREFIX}{number}",
+            int(source.timeline.source_rows[0]),
+        )
+        columns[name] = copies.columns_of(
+            name, source.variables[name], source.dim, first, plan.config.execution.block_size, stem
+        )
+    source.copy = copies.Copy(run.output, columns)
 
 
 def draft_work(plan: Plan, update: Update, can_resume: bool) -> Work:
@@ -111,7 +138,8 @@ def _resumed(run: Run, work: Work) -> Work:
         _log.info(f"Resuming: an earlier run has finished {len(resumed.blocks):,} of the blocks.")
     elif run.runner == "local":  # make room, as nothing that the dead build wrote is of use
         names = folder.files_in(f"data/{run.build}") | folder.files_in(f"scratch/{run.build}")
-        folder.delete([name for name in names if f"/{_SURVEY_NOTE}" not in name])
+        spared = (_SURVEY_NOTE, copies.PREFIX)
+        folder.delete([name for name in names if not name.rpartition("/")[2].startswith(spared)])
     return dataclasses.replace(work, can_resume=can_resume, resumed=resumed)
 
 

@@ -25,7 +25,10 @@ from shardmill.windowing import devices, kernel
 from shardmill.windowing.stages import Refusals
 
 # Small enough for the allocator to recycle: page faults on fresh memory cost more than copies.
+# XLA's rounding varies with a tile's shape, so this size is a part of what ops give.
 _TILE_BYTES = 4 * 2**20
+# A bare gather is exact at any size, and each call into TensorFlow holds the GIL for 2 ms.
+_GATHER_BYTES = 24 * 2**20
 _TILE_EXAMPLES = 4096
 _T = TypeVar("_T")
 
@@ -55,6 +58,7 @@ class Tiler:
         self._devices = itertools.cycle(devices.choose(plan.config.execution.device))
         self._windowed = {key: x for key, x in split.source_schema.items() if x.offsets}
         self._program = None if plan.static is None else plan.program(split.name)
+        self._gather_bytes = min(_GATHER_BYTES, max(plan.config.execution.block_size, _TILE_BYTES))
         self._ops = None
         varies = any(feature.varies for feature in self._windowed.values())
         if self._program and not (varies or self._program.has_varying_inputs):
@@ -132,7 +136,7 @@ class Tiler:
             example_bytes += cells * feature.numpy_dtype.itemsize
         is_one = window.is_whole and len(loaded.ranks) == 1
         most = 1 if is_one else min(self._capacity(loaded.arrays), _TILE_EXAMPLES)
-        loaded.tile_size = max(1, min(_TILE_BYTES // max(1, example_bytes), most))
+        loaded.tile_size = max(1, min(self._gather_bytes // max(1, example_bytes), most))
 
     def _arrange_slab(
         self,

@@ -8,7 +8,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from shardmill.store.records import Records
 
 # Smaller records cost more in system calls, written one by one, than in being staged.
 _PLACED_RECORD_BYTES = 32_000
+_PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
+_MOST_PARTS = 500  # one system call takes 1024 buffers
 _WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
 Tiles = list[Cutout]
 Written = dict[int, Shard]
@@ -214,23 +216,25 @@ class Placed(Transport):
     def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
         receipts = []
         for tile in tiles:
-            positions, rows = split.positions(tile.ranks), records.encode(tile.arrays, split.schema)
-            self._place(split, positions, rows)
+            positions = split.positions(tile.ranks)
+            crcs = self._place(split, positions, list(_in_parts(split, tile.arrays)))
             order = np.argsort(positions)
-            positions, crcs = positions[order], records.frame_crcs(rows)[order]
+            positions, crcs = positions[order], crcs[order]
             for key, own in self._buckets.divide(split, positions):
                 receipts.append((key, Placements(positions[own], crcs[own])))
         return receipts
 
-    def _place(self, split: SplitPlan, positions: Ints, rows: Bytes) -> None:
+    def _place(
+        self, split: SplitPlan, positions: Ints, encoded: list[tuple[list[Bytes], int]]
+    ) -> Words:
         shards = split.bounds.searchsorted(positions, side="right") - 1
-        offsets = (positions - split.bounds[shards]) * rows.shape[1]
+        offsets = ((positions - split.bounds[shards]) * split.record_size).tolist()
         for shard in np.unique(shards).tolist():
             name = shard_writer.shard_name(self._stem(split, shard, self._key))
             with self._folder.update(name) as file:
                 for index in np.flatnonzero(shards == shard).tolist():
-                    file.seek(offsets[index])
-                    file.write(rows[index].data)
+                    _write_at(file, encoded[index][0], offsets[index], split.record_size)
+        return np.array([crc for _, crc in encoded], np.uint32)
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
         return functools.partial(self._publish, bucket, Placements.joined(list(arrivals)))
@@ -264,6 +268,22 @@ class Placed(Transport):
             )
             for shard in bucket.shards
         }
+
+
+def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[Bytes], int]]:
+    """Large arrays go to the file from where the kernel left them. Small ones are put together."""
+    if split.record_size >= _PART_BYTES * len(split.schema) and len(split.schema) < _MOST_PARTS:
+        return records.encode_in_parts(arrays, split.schema)
+    rows = records.encode(arrays, split.schema)
+    return zip(([row] for row in rows), records.frame_crcs(rows).tolist(), strict=True)
+
+
+def _write_at(file: IO[bytes], buffers: list[Bytes], offset: int, size: int) -> None:
+    written = os.pwritev(file.fileno(), buffers, offset)  # type: ignore[arg-type]
+    if written < size:  # a full disk, say, whose error comes with the next write
+        file.seek(offset + written)
+        file.write(np.concatenate(buffers)[written:].data)
+        file.flush()
 
 
 def transports_of(

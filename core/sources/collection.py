@@ -12,7 +12,7 @@ import xarray
 from shardmill.sources.alike import in_same_units
 from shardmill.sources.axis import Flags
 from shardmill.sources.files import Files
-from shardmill.sources.listing import Lister, Listing
+from shardmill.sources.listing import Lister
 from shardmill.sources.source import Source
 from shardmill.sources.timeline import Timeline
 from shardmill.store.ragged import Ragged, Stack, stacked
@@ -65,16 +65,20 @@ class Collection:
         facts = [(x.fingerprint, x.listing and x.listing.whole) for x in self.members]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
-    def listings(self) -> list[Listing]:
-        lister = Lister(self.files)
-        return [
-            lister.listing(x.recipe.raw, x.dataset, x.recipe.indexers, x.places, x.timeline)
-            for x in self.members
-        ]
-
     def list_files(self) -> None:
-        for member, listing in zip(self.members, self.listings(), strict=True):
-            member.listing = listing
+        lister = Lister(self.files)
+        for x in self.members:
+            x.listing = lister.listing(
+                x.recipe.raw, x.dataset, x.recipe.indexers, x.places, x.timeline
+            )
+
+    def is_listed_alike(self) -> bool:
+        """Whether listings say now what they said to `list_files`."""
+        lister = Lister(self.files)
+        return all(
+            x.listing and x.listing.whole == lister.whole(x.recipe.raw, x.places)
+            for x in self.members
+        )
 
     @property
     def nbytes(self) -> int:

@@ -83,8 +83,7 @@ class Lister:
         timeline: Timeline,
     ) -> Listing:
         """`dataset` is what `indexers` choose of `raw`, whose files and parts are `places`."""
-        stamps = [self._whole(path, part, raw) for path, part in places]
-        whole, variables = UNKNOWN not in stamps and hashed(stamps), {}
+        whole, variables = self.whole(raw, places), {}
         dim = timeline.axis.dim
         for name, data in dataset.data_vars.items():
             if dim not in data.dims:
@@ -93,13 +92,17 @@ class Lister:
             by_row, rows = np.full(data.sizes[dim], whole, np.int64), timeline.source_rows
             if found := whereabouts(data.variable, dim):
                 pieces, numbers, rows = found
-                order = np.argsort(numbers, kind="stable")
-                for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-                    by_row[own] = self._of_rows(pieces[numbers[own[0]]], dim, rows[own])
+                edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
+                for own in map(slice, edges, edges[1:]):
+                    by_row[own] = self._of_rows(pieces[numbers[own.start]], dim, rows[own])
             chosen = [(x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim]
             labels = np.stack([rows, timeline.times], axis=1)
             variables[str(name)] = Stamps.of(by_row).labelled(hashed(chosen), labels)
-        return Listing(variables, int(whole))
+        return Listing(variables, whole)
+
+    def whole(self, raw: xarray.Dataset, places: list[tuple[str, str]]) -> int:
+        stamps = [self._whole(path, part, raw) for path, part in places]
+        return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
     def _whole(self, path: str, part: str, raw: xarray.Dataset) -> int:
         if not self._files.is_folder(path):
@@ -123,8 +126,9 @@ class Lister:
         axis, numbers = piece.dims.index(dim), dict[int, list[Any]]()
         for place, stamp in sorted(chunks.items()):
             numbers.setdefault(place[axis], []).append((place, stamp))
-        used, inverse = np.unique(rows // lengths[axis], return_inverse=True)
-        return np.array([hashed(own, n, numbers.get(n)) for n in used.tolist()])[inverse]
+        starts = np.flatnonzero(np.diff(places := rows // lengths[axis], prepend=-1))
+        stamps = [hashed(own, n, numbers.get(n)) for n in places[starts].tolist()]
+        return np.repeat(stamps, np.diff(starts, append=len(rows)))
 
     def _array(self, piece: Piece) -> tuple[int, Any, dict[tuple[int, ...], int]]:
         """A stamp of how it is decoded, the shape that a file holds, and each file's stamp."""

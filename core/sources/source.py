@@ -15,6 +15,7 @@ from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
 from shardmill.sources.axis import as_numbers
+from shardmill.sources.copies import Column, Copy
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import chunks_of
 from shardmill.sources.listing import Listing
@@ -57,6 +58,7 @@ class Source:
     origins: dict[str, slice | Ints] = dataclasses.field(default_factory=dict)
     places: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # its files and parts
     listing: Listing | None = None  # taken before any value was read
+    copy: Copy | None = None  # that stands in for some variables, once a build has made it
     first_series: int = 0  # the number of its first, among all of a collection
     name: str = ""  # of a trajectory
 
@@ -135,7 +137,16 @@ class Source:
         values = self.stacked(xarray.Dataset({name: self._read(name, box)}), name, box)
         return values.reshape(self.series_count, *values.shape[len(self.series_dims) :])
 
+    def copy_column(self, column: Column) -> None:
+        assert self.copy is not None
+        self.copy.write(column, self._decoded(column.variable, column.box))
+
     def _read(self, name: Hashable, box: Box) -> xarray.Variable:
+        if self.copy and name in self.copy.columns:
+            return self.copy.read(str(name), self.variables[str(name)], box)
+        return self._decoded(name, box)
+
+    def _decoded(self, name: Hashable, box: Box) -> xarray.Variable:
         variable = self.dataset.variables[name].to_base_variable()
         places = {  # past its end, a periodic dimension starts again
             dim: at if at.stop <= size else np.arange(at.start, at.stop) % size

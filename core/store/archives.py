@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,11 @@ import numpy as np
 
 def pack(layout: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     file, text = io.BytesIO(), np.frombuffer(json.dumps(layout).encode(), np.uint8)
-    np.savez_compressed(file, allow_pickle=False, layout=text, **arrays)
+    # As `np.savez_compressed`, whose level takes a second for a long time axis.
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, values in {"layout": text, **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asanyarray(values), allow_pickle=False)
     return file.getvalue()
 
 

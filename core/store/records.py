@@ -165,14 +165,41 @@ def frame_one(values: Mapping[str, Bytes]) -> Bytes:
     return record
 
 
+@functools.lru_cache(maxsize=64)
+def _template(*sizes: tuple[str, int]) -> Template:
+    return Template(dict(sizes))
+
+
+def _copy_rows(target: Bytes, source: Bytes) -> None:
+    """Each row as one item, which for short rows is several times as fast."""
+    if 0 < (width := source.shape[1]) < 2**16:
+        target, source = target.view(f"V{width}"), source.view(f"V{width}")
+    target[:] = source
+
+
+def encode_in_parts(arrays: Arrays, schema: Schema) -> Iterator[tuple[list[Bytes], int]]:
+    """Each record as buffers that lie end to end, with its checksum. No array is copied."""
+    raw = _columns(arrays, schema)
+    template = _template(*((key, column.shape[1]) for key, column in raw.items()))
+    constants = [constant for _, constant in template.constants]
+    header = checksums.advance(
+        checksums.crc(constants[0][:HEADER]), template.size - HEADER - FOOTER
+    )
+    for rows in zip(*(raw[key] for key in template.payloads), strict=True):
+        buffers = list(itertools.chain(*zip(constants, rows, strict=True)))
+        crc = functools.reduce(checksums.extend, buffers[1:], checksums.crc(buffers[0][HEADER:]))
+        footer = checksums.mask(np.array([crc], "<u4")).view(np.uint8)
+        yield [*buffers, footer], checksums.extend(crc ^ header, footer)
+
+
 def _frame(raw: dict[str, Bytes]) -> Bytes:
     count = len(next(iter(raw.values())))
-    template = Template({key: column.shape[1] for key, column in raw.items()})
+    template = _template(*((key, column.shape[1]) for key, column in raw.items()))
     rows = np.empty((count, template.size), np.uint8)
     for place, constant in template.constants:
-        rows[:, place] = constant
+        _copy_rows(rows[:, place], constant[None])
     for key, place in template.payloads.items():
-        rows[:, place] = raw[key]
+        _copy_rows(rows[:, place], raw[key])
     rows[:, -FOOTER:] = _payload_crcs(rows).astype("<u4").view(np.uint8).reshape(count, FOOTER)
     return rows
 

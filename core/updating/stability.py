@@ -23,9 +23,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
         return
     with contextlib.closing(planned.files), contextlib.suppress(ShardmillError, OSError):
         planned.files.forget()
-        if [x.whole for x in planned.listings()] == [
-            x.listing and x.listing.whole for x in planned.members
-        ]:
+        if planned.is_listed_alike():
             return
     names = numbering.series_names(planned)
     now = numbering.as_first_seen(_opened(plan), names)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import math
+import itertools
 import threading
 from typing import Any
 
@@ -13,7 +13,6 @@ from shardmill.arithmetic.checks import require_at_least
 from shardmill.errors import ShardmillError
 from shardmill.windowing import devices
 
-_ALIGNMENT = 64
 _tracing = threading.Lock()
 
 
@@ -23,16 +22,16 @@ def _take_windows(block: Any, starts: Any, offsets: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(block: tuple[Any, ...], starts: Any, offsets: Any) -> Any:
-    """By the tensors' specifications. A function each, as TensorFlow warns when one is retraced."""
+def _compiled(*shapes_and_types: tuple[Any, Any]) -> Any:
+    """A function for each, as TensorFlow warns when one is retraced."""
+    *block, starts, offsets = itertools.starmap(tf.TensorSpec, shapes_and_types)
     function = tf.function(functools.partial(_take_windows), jit_compile=True, autograph=False)
-    return function.get_concrete_function(list(block), starts, offsets)
+    return function.get_concrete_function(block, starts, offsets)
 
 
 def _take_compiled(block: list[Any], starts: Any, offsets: Any) -> Any:
-    *specs, first, second = (tf.TensorSpec(x.shape, x.dtype) for x in (*block, starts, offsets))
     with _tracing:
-        function = _compiled(tuple(specs), first, second)
+        function = _compiled(*((tuple(x.shape), x.dtype) for x in (*block, starts, offsets)))
     return function(block, starts, offsets)
 
 
@@ -50,7 +49,8 @@ def gather(block: Any, starts: Any, offsets: Any) -> Any:
     for tensor in tensors:  # XLA cannot gather text
         is_text = tensor.dtype == tf.string
         result = _take_windows(tensor, starts, offsets) if is_text else next(compiled)
-        result.set_shape([starts.shape[0], offsets.shape[0], *tensor.shape[1:]])
+        if not tf.executing_eagerly():
+            result.set_shape([starts.shape[0], offsets.shape[0], *tensor.shape[1:]])
         results.append(result)
     return tf.nest.pack_sequence_as(block, results)
 
@@ -105,14 +105,6 @@ def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: A
         with on(place):
             windows |= zip(keys, gather([block[key] for key in keys], *indices), strict=True)
     return windows
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that `share` can hand to TensorFlow without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def share(array: np.ndarray, device: str) -> Any:

@@ -1,0 +1,156 @@
+"""Builds under two conditions in turn, and reports what the second costs over the first."""
+
+import contextlib
+import dataclasses
+import functools
+import http.server
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+import rich
+import zarr
+from rich.table import Table
+
+from benchmarks import options
+from benchmarks.process import Measurement, measure
+from benchmarks.workloads import WORKLOADS, Workload
+
+Run = Callable[[Path], tuple[Measurement, Any]]  # from an output folder
+_LATENCY = 0.05
+_SMALL_CELLS = {"lon": 32, "lat": 32}
+_SMALL_GRID = dataclasses.replace(
+    WORKLOADS["grid"],
+    steps=3000,
+    variables={"t": {"level": 13, **_SMALL_CELLS}, "t2m": _SMALL_CELLS, "msl": _SMALL_CELLS},
+)
+
+
+def _source(workload: Workload, path: Path) -> Path:
+    workload.write_source(path)
+    return path
+
+
+def _build(
+    workload: Workload, source: Path | str, module: str = "contenders.with_shardmill"
+) -> Run:
+    def run(output: Path) -> tuple[Measurement, Any]:
+        arguments = {"workload": workload, "source": source, "output": output}
+        return measure(f"benchmarks.{module}:write", arguments, workload.output_bytes + 2 * 10**9)
+
+    return run
+
+
+@contextlib.contextmanager
+def steps(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
+    sizes = {"small grid": scale, "ten times the steps": 10 * scale}
+    workloads = {name: _SMALL_GRID.scaled(factor) for name, factor in sizes.items()}
+    yield {
+        x: _build(own, _source(own, folder / f"{own.steps}.zarr")) for x, own in workloads.items()
+    }
+
+
+@contextlib.contextmanager
+def cores(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
+    workload, allowed = WORKLOADS["grid"].scaled(scale), sorted(os.sched_getaffinity(0))
+    build = _build(workload, _source(workload, folder / "grid.zarr"))
+
+    def on(count: int, output: Path) -> tuple[Measurement, Any]:
+        os.sched_setaffinity(0, allowed[:count])  # The child inherits it.
+        try:
+            return build(output)
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    yield {"two cores": functools.partial(on, 2), "one core": functools.partial(on, 1)}
+
+
+@contextlib.contextmanager
+def chunks(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
+    grid = WORKLOADS["grid"].scaled(scale)
+    points = dataclasses.replace(grid, chunk_steps=grid.steps, chunk_cells=8)
+    yield {
+        name: _build(own, _source(own, folder / f"{own.chunk_cells}.zarr"), "counting_decodes")
+        for name, own in {"chunks of 100 steps": grid, "all steps of 8x8 cells": points}.items()
+    }
+
+
+class _Slow(http.server.SimpleHTTPRequestHandler):
+    """Serves a folder at once under /near, and after a delay under /far."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def translate_path(self, path: str) -> str:
+        _, distance, rest = path.split("/", 2)
+        time.sleep(_LATENCY * (distance == "far"))
+        return super().translate_path(f"/{rest}")
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+class _Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+@contextlib.contextmanager
+def latency(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
+    workload = WORKLOADS["grid"].scaled(scale)
+    zarr.consolidate_metadata(_source(workload, folder / "grid.zarr"))  # HTTP cannot list.
+    with _Server(("127.0.0.1", 0), functools.partial(_Slow, directory=str(folder))) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {
+            name: _build(workload, f"http://127.0.0.1:{server.server_port}/{distance}/grid.zarr")
+            for name, distance in {"over HTTP": "near", "50 ms a request": "far"}.items()
+        }
+        server.shutdown()
+
+
+CASES = {case.__name__: case for case in (steps, cores, chunks, latency)}
+
+
+def compare(runs: dict[str, Run], rounds: int, folder: Path) -> Table:
+    costs: dict[str, list[Measurement]] = {name: [] for name in runs}
+    decodes = {}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            with TemporaryDirectory(dir=folder) as output:
+                cost, decodes[name] = run(Path(output))
+            costs[name].append(cost)
+    first = next(iter(costs.values()))
+    table = Table("", "time s", "ratio", "peak GB", "ratio", "decodes", box=None)
+    for name, own in costs.items():
+        pairs = list(zip(own, first, strict=True))
+        figures = (
+            median(each.seconds for each in own),
+            median(a.seconds / b.seconds for a, b in pairs),
+            max(each.peak_bytes for each in own) / 1e9,
+            median(a.peak_bytes / b.peak_bytes for a, b in pairs),
+        )
+        table.add_row(name, *(f"{figure:.2f}" for figure in figures), str(decodes[name] or ""))
+    return table
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@options.some_of("case", CASES)
+@options.rounds
+@options.scale("steps")
+@options.scratch
+def main(cases: Sequence[str], rounds: int, scale: float, scratch: Path) -> None:
+    for name in cases:
+        with (
+            TemporaryDirectory(prefix="shardmill-benchmark-", dir=scratch) as folder,
+            CASES[name](scale, Path(folder)) as runs,
+        ):
+            rich.print(compare(runs, rounds, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Fresh memory costs more in page faults than its use does, so buffers are shared and recycled."""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import math
+import platform
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+_ALIGNMENT = 64  # that XLA needs of an input
+# glibc's numbers for M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_TOP_PAD.
+_MALLOC_OPTIONS = {-3: 32 * 2**20, -1: 256 * 2**20, -2: 64 * 2**20}
+
+
+def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """An array that TensorFlow can use without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.writeable and not array.ctypes.data % _ALIGNMENT
+
+
+@functools.cache
+def recycle_buffers() -> None:
+    """Lets glibc keep freed buffers of up to 32 MiB for reuse, for the rest of the process."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextlib.contextmanager
+def sparing_old_objects() -> Iterator[None]:
+    """A full collection would hold every thread, and walk all of TensorFlow and Beam."""
+    is_ours = not gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
