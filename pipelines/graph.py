@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from apache_beam.options.pipeline_options import DirectOptions
+
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.pipelines import dataflow
@@ -56,10 +58,10 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     draft = launch.draft or updating.begin(config, full=launch.full)
     pipeline = make_pipeline(options)
     is_local = runner_kind(pipeline) == "local"
-    if config.execution.device == "gpu" and is_local:
-        from shardmill.windowing import devices  # a remote job's launcher needs no TensorFlow
+    if is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing":
+        from shardmill.windowing import kernel  # a remote job's launcher needs no TensorFlow
 
-        devices.require("gpu")
+        kernel.start_up(config.execution.device)
     build_id = new_build_id(is_locked=is_local and Folder(config.output.path).is_local)
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead

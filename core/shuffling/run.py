@@ -77,7 +77,8 @@ class Workspace:
         self.threads = thread_count(self.plan.config.execution)
         # Reads wait on the network, so they must not take the threads that compute.
         self.readers = concurrent.futures.ThreadPoolExecutor(self.threads, "shardmill-read")
-        self.workers = concurrent.futures.ThreadPoolExecutor(self.threads, "shardmill-work")
+        # With one more than the cores, no core is idle while a thread waits for the GIL.
+        self.workers = concurrent.futures.ThreadPoolExecutor(self.threads + 1, "shardmill-work")
         self.progress: Counter[str] = Counter()
         self.tiler = functools.cache(self._tiler)
         self.transports: dict[str, Transport] = transports_of(

@@ -1,5 +1,6 @@
 """The TensorFlow kernel: one XLA-compiled gather, which every window goes through."""
 
+import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from shardmill.arithmetic.checks import require_at_least
 from shardmill.errors import ShardmillError
+from shardmill.memory import aligned_empty
 from shardmill.windowing import devices
 
 _tracing = threading.Lock()
@@ -105,6 +107,24 @@ def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: A
         with on(place):
             windows |= zip(keys, gather([block[key] for key in keys], *indices), strict=True)
     return windows
+
+
+def start_up(choice: str) -> None:
+    """Starts the devices and XLA on a thread of their own, while the caller does other work."""
+    devices.require(choice)
+    _start_once(choice)
+
+
+@functools.cache
+def _start_once(choice: str) -> None:
+    def start() -> None:
+        device = devices.choose(choice)[0]
+        gather_on(device, {0: share(aligned_empty([1], np.dtype(np.uint8)), device)}, np.zeros(1), [0])
+
+    # Whatever fails here fails again in the kernel's step, which reports it.
+    pool = concurrent.futures.ThreadPoolExecutor(1, "shardmill-start")
+    pool.submit(start)
+    pool.shutdown(wait=False)
 
 
 def share(array: np.ndarray, device: str) -> Any:
