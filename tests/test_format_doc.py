@@ -40,7 +40,10 @@ class Reader:
         assert self.manifest["min_reader_version"] <= 1
         self.read(self.manifest["static"])
         with np.load(folder / self.manifest["static"]["path"], allow_pickle=False) as file:
-            self.arrays = dict(file)
+            self.arrays = {
+                name.removesuffix(".deltas"): x.cumsum() if name.endswith(".deltas") else x
+                for name, x in file.items()
+            }
         self.layout = json.loads(self.arrays["layout"].tobytes())
 
     def read(self, file: dict) -> bytes:

@@ -119,7 +119,9 @@ def start_up(choice: str) -> None:
 def _start_once(choice: str) -> None:
     def start() -> None:
         device = devices.choose(choice)[0]
-        gather_on(device, {0: share(aligned_empty([1], np.dtype(np.uint8)), device)}, np.zeros(1), [0])
+        gather_on(
+            device, {0: share(aligned_empty([1], np.dtype(np.uint8)), device)}, np.zeros(1), [0]
+        )
 
     # Whatever fails here fails again in the kernel's step, which reports it.
     pool = concurrent.futures.ThreadPoolExecutor(1, "shardmill-start")

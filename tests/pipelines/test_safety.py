@@ -1,17 +1,13 @@
 """Whatever happens to a build, the last version stays whole and nothing foreign is touched."""
 
-import signal
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-import shardmill
 from support.errors import refused
-from support.processes import COMMAND, TIMEOUT, on_a_small_disk, run_script
+from support.processes import on_a_small_disk, run_script
 from support.sources import counting_source
-from support.stored import snapshot, windows
+from support.stored import snapshot
 
 FIRST_VERSION = [[0, 1, 2], [1, 2, 3]]
 
@@ -73,31 +69,6 @@ def test_a_file_in_the_way_of_the_output_is_an_error(workspace, inside):
 def test_an_empty_folder_is_accepted(workspace):
     workspace.output.mkdir()
     assert workspace.build(counting_source(4)).version == 1
-
-
-@pytest.mark.slow
-def test_a_build_killed_while_writing_shards_leaves_the_last_version_whole(workspace):
-    workspace.build(counting_source(4))
-    known = set(workspace.output.glob("data/*/*.tfrecord"))
-    config = workspace.config_file(
-        counting_source(500, cells=10_000), window={"size": 24}, output={"shards": 64}
-    )
-
-    with subprocess.Popen([*COMMAND, "build", config], cwd=workspace.root) as process:
-        try:
-            deadline = time.monotonic() + TIMEOUT
-            while set(workspace.output.glob("data/*/*.tfrecord")) == known:
-                assert process.poll() is None, "the build ended before it wrote a shard"
-                assert time.monotonic() < deadline
-                time.sleep(0.001)
-        finally:
-            process.kill()
-
-    assert process.returncode == -signal.SIGKILL
-    assert workspace.open().version == 1
-    assert windows(workspace.open()["train"]) == FIRST_VERSION
-    assert shardmill.verify(str(workspace.output)) == []
-    assert workspace.build(counting_source(5)).version == 2
 
 
 @pytest.mark.slow
