@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 _ALIGNMENT = 64  # that XLA needs of an input
-# glibc's numbers for M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_TOP_PAD.
-_MALLOC_OPTIONS = {-3: 32 * 2**20, -1: 256 * 2**20, -2: 64 * 2**20}
+# glibc's numbers for M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD and M_ARENA_MAX. With an arena
+# for each thread, a buffer that one has freed would be of no use to the others.
+_MALLOC_OPTIONS = {-3: 32 * 2**20, -1: 256 * 2**20, -2: 16 * 2**20, -8: 1}
 
 
 def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:

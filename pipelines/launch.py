@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
-from shardmill.memory import sparing_old_objects
+from shardmill.memory import recycle_buffers, sparing_old_objects
 from shardmill.store import locks, versions
 from shardmill.store.folder import Folder
 from shardmill.store.results import BuildResult
@@ -29,6 +29,7 @@ def build(
             "source": {"path": "air.zarr"}, "window": {"size": 4}, "output": {"path": "out"}
         })
     """
+    recycle_buffers()  # before any thread starts
     config = load_config(config)
     folder = Folder(config.output.path)
     is_template = _makes_template(config, beam_args)

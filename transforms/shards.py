@@ -12,9 +12,9 @@ from shardmill.config.secrets import require_no_secrets
 from shardmill.errors import ShardmillError
 from shardmill.shuffling.commit import commit
 from shardmill.shuffling.journal import Sent, read_note
+from shardmill.shuffling.placing import Placements
 from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run, release
-from shardmill.shuffling.transports import Placements
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
 from shardmill.transforms.elements import Tile

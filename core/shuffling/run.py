@@ -13,8 +13,9 @@ from shardmill.memory import recycle_buffers
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import thread_count
 from shardmill.shuffling.buckets import Buckets
+from shardmill.shuffling.choice import transports_of
 from shardmill.shuffling.journal import Journal, Resumed
-from shardmill.shuffling.transports import Transport, transports_of
+from shardmill.shuffling.transports import Transport
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import File
 from shardmill.updating.update import Update
@@ -77,8 +78,7 @@ class Workspace:
         self.threads = thread_count(self.plan.config.execution)
         # Reads wait on the network, so they must not take the threads that compute.
         self.readers = concurrent.futures.ThreadPoolExecutor(self.threads, "shardmill-read")
-        # With one more than the cores, no core is idle while a thread waits for the GIL.
-        self.workers = concurrent.futures.ThreadPoolExecutor(self.threads + 1, "shardmill-work")
+        self.workers = concurrent.futures.ThreadPoolExecutor(self.threads, "shardmill-work")
         self.progress: Counter[str] = Counter()
         self.tiler = functools.cache(self._tiler)
         self.transports: dict[str, Transport] = transports_of(
@@ -96,6 +96,8 @@ class Workspace:
     def close(self) -> None:
         for pool in (self.readers, self.workers):
             pool.shutdown(cancel_futures=True)
+        for transport in self.transports.values():
+            transport.close()
         self.plan.collection.files.close()
 
 

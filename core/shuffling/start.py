@@ -11,9 +11,10 @@ from shardmill.planning.frames import frame_plan
 from shardmill.planning.plan import Plan
 from shardmill.planning.survey import Findings, SurveyBox, survey_box
 from shardmill.shuffling.buckets import Buckets
+from shardmill.shuffling.choice import transports_of
 from shardmill.shuffling.journal import Journal, Resumed, read_note, write_note
 from shardmill.shuffling.run import Run, Work
-from shardmill.shuffling.transports import Inline, transports_of
+from shardmill.shuffling.transports import Inline
 from shardmill.sources import copies
 from shardmill.sources.digests import recheck
 from shardmill.store.folder import Folder

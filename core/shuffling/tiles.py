@@ -26,10 +26,9 @@ from shardmill.windowing.stages import Refusals
 
 # Small enough for the allocator to recycle: page faults on fresh memory cost more than copies.
 # XLA's rounding varies with a tile's shape, so this size is a part of what ops give.
-_TILE_BYTES = 4 * 2**20
+_TILE_BYTES, _TILE_EXAMPLES = 4 * 2**20, 4096
 # A bare gather is exact at any size, and each call into TensorFlow holds the GIL for 2 ms.
-_GATHER_BYTES = 24 * 2**20
-_TILE_EXAMPLES = 4096
+_GATHER_BYTES, _GATHER_EXAMPLES = 24 * 2**20, 20_000
 _T = TypeVar("_T")
 
 
@@ -135,7 +134,7 @@ class Tiler:
             cells = len(offsets) * math.prod(tensor.shape[1:])
             example_bytes += cells * feature.numpy_dtype.itemsize
         is_one = window.is_whole and len(loaded.ranks) == 1
-        most = 1 if is_one else min(self._capacity(loaded.arrays), _TILE_EXAMPLES)
+        most = 1 if is_one else min(self._capacity(loaded.arrays), _GATHER_EXAMPLES)
         loaded.tile_size = max(1, min(self._gather_bytes // max(1, example_bytes), most))
 
     def _arrange_slab(

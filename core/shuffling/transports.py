@@ -1,35 +1,27 @@
 """The ways in which records get from the kernel to their shards. All write the same bytes."""
 
 import abc
-import dataclasses
 import functools
 import itertools
-import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
-from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.encoding import Cutout, encode, positions_of
 from shardmill.shuffling.parcels import StoredParcel
 from shardmill.store import array_records, checksums, records, shard_writer
-from shardmill.store.checksums import Bytes, Words
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
 from shardmill.store.records import Records
 
-# Smaller records cost more in system calls, written one by one, than in being staged.
-_PLACED_RECORD_BYTES = 32_000
-_PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
-_MOST_PARTS = 500  # one system call takes 1024 buffers
 _WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
 Tiles = list[Cutout]
 Written = dict[int, Shard]
@@ -55,6 +47,9 @@ class Transport(abc.ABC):
     def holds(self, bucket: Bucket, parcel: Any) -> bool:
         """Whether the records of a parcel that an earlier run has sent are still whole."""
         return False
+
+    def close(self) -> None:  # noqa: B027  (most hold nothing)
+        """Once no thread sends any more."""
 
     def _packed(
         self, split: SplitPlan, tiles: Tiles
@@ -188,118 +183,3 @@ class Staged(Transport):
             for name, start, _, count in pointers
         ]
         return functools.partial(self._write, bucket, stored)
-
-
-@dataclasses.dataclass(frozen=True)
-class Placements:
-    """Records that are at their offsets already, and the checksum of each."""
-
-    positions: Ints
-    crcs: Words
-
-    @classmethod
-    def joined(cls, parts: list["Placements"]) -> "Placements":
-        positions = np.concatenate([part.positions for part in parts])
-        return cls(positions, np.concatenate([part.crcs for part in parts]))
-
-
-class Placed(Transport):
-    """Each record goes straight to its offset in a local shard, and the shuffle carries receipts.
-
-    A second attempt writes the same bytes to the same place, so it spoils nothing.
-    """
-
-    @property
-    def batch_bytes(self) -> int:
-        return 0
-
-    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
-        receipts = []
-        for tile in tiles:
-            positions = split.positions(tile.ranks)
-            crcs = self._place(split, positions, list(_in_parts(split, tile.arrays)))
-            order = np.argsort(positions)
-            positions, crcs = positions[order], crcs[order]
-            for key, own in self._buckets.divide(split, positions):
-                receipts.append((key, Placements(positions[own], crcs[own])))
-        return receipts
-
-    def _place(
-        self, split: SplitPlan, positions: Ints, encoded: list[tuple[list[Bytes], int]]
-    ) -> Words:
-        shards = split.bounds.searchsorted(positions, side="right") - 1
-        offsets = ((positions - split.bounds[shards]) * split.record_size).tolist()
-        for shard in np.unique(shards).tolist():
-            name = shard_writer.shard_name(self._stem(split, shard, self._key))
-            with self._folder.update(name) as file:
-                for index in np.flatnonzero(shards == shard).tolist():
-                    _write_at(file, encoded[index][0], offsets[index], split.record_size)
-        return np.array([crc for _, crc in encoded], np.uint32)
-
-    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
-        return functools.partial(self._publish, bucket, Placements.joined(list(arrivals)))
-
-    def holds(self, bucket: Bucket, parcel: Any) -> bool:
-        split, size = bucket.split, bucket.split.record_size
-        shards = split.bounds.searchsorted(parcel.positions, side="right") - 1
-        for shard, position, crc in zip(
-            shards.tolist(), parcel.positions, parcel.crcs, strict=True
-        ):
-            path = self._folder.path(shard_writer.shard_name(self._stem(split, shard, self._key)))
-            start = int(position - split.bounds[shard]) * size
-            if (
-                not os.path.exists(path)
-                or checksums.crc(self._folder.fs.cat_file(path, start, start + size)) != crc
-            ):
-                return False
-        return True
-
-    def _publish(self, bucket: Bucket, placed: Placements) -> Written:
-        bounds = bucket.split.bounds
-        first = bounds[bucket.shards.start]
-        parcels.require_each_once(placed.positions, first, bounds[bucket.shards.stop], bucket)
-        crcs = placed.crcs[np.argsort(placed.positions)]
-        return {
-            shard: shard_writer.publish_placed_shard(
-                self._folder,
-                self._stem(bucket.split, shard, self._key),
-                crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),
-                bucket.split.record_size,
-            )
-            for shard in bucket.shards
-        }
-
-
-def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[Bytes], int]]:
-    """Large arrays go to the file from where the kernel left them. Small ones are put together."""
-    if split.record_size >= _PART_BYTES * len(split.schema) and len(split.schema) < _MOST_PARTS:
-        return records.encode_in_parts(arrays, split.schema)
-    rows = records.encode(arrays, split.schema)
-    return zip(([row] for row in rows), records.frame_crcs(rows).tolist(), strict=True)
-
-
-def _write_at(file: IO[bytes], buffers: list[Bytes], offset: int, size: int) -> None:
-    written = os.pwritev(file.fileno(), buffers, offset)  # type: ignore[arg-type]
-    if written < size:  # a full disk, say, whose error comes with the next write
-        file.seek(offset + written)
-        file.write(np.concatenate(buffers)[written:].data)
-        file.flush()
-
-
-def transports_of(
-    plan: Plan, runner: str, folder: Folder, build: str, key: str
-) -> dict[str, Transport]:
-    """`runner` is `local` (one machine), `dataflow` or `other`. `key` names the plan."""
-    choice, buckets = plan.config.execution.transport, Buckets(plan)
-    return {
-        name: _choose(choice, runner, folder, split)(folder, build, buckets, key)
-        for name, split in plan.written.items()
-    }
-
-
-def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:
-    if choice == "inline" or (choice == "auto" and runner == "dataflow"):
-        return Inline
-    is_large = split.has_one_size and split.record_size >= _PLACED_RECORD_BYTES
-    can_place = runner == "local" and folder.is_local and is_large
-    return Placed if choice == "auto" and can_place else Staged

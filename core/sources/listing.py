@@ -5,7 +5,6 @@ import hashlib
 import os
 import posixpath
 import re
-import zlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.sources.files import Files, stamp_of
 from shardmill.sources.lazy import Piece, whereabouts
 from shardmill.sources.timeline import Timeline
+from shardmill.store import checksums
 
 UNKNOWN = 0
 _DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
@@ -45,7 +45,7 @@ class Stamps:
         So each stamp also covers which cells were `chosen`, and the `labels` of its rows.
         """
         runs = zip(self.values.tolist(), np.split(labels, self.starts[1:]), strict=True)
-        values = [stamp and hashed(stamp, chosen, zlib.crc32(own.tobytes())) for stamp, own in runs]
+        values = [stamp and hashed(stamp, chosen, checksums.crc(own)) for stamp, own in runs]
         return Stamps(self.starts, np.array(values, np.int64))
 
     def runs(self, rows: slice) -> Iterator[tuple[slice, int]]:

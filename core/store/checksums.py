@@ -32,8 +32,13 @@ def mask(crcs: Words) -> Words:
     return ((crcs >> 15) | (crcs << 17)) + _MASK
 
 
-def unmask(masked: Words) -> Words:
-    rotated = masked - _MASK
+def masked(value: int) -> int:
+    """As `mask`, for one."""
+    return ((value >> 15 | value << 17) + int(_MASK)) & 0xFFFFFFFF
+
+
+def unmask(words: Words) -> Words:
+    rotated = words - _MASK
     return ((rotated << 15) | (rotated >> 17)).astype(np.uint32)
 
 

@@ -88,7 +88,7 @@ def _field(number: int, size: int) -> bytes:
 @functools.lru_cache(maxsize=64)
 def _header(payload_size: int) -> bytes:
     length = struct.pack("<Q", payload_size)
-    return length + checksums.mask(np.array([checksums.crc(length)], "<u4")).tobytes()
+    return length + checksums.masked(checksums.crc(length)).to_bytes(4, "little")
 
 
 class Template:
@@ -188,7 +188,7 @@ def encode_in_parts(arrays: Arrays, schema: Schema) -> Iterator[tuple[list[Bytes
     for rows in zip(*(raw[key] for key in template.payloads), strict=True):
         buffers = list(itertools.chain(*zip(constants, rows, strict=True)))
         crc = functools.reduce(checksums.extend, buffers[1:], checksums.crc(buffers[0][HEADER:]))
-        footer = checksums.mask(np.array([crc], "<u4")).view(np.uint8)
+        footer = np.frombuffer(checksums.masked(crc).to_bytes(4, "little"), np.uint8)
         yield [*buffers, footer], checksums.extend(crc ^ header, footer)
 
 

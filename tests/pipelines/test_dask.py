@@ -19,7 +19,7 @@ SECTIONS = {
     "missing": "drop",
     "execution": {"block_size": "200kB", "threads": 1},
 }
-WINDOW, STEP_BYTES, STEPS = 100, 40_000, 199  # one block of 8 MB, and 400 MB of examples
+WINDOW, STEP_BYTES, STEPS = 100, 40_000, 249  # one block of 10 MB, and 600 MB of examples
 
 
 def dataset_at(path):

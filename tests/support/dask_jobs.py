@@ -97,7 +97,7 @@ def run_builds(configs):
 
         for name in ("mistake", "no_gpu"):
             answer[name] = build(name, address)
-        answer["unanswered"] = build("whole", "tcp://127.0.0.1:1", "--dask_connection_timeout=1")
+        answer["unanswered"] = build("killed", "tcp://127.0.0.1:1", "--dask_connection_timeout=1")
 
         (root / "pause").touch()
         with concurrent.futures.ThreadPoolExecutor() as pool:

@@ -1,0 +1,144 @@
+"""The transport for large records on a local disk, which writes each of them only once."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.planning.splits import SplitPlan
+from shardmill.shuffling import parcels
+from shardmill.shuffling.buckets import Bucket, Buckets
+from shardmill.shuffling.transports import Tiles, Transport, Written
+from shardmill.store import checksums, records, shard_writer
+from shardmill.store.checksums import Bytes, Words
+from shardmill.store.folder import Folder
+
+_PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
+_MOST_PARTS = 500  # one system call takes 1024 buffers
+_OPEN_SHARDS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Placements:
+    """Records that are at their offsets already, and the checksum of each."""
+
+    positions: Ints
+    crcs: Words
+
+    @classmethod
+    def joined(cls, parts: list["Placements"]) -> "Placements":
+        positions = np.concatenate([part.positions for part in parts])
+        return cls(positions, np.concatenate([part.crcs for part in parts]))
+
+
+class Placed(Transport):
+    """Each record goes straight to its offset in a local shard, and the shuffle carries receipts.
+
+    A second attempt writes the same bytes to the same place, so it spoils nothing.
+    """
+
+    def __init__(self, folder: Folder, build: str, buckets: Buckets, key: str) -> None:
+        super().__init__(folder, build, buckets, key)
+        self._open: dict[int, IO[bytes]] = {}
+        self._closing, self._lock = contextlib.ExitStack(), threading.Lock()
+
+    @property
+    def batch_bytes(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        self._open.clear()
+        self._closing.close()
+
+    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+        receipts = []
+        for tile in tiles:
+            positions = split.positions(tile.ranks)
+            crcs = self._place(split, positions, _in_parts(split, tile.arrays))
+            order = np.argsort(positions)
+            positions, crcs = positions[order], crcs[order]
+            for key, own in self._buckets.divide(split, positions):
+                receipts.append((key, Placements(positions[own], crcs[own])))
+        return receipts
+
+    def _place(
+        self, split: SplitPlan, positions: Ints, encoded: Iterable[tuple[list[Bytes], int]]
+    ) -> Words:
+        """In no order of shards, or threads would queue for each file's lock in turn."""
+        shards, size = split.bounds.searchsorted(positions, side="right") - 1, split.record_size
+        offsets, crcs = ((positions - split.bounds[shards]) * size).tolist(), []
+        with self._folder.writing():
+            for shard, offset, (buffers, crc) in zip(
+                shards.tolist(), offsets, encoded, strict=True
+            ):
+                with self._file(split, shard) as file:
+                    _write_at(file.fileno(), buffers, offset, size)
+                crcs.append(crc)
+        return np.array(crcs, np.uint32)
+
+    def _file(self, split: SplitPlan, shard: int) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """A few stay open: after each system call, a thread has to wait for the GIL."""
+        if shard not in self._open:
+            file = self._folder.update(shard_writer.shard_name(self._stem(split, shard, self._key)))
+            if shard >= _OPEN_SHARDS:
+                return file
+            with self._lock:
+                self._open[shard] = self._closing.enter_context(file)
+        return contextlib.nullcontext(self._open[shard])
+
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        return functools.partial(self._publish, bucket, Placements.joined(list(arrivals)))
+
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        split, size = bucket.split, bucket.split.record_size
+        shards = split.bounds.searchsorted(parcel.positions, side="right") - 1
+        for shard, position, crc in zip(
+            shards.tolist(), parcel.positions, parcel.crcs, strict=True
+        ):
+            path = self._folder.path(shard_writer.shard_name(self._stem(split, shard, self._key)))
+            start = int(position - split.bounds[shard]) * size
+            if (
+                not os.path.exists(path)
+                or checksums.crc(self._folder.fs.cat_file(path, start, start + size)) != crc
+            ):
+                return False
+        return True
+
+    def _publish(self, bucket: Bucket, placed: Placements) -> Written:
+        bounds = bucket.split.bounds
+        first = bounds[bucket.shards.start]
+        parcels.require_each_once(placed.positions, first, bounds[bucket.shards.stop], bucket)
+        crcs = placed.crcs[np.argsort(placed.positions)]
+        return {
+            shard: shard_writer.publish_placed_shard(
+                self._folder,
+                self._stem(bucket.split, shard, self._key),
+                crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),
+                bucket.split.record_size,
+            )
+            for shard in bucket.shards
+        }
+
+
+def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[Bytes], int]]:
+    """Large arrays go to the file from where the kernel left them. Small ones are put together."""
+    if split.record_size >= _PART_BYTES * len(split.schema) and len(split.schema) < _MOST_PARTS:
+        return records.encode_in_parts(arrays, split.schema)
+    rows = records.encode(arrays, split.schema)
+    return zip(([row] for row in rows), records.frame_crcs(rows).tolist(), strict=True)
+
+
+def _write_at(descriptor: int, buffers: list[Bytes], offset: int, size: int) -> None:
+    while (written := os.pwritev(descriptor, buffers, offset)) < size:  # type: ignore[arg-type]
+        # A full disk, say, whose error comes with the next write.
+        buffers, offset, size = (
+            [np.concatenate(buffers)[written:]],
+            offset + written,
+            size - written,
+        )
