@@ -1,0 +1,1 @@
+"""`shardmill init`: from a look at a source to a config for it."""

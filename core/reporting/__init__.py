@@ -1,0 +1,1 @@
+"""`shardmill report`: one HTML page about a stored dataset."""
