@@ -121,7 +121,7 @@ def split_band(places: Places, scale: Scale, colour: str) -> Band:
     kept = fit if is_planned else np.minimum(kept, fit)
     layers = ((asked, UNFIT), (fit, DROPPED), (kept, colour))
     paths = [bars(x, density / asked.max(), own) for density, own in layers]
-    lacking = [(asked - fit, UNFIT), *[(fit - kept, DROPPED)] * is_exact]
+    lacking = [*[(fit - kept, DROPPED)] * is_exact, (asked - fit, UNFIT)]
     marks = [bars(x, (n * np.diff(edges) > 0.01) * 1.0, own, "mark") for n, own in lacking]
     return Band(paths, marks, is_exact, True, extent)
 
@@ -134,4 +134,6 @@ def _extent(places: Places, first: int, last: int) -> str:
         return ""
     timeline = timeline_of(stored)
     rows = timeline.steps.searchsorted([first + min(offsets), last + max(offsets)])
-    return " to ".join(format_row(timeline, min(row, len(timeline) - 1)) for row in rows)
+    ends = " to ".join(format_row(timeline, min(row, len(timeline) - 1)) for row in rows)
+    ranges = len(stored.manifest.config["splits"][places.reader.name].get("ranges", ()))
+    return ends + f", in {ranges:,} ranges" * (ranges > 1)

@@ -29,7 +29,8 @@ def order_of(places: Places, colour: str) -> Order:
     x = Scale.of(ends, "steps from the start of each trajectory", 0.02, whole=True)
     if not has_trajectories(reader.version):
         timeline = timeline_of(reader.version)
-        x = time_scale(timeline, *timeline.steps.searchsorted(ends).tolist(), x.low, x.high)
+        first, last = timeline.steps.searchsorted(ends).tolist()
+        x = time_scale(timeline, first, last, x.low, x.high)
     y = Scale.of([0, count - 1], "stored position", 0.02, whole=True)
     inner = np.unique(places.bounds)[1:-1]
     heights = 1000 * (1 - y.share(inner[: len(inner) * (len(inner) <= _MOST_RULES)] - 0.5))

@@ -84,7 +84,7 @@ def _split(reader: SplitReader, number: int, scale: plots.Scale) -> _Split:
     most = (
         sample.PICTURED_KEYS if number == 0 else (_MOST_PICTURES - sample.PICTURED_KEYS) // splits
     )
-    windows = []
+    windows: list[Window] = []
     for position, example in zip(
         drawn.positions[: 1 + (number == 0)], drawn.examples, strict=False
     ):
@@ -154,6 +154,7 @@ def render(stored: StoredVersion) -> str:
         gaps=coverage.gaps_of(stored),
         statistics=values.stored_rows(stored),
         histograms=values.histograms(stored, {each.name: each.sample for each in splits}),
+        most_values=values.MOST_VALUES,
         versions=_versions(stored, numbers),
         version_numbers=numbers,
         config=yaml.safe_dump(manifest.config, sort_keys=False, allow_unicode=True, width=10**6),

@@ -1,6 +1,7 @@
 """Pictures of one window: maps, points or lines, as each array's dimensions suggest."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -104,13 +105,13 @@ def _picture(fields: list[Field], own: Labelled) -> Picture:
     long = [dim for dim in dims if sizes[dim] > 1]
     flat = [d for d in long if not is_vertical(d, labels[d].attrs if d in labels else {})]
     node = graphs.node_dim({first.key: dims}, "/")
-    draw: Callable[..., Picture]
+    draw: Callable[[list[Field], Labelled], Picture]
     if _holds_positions(first):
         draw, kept = _particles, list(dims)
     elif len(set(along)) == 2:
         draw, kept = _maps, along
     elif nodes := _nodes(own, dims, x, y):
-        draw, kept = (lambda *given: _points(*given, *nodes[1:])), [nodes[0]]
+        draw, kept = functools.partial(_points, nodes), [nodes.dim]
     elif len(long) > 1 and not node:
         draw, kept = _maps, (flat if len(flat) > 1 else long)[-2:]
     else:
@@ -118,11 +119,10 @@ def _picture(fields: list[Field], own: Labelled) -> Picture:
     # Any other dimension is shown at its first index.
     others = [dim for dim in dims if dim not in kept]
     order = [0, *(1 + dims.index(dim) for dim in (*kept, *others))]
+    index: Any = (..., *[0] * len(others))
     cut = [
-        dataclasses.replace(
-            x, values=x.values.transpose(order)[..., *[0] * len(others)], dims=(*kept,)
-        )
-        for x in fields
+        dataclasses.replace(each, values=each.values.transpose(order)[index], dims=tuple(kept))
+        for each in fields
     ]
     picture = draw(cut, own)
     notes = [first.about, *(_at_first(labels, dim, sizes[dim]) for dim in others), *picture.notes]
@@ -188,9 +188,9 @@ def _maps(fields: list[Field], own: Labelled) -> Picture:
     across = Scale.of(x_edges, x_name, whole=x_name.endswith("(index)"))
     up = Scale.of(y_edges, y_name, whole=y_name.endswith("(index)"))
     curved = _find(own.labels, dims, is_latitude, rank=2)
-    if curved and np.diff(own.labels[curved].transpose(*dims).values[[0, -1]], axis=0).mean() < 0:
-        # North goes up on a curved grid too, and so its rows count down.
-        if y_name.endswith("(index)"):
+    if curved and y_name.endswith("(index)"):  # north goes up, even if the rows then count down
+        first, last = own.labels[curved].transpose(*dims).values[[0, -1]]
+        if np.median(last - first) < 0:
             rows, up = rows[::-1], dataclasses.replace(up, low=up.high, high=up.low)
     shades, (steps, note) = _shades(fields), _steps(fields, own)
     aspect = _aspect(across, Scale.of(y_edges))
@@ -201,20 +201,25 @@ def _maps(fields: list[Field], own: Labelled) -> Picture:
     return Picture("", [note], found, shades, is_map=True)
 
 
-def _nodes(
-    own: Labelled, dims: tuple[str, ...], x: str | None, y: str | None
-) -> tuple[str, tuple[str, str], Callable[[int], np.ndarray]] | None:
-    """The dimension of points that have a place, the axes' names, and `[points, 2]` for them."""
+@dataclasses.dataclass(frozen=True)
+class _Nodes:
+    """Points that have a place."""
+
+    dim: str
+    names: tuple[str, str]
+    places: np.ndarray  # `[points, 2]`
+
+
+def _nodes(own: Labelled, dims: tuple[str, ...], x: str | None, y: str | None) -> _Nodes | None:
     labels = own.labels
     if x and y:
         places = np.stack([real(labels[name].values) for name in (x, y)], axis=1)
         names = _named(x, labels[x].attrs), _named(y, labels[y].attrs)
-        return str(labels[x].dims[0]), names, lambda size: places[:size]
+        return _Nodes(str(labels[x].dims[0]), names, places)
     for field in sorted(filter(_holds_positions, own.fields), key=lambda each: each.has_steps):
         if field.dims[0] in dims:
-            when = " at its first step" * field.has_steps
-            names = f"{field.key}[0]{when}", f"{field.key}[1]"
-            return field.dims[0], names, lambda size: real(field.values[0, :size, :2])  # noqa: B023
+            names = f"{field.key}[0]{' at its first step' * field.has_steps}", f"{field.key}[1]"
+            return _Nodes(field.dims[0], names, real(field.values[0, :, :2]))
     return None
 
 
@@ -223,10 +228,8 @@ def _some(count: int) -> tuple[slice, str]:
     return slice(0, count, every), f"1 in {every:,} of {count:,} points" * (every > 1)
 
 
-def _points(
-    fields: list[Field], own: Labelled, names: tuple[str, str], of: Callable[[int], np.ndarray]
-) -> Picture:
-    places = of(fields[0].values.shape[1])
+def _points(nodes: _Nodes, fields: list[Field], own: Labelled) -> Picture:
+    places, names = nodes.places[: fields[0].values.shape[1]], nodes.names
     some, thinned = _some(len(places))
     x, y = (Scale.of(places[:, n], names[n], 0.04, count=3) for n in (0, 1))
     shades, (steps, note), aspect = _shades(fields), _steps(fields, own), _aspect(x, y)
@@ -252,7 +255,7 @@ def _particles(fields: list[Field], own: Labelled) -> Picture:
         colours = depth[0].share(step[:, 2]) if depth else plots.colour(0)
         image = plots.scatter(x.share(step[:, 0]), y.share(step[:, 1]), colours, _aspect(x, y))
         found.append(Plot(title, x, y, _aspect(x, y), image))
-    return Picture("", [note, thinned], found, *depth)
+    return Picture("", [note, thinned], found, next(iter(depth), None))
 
 
 def _lines(fields: list[Field], own: Labelled) -> Picture:

@@ -141,7 +141,7 @@ def bars(edges: np.ndarray, heights: np.ndarray, colour: str, kind: str = "area"
 
 def _url(pixels: np.ndarray) -> str:
     file = io.BytesIO()
-    imsave(file, pixels, format="png", origin="upper", metadata={"Software": None})
+    imsave(file, pixels, format="png", origin="upper", metadata={"Software": "shardmill"})
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -170,7 +170,7 @@ def raster(values: np.ndarray, x: np.ndarray, y: np.ndarray, shades: Scale) -> s
 def scatter(x: np.ndarray, y: np.ndarray, colours: str | np.ndarray, aspect: float) -> str:
     """Of shares. `colours` is one colour, or each point's share of the colour scale."""
     size = 3 * WIDTH // 2
-    figure = Figure((size / 72, size / aspect / 72), dpi=72, facecolor="none", layout="none")
+    figure = Figure((size / 72, size / aspect / 72), dpi=72, facecolor="none")
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(0, 1))
     axes.set_axis_off()
     area = float(np.clip(0.06 * size**2 / aspect / max(1, len(x)), 16, 260))

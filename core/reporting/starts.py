@@ -9,6 +9,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Runs
+from shardmill.calendars import DAY
 from shardmill.config import model
 from shardmill.planning.ranges import Range
 from shardmill.planning.windows import resolve_windows
@@ -43,7 +44,10 @@ def format_row(timeline: Timeline, row: int) -> str:
     """The exact time of a row."""
     axis = timeline.axis
     if axis.clock:
-        return axis.format(row).replace("T", " ")
+        day, _, time = axis.format(row).partition("T")
+        seconds = timeline.step / axis.clock.per_second
+        time = time or "00:00:00" * (seconds < DAY)
+        return f"{day} {time.removesuffix(':00') if seconds >= 60 else time}".strip()
     return f"{axis.format(row)} {axis.units}".strip()
 
 

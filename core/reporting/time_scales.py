@@ -11,8 +11,16 @@ from shardmill.reporting.starts import format_row
 from shardmill.sources.timeline import Timeline
 
 _MOST_TICKS = 4  # that fit a phone
-_SECONDS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_SECONDS += (DAY, 2 * DAY, 3 * DAY, 5 * DAY, 10 * DAY, 15 * DAY)
+_SECONDS = [
+    unit * count
+    for unit, counts in (
+        (1, (1, 2, 5, 15, 30)),
+        (60, (1, 2, 5, 15, 30)),
+        (3600, (1, 2, 3, 6, 12)),
+        (DAY, (1, 2, 3, 5, 10, 15)),
+    )
+    for count in counts
+]
 
 
 def _month(clock: Clock, ticks: int) -> int:

@@ -1,7 +1,7 @@
 """The stored statistics as rows, and the sample's values as histograms."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from shardmill.reporting.sample import Sample
 from shardmill.store.schema import Feature, Schema
 
 MOST_HISTOGRAMS = 120
-_MOST_VALUES = 200_000  # of one key in one split
+MOST_VALUES = 200_000  # of one key in one split
 _MOST_ROWS = 150  # above which a variable's groups share one
 _BINS = 48
 _COLUMNS = ("mean", "std", "min", "max", "diff_std")
@@ -83,13 +83,13 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
         is_known = labels is not None and labels.shape == (size,)
         return f"{dim} {labels[index] if labels is not None and is_known else index!s}"
 
-    def cell(values: np.ndarray, text: object = format_number) -> str:
+    def cell(values: np.ndarray, text: Callable[[float], str] = format_number) -> str:
         ends = (np.fmin.reduce(np.ravel(values)), np.fmax.reduce(np.ravel(values)))
-        return " to ".join(dict.fromkeys(map(text, ends)))  # type: ignore[call-overload]
+        return " to ".join(dict.fromkeys(map(text, ends)))
 
     for variable, own in statistics.values.items():
         dims, shape = statistics.dims[variable], own["mean"].shape
-        groups: dict[str, tuple] = {f"{own['mean'].size:,} × {', '.join(dims)}": ()}  # noqa: RUF001
+        groups: dict[str, tuple] = {f"over each {', '.join(dims)}": ()}
         if is_short or not dims:
             groups = {", ".join(map(label, dims, at, shape)): at for at in np.ndindex(shape)}
         missing = own["missing"] / np.maximum(own["missing"] + own["count"], 1)
@@ -107,7 +107,7 @@ def _some_values(sample: Sample, key: str, channel: int | None) -> np.ndarray:
     arrays = [np.asarray(example[key]) for example in sample.examples if key in example]
     if channel is not None:
         arrays = [each[..., channel] for each in arrays if channel < each.shape[-1]]
-    share, random = _MOST_VALUES / max(1, sum(x.size for x in arrays)), np.random.default_rng(0)
+    share, random = MOST_VALUES / max(1, sum(x.size for x in arrays)), np.random.default_rng(0)
     if share < 1:
         arrays = [
             x.flat[random.integers(x.size, size=round(x.size * share))] for x in arrays if x.size
