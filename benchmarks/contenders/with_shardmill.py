@@ -13,7 +13,8 @@ for _module in (
     "apache_beam",
     "xarray_beam",
     "shardmill.pipelines.graph",
-    "shardmill.windowing.kernel",
+    "shardmill.pipelines.launch",
+    "shardmill.shuffling.tiles",
 ):
     importlib.import_module(_module)
 

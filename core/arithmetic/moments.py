@@ -34,7 +34,7 @@ class Moments:
     ) -> "Moments":
         """Of `values`, or `values - minus`, shaped `[steps, groups, cells]`.
 
-        `weights` are `[groups, cells]`.
+        `weights` are `[groups, cells]`. Differences get no `min` and `max`.
         """
         steps, groups, cells = values.shape
         length = max(1, _PIECE_VALUES // (groups * cells))
@@ -54,16 +54,22 @@ class Moments:
         steps, groups, cells = values.shape
         wide = np.empty((groups, steps, cells))
         np.copyto(wide, values.swapaxes(0, 1))
+        flat = wide.reshape(groups, -1)
         with np.errstate(invalid="ignore", over="ignore"):
-            if minus is not None:
+            if minus is None:  # in their own type, which is narrower
+                low, high = (f.reduce(values, (0, 2)).astype(float) for f in (np.fmin, np.fmax))
+            else:
                 wide -= minus.swapaxes(0, 1)
-            flat = wide.reshape(groups, -1)
-            low, high = np.fmin.reduce(flat, axis=1), np.fmax.reduce(flat, axis=1)
-            # Distances from a member, so that a constant field has exactly no deviation.
-            flat -= np.nan_to_num(low, posinf=0, neginf=0)[:, None]
+                low = high = np.full(groups, np.nan)
+            # Distances from a member: a constant field has exactly no deviation, and the sum of
+            # squares loses no more digits than the piece's size has.
+            member = flat[:, 0].copy()
+            if not np.isfinite(member).all():
+                member = np.nan_to_num(np.fmin.reduce(flat, axis=1), posinf=0, neginf=0)
+            flat -= member[:, None]
             share = None if weights is None else np.tile(weights, steps)
             count = np.full(groups, flat.shape[1])
-            if np.isnan(total := flat.sum(axis=1)).any():
+            if np.isnan(total := np.einsum("ij->i", flat)).any():
                 present = ~np.isnan(flat)
                 flat[~present] = 0
                 share = present * (1.0 if share is None else share)
@@ -72,10 +78,12 @@ class Moments:
             if share is not None:
                 total = np.einsum("ij,ij->i", flat, share)
             centre = total / np.where(weight > 0, weight, 1)
-            flat -= centre[:, None]
-            squares = np.einsum("ij,ij->i", flat, flat if share is None else flat * share)
-        mean = centre + np.nan_to_num(low, posinf=0, neginf=0)
-        return cls(count, flat.shape[1] - count, weight, mean, squares, low, high)
+            if share is None:
+                squares = np.maximum(np.einsum("ij,ij->i", flat, flat) - total * centre, 0)
+            else:  # the member may have no weight, and so lie at any distance
+                flat -= centre[:, None]
+                squares = np.einsum("ij,ij->i", flat, flat * share)
+        return cls(count, flat.shape[1] - count, weight, centre + member, squares, low, high)
 
     @classmethod
     def merged(cls, parts: Iterable["Moments"], groups: int) -> "Moments":

@@ -3,7 +3,7 @@
 import concurrent.futures
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,13 +18,24 @@ from shardmill.windowing import kernel
 from shardmill.windowing.stages import Refusals, Stage
 
 
+class Bound(NamedTuple):
+    """Of a tile."""
+
+    nbytes: int
+    most: int
+
+    def entries(self, each: int) -> int:
+        """How many of `each` bytes fit."""
+        return min(max(1, self.nbytes // max(1, each)), self.most)
+
+
 class TileOps:
     """XLA's rounding varies with shape, so both kinds of tile have one that the schema fixes."""
 
     def __init__(
-        self, program: Program, tile_bytes: int, most_entries: int, keys: tuple[str, ...] = ()
+        self, program: Program, tile: Bound, gather: Bound, keys: tuple[str, ...] = ()
     ) -> None:
-        """With `keys`, it computes just those."""
+        """`gather` bounds a tile that no op works on. With `keys`, it computes just those."""
         self._program, self._of_keys = program, dict[tuple[str, ...], TileOps]()
         self._outputs = {k: x for k, x in program.outputs.items() if x.level > Level.SERIES}
         self._outputs = {key: self._outputs[key] for key in keys or self._outputs}
@@ -35,13 +46,16 @@ class TileOps:
         self._steps = Stage(program, self._distinct, Level.STEP)
         self.leaves = [node for node in self._steps.inputs if node.level == Level.STEP]
 
-        def entries(sizes: list[int]) -> int:
-            return min(max(1, tile_bytes // max(1, *sizes)), most_entries)
-
         steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self._distinct)]
-        self.steps_per_tile = entries(steps)
+        self.steps_per_tile = tile.entries(max(steps))
         examples = (self.windowed, list(self._outputs.values()))
-        self.examples_per_tile = entries([sum(map(_bytes, nodes)) for nodes in examples])
+        self._is_bare = set(self._outputs.values()) <= set(self._examples.inputs)
+        example_bytes = max(sum(map(_bytes, nodes)) for nodes in examples)
+        self._examples_per_tile = (gather if self._is_bare else tile).entries(example_bytes)
+
+    def examples_per_tile(self, capacity: int) -> int:
+        """For a block of that many steps, which may count only where nothing is rounded."""
+        return min(self._examples_per_tile, capacity) if self._is_bare else self._examples_per_tile
 
     def on_block(
         self, variables: dict[str, Any], steps: int, device: str, pool: concurrent.futures.Executor
@@ -53,13 +67,14 @@ class TileOps:
             return {node: given[self._twins[node]] for node in self.windowed}, {}
         length, capacity = self.steps_per_tile, len(next(iter(given.values())))
 
-        def one_tile(start: int) -> tuple[dict[Node, Any], Refusals]:
-            with kernel.on(device):
-                return self._steps(
-                    {x: tensor[start : start + length] for x, tensor in given.items()}
-                )
+        with kernel.on(device):
+            parts = {x: tf.split(tensor, capacity // length) for x, tensor in given.items()}
 
-        tiles = list(pool.map(one_tile, range(0, steps, length)))
+        def one_tile(number: int) -> tuple[dict[Node, Any], Refusals]:
+            with kernel.on(device):
+                return self._steps({x: own[number] for x, own in parts.items()})
+
+        tiles = list(pool.map(one_tile, range(-(-steps // length))))
         tiles += tiles[-1:] * (capacity // length - len(tiles))
         with kernel.on(device):
             joined = {x: tf.concat([results[x] for results, _ in tiles], 0) for x in changed}
@@ -80,7 +95,7 @@ class TileOps:
     ) -> dict[str, Any]:
         """As `on_block`, for keys that per-step ops alone give. Only their `wanted` steps count."""
         if (keys := tuple(wanted)) not in self._of_keys:
-            part = TileOps(self._program, 1, 1, keys)
+            part = TileOps(self._program, Bound(1, 1), Bound(1, 1), keys)
             part.steps_per_tile = self.steps_per_tile  # so that XLA rounds as it would for all keys
             self._of_keys[keys] = part
         part = self._of_keys[keys]

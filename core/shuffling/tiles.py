@@ -18,7 +18,7 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.encoding import Cutout
 from shardmill.shuffling.loading import BlockArrays, rounded_up
-from shardmill.shuffling.tile_ops import TileOps, example_by_example
+from shardmill.shuffling.tile_ops import Bound, TileOps, example_by_example
 from shardmill.sources.edges import check_edges
 from shardmill.store.schema import in_records
 from shardmill.windowing import devices, kernel
@@ -26,9 +26,9 @@ from shardmill.windowing.stages import Refusals
 
 # Small enough for the allocator to recycle: page faults on fresh memory cost more than copies.
 # XLA's rounding varies with a tile's shape, so this size is a part of what ops give.
-_TILE_BYTES, _TILE_EXAMPLES = 4 * 2**20, 4096
+_TILE = Bound(4 * 2**20, 4096)
 # A bare gather is exact at any size, and each call into TensorFlow holds the GIL for 2 ms.
-_GATHER_BYTES, _GATHER_EXAMPLES = 24 * 2**20, 20_000
+_GATHER = Bound(24 * 2**20, 20_000)
 _T = TypeVar("_T")
 
 
@@ -57,11 +57,12 @@ class Tiler:
         self._devices = itertools.cycle(devices.choose(plan.config.execution.device))
         self._windowed = {key: x for key, x in split.source_schema.items() if x.offsets}
         self._program = None if plan.static is None else plan.program(split.name)
-        self._gather_bytes = min(_GATHER_BYTES, max(plan.config.execution.block_size, _TILE_BYTES))
+        room = max(plan.config.execution.block_size, _TILE.nbytes)
+        self._gather = _GATHER._replace(nbytes=min(_GATHER.nbytes, room))
         self._ops = None
         varies = any(feature.varies for feature in self._windowed.values())
         if self._program and not (varies or self._program.has_varying_inputs):
-            self._ops = TileOps(self._program, _TILE_BYTES, _TILE_EXAMPLES)
+            self._ops = TileOps(self._program, _TILE, self._gather)
 
     @functools.cached_property
     def _one_capacity(self) -> int:
@@ -116,7 +117,7 @@ class Tiler:
             tensors, loaded.refusals = self._ops.on_block(variables, arrays.steps, device, pool)
             for node, tensor in tensors.items():
                 loaded.tensors.setdefault(node.offsets or (), {})[node] = tensor
-            loaded.tile_size = self._ops.examples_per_tile
+            loaded.tile_size = self._ops.examples_per_tile(self._capacity(arrays))
         else:
             self._arrange(loaded, variables)
         return loaded
@@ -134,8 +135,8 @@ class Tiler:
             cells = len(offsets) * math.prod(tensor.shape[1:])
             example_bytes += cells * feature.numpy_dtype.itemsize
         is_one = window.is_whole and len(loaded.ranks) == 1
-        most = 1 if is_one else min(self._capacity(loaded.arrays), _GATHER_EXAMPLES)
-        loaded.tile_size = max(1, min(self._gather_bytes // max(1, example_bytes), most))
+        most = 1 if is_one else self._capacity(loaded.arrays)
+        loaded.tile_size = max(1, min(self._gather.entries(example_bytes), most))
 
     def _arrange_slab(
         self,

@@ -37,23 +37,34 @@ def _take_compiled(block: list[Any], starts: Any, offsets: Any) -> Any:
     return function(block, starts, offsets)
 
 
+def _tensor(value: Any) -> Any:
+    """A build calls the gather for each tile, and TensorFlow's own checks hold the GIL for long."""
+    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
+
+
+def _indices(value: Any) -> Any:
+    tensor = _tensor(value)
+    return tensor if tensor.dtype == tf.int32 else tf.cast(tensor, tf.int32)
+
+
 def gather(block: Any, starts: Any, offsets: Any) -> Any:
     """Cuts windows from a tensor, or any nest of tensors, shaped `[T, ...]`.
 
     Returns `[len(starts), len(offsets), ...]`, where entry `[s, j]` is step
     `starts[s] + offsets[j]`. XLA clamps a step that lies outside the block, so callers check.
     """
-    starts, offsets = tf.cast(starts, tf.int32), tf.cast(offsets, tf.int32)
-    tensors = [tf.convert_to_tensor(each) for each in tf.nest.flatten(block)]
-    numeric = [tensor for tensor in tensors if tensor.dtype != tf.string]
+    starts, offsets = _indices(starts), _indices(offsets)
+    tensors = list(map(_tensor, tf.nest.flatten(block)))
+    is_text = [tensor.dtype == tf.string for tensor in tensors]  # which XLA cannot gather
+    numeric = [tensor for tensor, text in zip(tensors, is_text, strict=True) if not text]
     compiled = iter(_take_compiled(numeric, starts, offsets) if numeric else ())
-    results = []
-    for tensor in tensors:  # XLA cannot gather text
-        is_text = tensor.dtype == tf.string
-        result = _take_windows(tensor, starts, offsets) if is_text else next(compiled)
-        if not tf.executing_eagerly():
+    results = [
+        _take_windows(tensor, starts, offsets) if text else next(compiled)
+        for tensor, text in zip(tensors, is_text, strict=True)
+    ]
+    if not tf.executing_eagerly():
+        for result, tensor in zip(results, tensors, strict=True):
             result.set_shape([starts.shape[0], offsets.shape[0], *tensor.shape[1:]])
-        results.append(result)
     return tf.nest.pack_sequence_as(block, results)
 
 

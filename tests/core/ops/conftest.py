@@ -9,7 +9,7 @@ import xarray as xr
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
-from shardmill.shuffling.tile_ops import TileOps
+from shardmill.shuffling.tile_ops import Bound, TileOps
 from shardmill.store.schema import Feature
 from shardmill.store.static import Static
 from shardmill.windowing import kernel
@@ -44,7 +44,7 @@ class Bench:
         return self.program(text, "numpy", **example).apply(arrays | {"_id": 7, "_time": 0}, 0, 0)
 
     def tensorflow(self, text: str, /, **example) -> dict:
-        ops = TileOps(self.program(text, **example), tile_bytes=1, most_entries=1)
+        ops = TileOps(self.program(text, **example), Bound(1, 1), Bound(1, 1))
         arrays = {key: as_array(value) for key, value in example.items()}
         block = {key: kernel.from_numpy(x) for key, x in arrays.items() if x.ndim}
         steps = max(map(len, block.values()), default=0)
