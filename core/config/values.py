@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from shardmill.calendars import Duration
 
@@ -110,17 +110,32 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-Seed = Annotated[int, BeforeValidator(_whole), AfterValidator(_not_negative)]
-Count = Annotated[int, BeforeValidator(_bounded), AfterValidator(_positive)]
+def _spelled(*types: str, **more: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types), **more})
+
+
+class _OrOne:
+    """Tells the JSON Schema of a list that one value will do."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        listed = handler(schema)
+        return {"anyOf": [listed["items"], listed]}
+
+
+_WHOLE = _spelled("integer", "string", pattern=r"^[-+\d_.eE ]+$")
+_AMOUNT = _spelled("number", "string")
+_TEXT = _spelled("string", "integer")
+Seed = Annotated[int, BeforeValidator(_whole), AfterValidator(_not_negative), _WHOLE]
+Count = Annotated[int, BeforeValidator(_bounded), AfterValidator(_positive), _WHOLE]
 Steps = Annotated[int | str, BeforeValidator(_steps)]
 PositiveSteps = Annotated[Steps, AfterValidator(_positive)]
 WindowSize = Annotated[int | str, BeforeValidator(_window_size)]
 NonNegativeSteps = Annotated[Steps, AfterValidator(_not_negative)]
 Interval = Annotated[float | str, BeforeValidator(_interval), AfterValidator(_positive)]
-Size = Annotated[int, BeforeValidator(_size), AfterValidator(_positive)]
-Name = Annotated[str, BeforeValidator(_name)]
-Label = Annotated[int | float | str, BeforeValidator(_label)]
-Location = Annotated[str, BeforeValidator(_location)]
+Size = Annotated[int, BeforeValidator(_size), AfterValidator(_positive), _AMOUNT]
+Name = Annotated[str, BeforeValidator(_name), _TEXT]
+Label = Annotated[int | float | str, BeforeValidator(_label), _AMOUNT]
+Location = Annotated[str, BeforeValidator(_location), _TEXT]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
-OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list), _OrOne()]
 Distinct = Annotated[OneOrMore[T], AfterValidator(_distinct)]
