@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from shardmill import tables
 from shardmill.errors import ShardmillError, suggest
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folder import Folder
 from shardmill.store.lanes import lane_of, of_lanes
+from shardmill.store.manifest import SplitEntry
 from shardmill.store.schema import Schema
 
 if TYPE_CHECKING:
@@ -90,6 +92,16 @@ class Dataset(Mapping[str, "Split"]):
     def __repr__(self) -> str:
         counts = ", ".join(f"{name}: {len(split):,}" for name, split in self.items())
         return f"<shardmill.Dataset {self._folder.location}, version {self.version} ({counts})>"
+
+    def _repr_html_(self) -> str:
+        title = f"shardmill.Dataset {self._folder.location}, version {self.version}"
+        return _as_html(f"{title}, built {self._manifest.created}", self._manifest.splits)
+
+
+def _as_html(title: str, entries: Mapping[str, SplitEntry]) -> str:
+    splits = tables.of_splits({name: tables.SplitRow.of(x) for name, x in entries.items()})
+    keys = tables.of_keys({name: entry.features for name, entry in entries.items()})
+    return tables.page(title, [splits, *keys])
 
 
 class Split:
@@ -279,3 +291,7 @@ class Split:
 
     def __repr__(self) -> str:
         return f"<shardmill.Split {self._name}: {len(self):,} examples of {', '.join(self.schema)}>"
+
+    def _repr_html_(self) -> str:
+        title = f"shardmill.Split of {self._stored.folder.location}"
+        return _as_html(title, {self._name: self._entry})

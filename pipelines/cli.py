@@ -24,6 +24,9 @@ _version_flag = click.option("--version", type=int, help="A version other than t
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
     def invoke(self, ctx: click.Context) -> Any:
         from shardmill.pipelines.console import reporting
 
@@ -35,16 +38,39 @@ class _Commands(click.Group):
             ctx.exit(2)
 
 
-def _print(as_json: bool, facts: Any, lines: Iterable[str]) -> None:
-    from shardmill.pipelines import text
+def _print(as_json: bool, facts: Any, lines: Iterable[Any]) -> None:
+    from shardmill.pipelines import console, text
 
-    click.echo(json.dumps(facts, indent=2, default=text.as_json) if as_json else "\n".join(lines))
+    if as_json:
+        click.echo(json.dumps(facts, indent=2, default=text.as_json))
+    else:
+        console.show(lines)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="shardmill")
 def main() -> None:
     """Turn xarray time series into shuffled training shards."""
+
+
+@main.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="source.KEY=VALUE",
+    help="Settle a key of `source`.",
+)
+def init(sources: tuple[str, ...], overrides: tuple[str, ...]) -> None:
+    """Print a commented config for a file, folder, glob or URL.
+
+    Save it with `shardmill init data/ > config.yaml`.
+    """
+    from shardmill.proposing.proposal import propose
+    from shardmill.proposing.text import as_yaml
+
+    click.echo(as_yaml(propose(sources, overrides)).encode())
 
 
 @main.command()
@@ -69,7 +95,7 @@ def plan(config: str, overrides: tuple[str, ...], full: bool, as_json: bool) -> 
 def build(
     arguments: tuple[str, ...], overrides: tuple[str, ...], full: bool, no_wait: bool, as_json: bool
 ) -> None:
-    """Bring the dataset that CONFIG describes up to date with its source."""
+    """Build the dataset of CONFIG, or bring it up to date."""
     # Only Beam knows which of its flags take a value, so the config is the word that follows none.
     words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
     free = [
@@ -85,7 +111,7 @@ def build(
     if config.execution.device == "cpu":  # or TensorFlow would open a context on every GPU
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     result = shardmill.build(config, flags, full=full, wait=not no_wait)
-    _print(as_json, result, [_describe_result(result)])
+    _print(as_json, result, _describe_result(result).splitlines())
 
 
 def _describe_result(result: Any) -> str:
@@ -111,8 +137,28 @@ def inspect(dataset: str, version: int | None, as_json: bool) -> None:
     from shardmill.store.folder import Folder
 
     folder = Folder(dataset)
-    facts = dataset_facts(folder, folder.manifest(version))
-    _print(as_json, facts, describe_dataset(facts))
+    manifest = folder.manifest(version)
+    _print(as_json, dataset_facts(folder, manifest), describe_dataset(folder, manifest))
+
+
+@main.command()
+@click.argument("dataset")
+@click.option(
+    "--output",
+    "-o",
+    default="report.html",
+    show_default=True,
+    metavar="FILE.html",
+    help="The page.",
+)
+@_version_flag
+@_json_flag
+def report(dataset: str, output: str, version: int | None, as_json: bool) -> None:
+    """Write an HTML page with a dataset's values, windows and shuffle."""
+    from shardmill.reporting.page import write_report
+
+    write_report(dataset, output, version)
+    _print(as_json, {"output": urls.public(output)}, [f"wrote {urls.public(output)}"])
 
 
 @main.command()
@@ -153,7 +199,7 @@ def versions(dataset: str, as_json: bool) -> None:
 @click.argument("version", type=int, required=False)
 @_json_flag
 def rollback(dataset: str, version: int | None, as_json: bool) -> None:
-    """Add a version with the content of VERSION, by default the one before the current."""
+    """Go back to VERSION, as a new version. The default is the one before the current."""
     added = shardmill.rollback(dataset, version)
     what = f"version {version}" if version else "the version before the last"
     facts = {"status": "rolled_back", "version": added}
@@ -198,9 +244,17 @@ def prune(dataset: str, keep: int | None, grace: str, dry_run: bool, as_json: bo
 
 
 @main.command()
+def schema() -> None:
+    """Print a JSON Schema of the config, for editors."""
+    from shardmill.config.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))
+
+
+@main.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
-    """Make a small weather-like source in DIR, build it, and read a batch back."""
+    """Make a small source in DIR, build it, and read a batch back."""
     import numpy as np
 
     from shardmill.pipelines.demo import write_demo

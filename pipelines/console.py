@@ -1,14 +1,50 @@
-"""Progress on a terminal, plain lines elsewhere, and none of the libraries' start-up noise."""
+"""Colour and progress on a terminal, plain lines elsewhere, and none of the libraries' noise."""
 
 import contextlib
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import rich.console
 import rich.progress
+import rich.table
+from rich.text import Text
+
+from shardmill.phrases import printable
+from shardmill.tables import Table
+
+
+def show(lines: Iterable[str | Table]) -> None:
+    """Prints a result. Text from the data is neither markup nor an escape sequence."""
+    console = rich.console.Console()
+    if not console.is_terminal:
+        console.width = 10_000  # so that a row stays one line
+    for line in lines:
+        if isinstance(line, Table):
+            for row in console.render_lines(_table(line), pad=False):
+                text = Text.assemble(*((part.text, part.style or "") for part in row))
+                text.rstrip()
+                console.print(text, soft_wrap=True)
+        else:
+            text = Text(printable(line))
+            text.highlight_regex(r"^[a-z_ ]{1,20}:", "yellow" if "warning:" in line[:8] else "bold")
+            console.print(text, soft_wrap=True)
+
+
+def _table(table: Table) -> rich.table.Table:
+    result = rich.table.Table(box=None, pad_edge=False, header_style="bold")
+    for number, heading in enumerate(table.headings):
+        result.add_column(
+            Text(heading),
+            justify="right" if heading in table.numeric else "left",
+            style="" if number else "cyan",
+            overflow="fold",
+        )
+    for row in table.rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
 
 
 class _Handler(logging.Handler):
@@ -22,7 +58,7 @@ class _Handler(logging.Handler):
         message = record.getMessage()
         if not hasattr(record, "progress"):
             print(
-                ("warning: " if record.levelno >= logging.WARNING else "") + message,
+                ("warning: " if record.levelno >= logging.WARNING else "") + printable(message),
                 file=sys.stderr,
             )
             return

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
@@ -136,17 +137,59 @@ def test_a_mistake_that_a_worker_finds_exits_2_without_a_traceback(workspace):
 
 
 def test_only_a_build_imports_tensorflow_and_beam(workspace):
-    config = workspace.config_file(counting_source(5), missing="drop")
+    source = workspace.save(counting_source(5))
+    config = workspace.config_file(source, missing="drop")
     shardmill.build(config)
     script = """
         import shardmill
         from shardmill.pipelines.cli import main
 
-        config, path = given
-        for arguments in (["--help"], ["plan", config], ["inspect", path], ["verify", path]):
+        source, config, path = given
+        before = (["--help"], ["init", source], ["plan", config])
+        for arguments in (*before, ["inspect", path], ["verify", path]):
             main(arguments, standalone_mode=False)
         dataset = shardmill.open_dataset(path)
         dataset["train"].to_xarray(list(dataset["train"])[0]), dataset.static
         answer = [name for name in ("tensorflow", "apache_beam") if name in sys.modules]
     """
-    assert run_script(script, [config, str(workspace.output)], cwd=workspace.root) == []
+    assert run_script(script, [source, config, str(workspace.output)], cwd=workspace.root) == []
+
+
+def rows_of(text):
+    return [line.split() for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("command", ["plan", "inspect"])
+def test_splits_are_a_table_and_keys_that_they_share_come_once(workspace, command):
+    splits = {"train": {"to": "2020-01-03"}, "valid": {"from": "2020-01-04"}}
+    config = workspace.config_file(counting_source(20), splits=splits)
+    if command == "inspect":
+        shardmill.build(config)
+    text = run(command, config if command == "plan" else workspace.output).stdout
+    starts = [row[:3] for row in rows_of(text)]
+    assert [x for x in starts if x[2:] == ["1"]] == [["train", "10", "1"], ["valid", "6", "1"]]
+    assert starts.count(["t2m", "float32", "(time:"]) == 1
+    assert all(line == line.rstrip() for line in text.splitlines())
+
+
+def test_a_split_with_other_keys_has_its_own_table(workspace):
+    splits = {"train": {"to": "2020-01-03"}, "valid": {"from": "2020-01-04", "window": {"size": 5}}}
+    text = run("plan", workspace.config_file(counting_source(20), splits=splits)).stdout
+    assert text.index("key in train") < text.index("time: 3") < text.index("key in valid")
+    assert text.index("key in valid") < text.index("time: 5")
+
+
+@pytest.mark.parametrize("colours", [{}, {"FORCE_COLOR": "1", "TERM": "xterm"}])
+def test_a_name_from_the_data_is_neither_markup_nor_an_escape(workspace, colours):
+    config = workspace.config_file(counting_source(5).rename(t2m="[red]a\x1b[2J:smile:"))
+    text = CliRunner(env=colours).invoke(main, ["plan", config], color=True).stdout
+    assert "[red]a\\x1b[2J:smile:" in text
+    assert ("\x1b[" in text) == bool(colours)
+
+
+def test_a_notebook_shows_splits_and_keys_as_text(workspace):
+    dataset = workspace.dataset(counting_source(1002).rename(t2m="<img src=x>"))
+    for each in (dataset, dataset["train"]):
+        cells = [cell.text for cell in ElementTree.fromstring(each._repr_html_()).iter("td")]
+        assert cells[:3] == ["train", "1,000", "1"]
+        assert cells[cells.index("<img src=x>") :][1:3] == ["float32", "(time: 3)"]
