@@ -46,12 +46,15 @@ def window_of(reader: SplitReader, position: int, example: Arrays, most: int) ->
     # A variable's parts share a picture, unless its targets may be increments.
     joins = "difference" not in str(manifest.config.get("preprocess"))
     groups: dict[object, list[Field]] = {}
-    for field in sorted(own.fields, key=lambda each: not each.has_steps):
+    for field in sorted(own.fields, key=lambda each: (not each.has_steps, not each.dims)):
         if field.has_steps or (field.dims and not graphs.holds_node_indices(field.key)):
             name = field.key.rpartition("/")[2] if joins else field.key
             likeness = (name, field.channel, field.units, field.values.shape[1:], field.has_steps)
             groups.setdefault(likeness, []).append(field)
-    pictures = [_picture(fields, own) for fields in list(groups.values())[:most]]
+    chosen = list(groups.values())
+    if len(chosen) > most and chosen[0][0].channel:  # the first would be one variable's levels
+        chosen = [chosen[number * len(chosen) // most] for number in range(most)]
+    pictures = [_picture(fields, own) for fields in chosen[:most]]
     facts = [format_row(own.timeline, own.row)]
     if (dim := manifest.series_dim) is not None:
         labels = reader.version.static.layout["variables"]
@@ -153,7 +156,9 @@ def _steps(fields: list[Field], own: Labelled) -> tuple[list[tuple[str, np.ndarr
         spare -= max(0, count - share)
         part = f"{field.key.rpartition('/')[0]} " * (len(fields) > 1)
         for step in np.linspace(0, len(field.values) - 1, count).round().astype(int).tolist():
-            when = format_row(own.timeline, field.rows[step]) if field.rows else f"step {step}"
+            when = (
+                format_row(own.timeline, field.rows[step]) if field.rows else f"window step {step}"
+            )
             found.append((part + when if field.has_steps else "", field.values[step]))
     return found, f"{len(found)} of {total:,} steps" * (len(found) < total)
 
@@ -236,7 +241,9 @@ def _points(nodes: _Nodes, fields: list[Field], own: Labelled) -> Picture:
     across, up, found = x.share(places[some, 0]), y.share(places[some, 1]), []
     for title, values in steps:
         colours = shades.share(np.where(np.isfinite(shown := real(values[some])), shown, np.nan))
-        found.append(Plot(title, x, y, aspect, plots.scatter(across, up, colours, aspect)))
+        found.append(
+            Plot(title, x, y, aspect, plots.scatter(across, up, colours, aspect, fills=True))
+        )
     return Picture("", [note, thinned], found, shades)
 
 

@@ -16,6 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
+from scipy.spatial import KDTree  # type: ignore[import-untyped]
 
 # Okabe and Ito's, less the orange and the vermilion that mark what is left out.
 COLOURS = ("#0072b2", "#009e73", "#b4569a", "#56b4e9", "#6b5b95", "#7a7a3a")
@@ -167,13 +168,20 @@ def raster(values: np.ndarray, x: np.ndarray, y: np.ndarray, shades: Scale) -> s
     return _url(_SHADES(np.where(np.isfinite(field), shades.share(field), np.nan), bytes=True))
 
 
-def scatter(x: np.ndarray, y: np.ndarray, colours: str | np.ndarray, aspect: float) -> str:
-    """Of shares. `colours` is one colour, or each point's share of the colour scale."""
+def scatter(
+    x: np.ndarray, y: np.ndarray, colours: str | np.ndarray, aspect: float, fills: bool = False
+) -> str:
+    """Of shares. `colours` is one colour, or each point's share of the colour scale.
+
+    If it `fills`, points grow where they are sparse, as the nodes of a mesh are in places.
+    """
     size = 3 * WIDTH // 2
     figure = Figure((size / 72, size / aspect / 72), dpi=72, facecolor="none")
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(0, 1))
     axes.set_axis_off()
-    area = float(np.clip(0.06 * size**2 / aspect / max(1, len(x)), 16, 260))
+    area = np.full(len(x), np.clip(0.06 * size**2 / aspect / max(1, len(x)), 16, 400))
+    if fills and len(x) > 1 and np.isfinite(pixels := size * np.c_[x, y / aspect]).all():
+        area = (KDTree(pixels).query(pixels, 2)[0][:, 1] ** 2).clip(12, 900)
     if not isinstance(colours, str):
         colours = _SHADES(colours)
         colours[colours[:, 3] == 0] = (0.7, 0.7, 0.7, 1)

@@ -1,6 +1,7 @@
 """A stored dataset's time axes, and the starts that its config asked for, without the source."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
@@ -23,6 +24,7 @@ def has_trajectories(stored: StoredVersion) -> bool:
     return isinstance(stored.static.named("steps"), Ragged)
 
 
+@functools.lru_cache(maxsize=2)  # a long axis takes a while to decode
 def timeline_of(stored: StoredVersion, series: int = 0) -> Timeline:
     """It lacks only the breaks at rows that had no time and left no gap."""
     static, time = stored.static, stored.manifest.time
@@ -48,6 +50,8 @@ def format_row(timeline: Timeline, row: int) -> str:
         seconds = timeline.step / axis.clock.per_second
         time = time or "00:00:00" * (seconds < DAY)
         return f"{day} {time.removesuffix(':00') if seconds >= 60 else time}".strip()
+    if axis.kind == "position":
+        return f"step {axis.values[row]}"
     return f"{axis.format(row)} {axis.units}".strip()
 
 
