@@ -5,15 +5,14 @@ import ctypes
 import functools
 import gc
 import math
+import os
 import platform
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 _ALIGNMENT = 64  # that XLA needs of an input
-# glibc's numbers for M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD and M_ARENA_MAX. With an arena
-# for each thread, a buffer that one has freed would be of no use to the others.
-_MALLOC_OPTIONS = {-3: 32 * 2**20, -1: 256 * 2**20, -2: 16 * 2**20, -8: 1}
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # of glibc
 
 
 def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
@@ -33,7 +32,14 @@ def is_aligned(array: np.ndarray) -> bool:
 def recycle_buffers() -> None:
     """Lets glibc keep freed buffers of up to 32 MiB for reuse, for the rest of the process."""
     if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
+        options = {
+            _M_MMAP_THRESHOLD: 32 * 2**20,
+            _M_TRIM_THRESHOLD: 256 * 2**20,
+            _M_TOP_PAD: 16 * 2**20,
+            # With an arena for each thread, a buffer that one has freed is of no use to the rest.
+            _M_ARENA_MAX: max(1, len(os.sched_getaffinity(0)) // 2),
+        }
+        for option, value in options.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 

@@ -96,6 +96,8 @@ def build(
     arguments: tuple[str, ...], overrides: tuple[str, ...], full: bool, no_wait: bool, as_json: bool
 ) -> None:
     """Build the dataset of CONFIG, or bring it up to date."""
+    from shardmill.pipelines.text import describe_result
+
     # Only Beam knows which of its flags take a value, so the config is the word that follows none.
     words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
     free = [
@@ -111,20 +113,7 @@ def build(
     if config.execution.device == "cpu":  # or TensorFlow would open a context on every GPU
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     result = shardmill.build(config, flags, full=full, wait=not no_wait)
-    _print(as_json, result, _describe_result(result).splitlines())
-
-
-def _describe_result(result: Any) -> str:
-    if result.version is None:
-        return {
-            "submitted": f"submitted job {result.job_id}: {result.link}",
-            "template": f"wrote the template {result.link}",
-            "checked": "checked the job, and submitted nothing",
-        }[result.status]
-    counts = ", ".join(f"{count:,} in {name}" for name, count in result.examples.items())
-    status = "unchanged:" if result.status == "unchanged" else result.status
-    why = "".join(f"\n  {reason}" for reason in result.reasons[:10] if result.version > 1)
-    return f"{status} version {result.version} of {result.path}; examples: {counts}{why}"
+    _print(as_json, result, describe_result(result))
 
 
 @main.command()
@@ -258,11 +247,12 @@ def demo(folder: Path) -> None:
     import numpy as np
 
     from shardmill.pipelines.demo import write_demo
+    from shardmill.pipelines.text import describe_result
 
     config = write_demo(folder)
     click.echo(f"building {config}")
     result = shardmill.build(config)
-    click.echo(_describe_result(result))
+    _print(False, result, describe_result(result))
     split = shardmill.open_dataset(result.path)["train"]
     examples = [split[index] for index in range(8)]
     click.echo("the first batch of 8:")

@@ -9,6 +9,7 @@ from shardmill.planning.summary import Summary
 from shardmill.sizes import format_size
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Manifest
+from shardmill.store.results import BuildResult
 from shardmill.store.schema import Feature, Schema
 from shardmill.store.versions import Pruned, Version
 
@@ -60,9 +61,27 @@ def describe_plan(plan: Summary) -> Lines:
     yield from (f"  {reason}" for reason in plan.reasons)
 
 
+def _by_split(examples: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} in {name}" for name, count in examples.items())
+
+
+def describe_result(result: BuildResult) -> Iterator[str]:
+    if result.version is None:
+        yield {
+            "submitted": f"submitted job {result.job_id}: {result.link}",
+            "template": f"wrote the template {result.link}",
+            "checked": "checked the job, and submitted nothing",
+        }[result.status]
+        return
+    status = "unchanged:" if result.status == "unchanged" else result.status
+    counts = _by_split(result.examples)
+    yield f"{status} version {result.version} of {result.path}; examples: {counts}"
+    yield from (f"  {reason}" for reason in result.reasons[:10] if result.version > 1)
+
+
 def describe_versions(versions: list[Version]) -> Iterator[str]:
     for each in versions:
-        counts = ", ".join(f"{count:,} in {name}" for name, count in each.examples.items())
+        counts = _by_split(each.examples)
         yield (
             f"{each.version:>4}  {each.created}  {each.status.replace('_', ' '):<11}  {counts}; "
             f"{format_size(each.bytes)}, of which {format_size(each.new_bytes)} new"

@@ -3,14 +3,17 @@
 import importlib
 import os
 import sys
+import threading
 from types import ModuleType
 
 from shardmill.errors import ShardmillError
 
+_lock = threading.Lock()
+
 
 def import_module(name: str, where: str) -> ModuleType:
     """Also looks in the working directory, where a config's relative paths start."""
-    sys.path.append(os.getcwd())
+    sys.path.append(folder := os.getcwd())
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
@@ -20,6 +23,5 @@ def import_module(name: str, where: str) -> ModuleType:
             "Install it, or put it in the working directory."
         ) from error
     finally:
-        sys.path.reverse()
-        sys.path.remove(os.getcwd())
-        sys.path.reverse()
+        with _lock:  # the last such entry, as an earlier one is the caller's
+            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]

@@ -49,7 +49,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     try:
         return with_secrets_aside(Config.model_validate(mapping))
     except pydantic.ValidationError as error:
-        raise ShardmillError("\n".join(map(_describe, error.errors()[:10]))) from None
+        raise _mistakes(error) from None
 
 
 def load_window(window: Any) -> Window:
@@ -57,8 +57,7 @@ def load_window(window: Any) -> Window:
     try:
         return Window.model_validate(_plain(window, 1, itertools.count(1), "window"))
     except pydantic.ValidationError as error:
-        errors = ({**each, "loc": ("window", *each["loc"])} for each in error.errors()[:10])
-        raise ShardmillError("\n".join(map(_describe, errors))) from None
+        raise _mistakes(error, "window") from None
 
 
 def _read(path: str) -> Any:
@@ -110,6 +109,11 @@ def _apply(mapping: dict[str, Any], override: str) -> None:
             mapping[key] = {}
         mapping = mapping[key]
     mapping[keys[-1]] = parse_yaml(text, f"--set {path}")
+
+
+def _mistakes(error: pydantic.ValidationError, *section: str) -> ShardmillError:
+    errors = ({**each, "loc": (*section, *each["loc"])} for each in error.errors()[:10])
+    return ShardmillError("\n".join(map(_describe, errors)))
 
 
 def _describe(error: Any) -> str:

@@ -83,16 +83,12 @@ def _label(value: object) -> int | float | str:
     return value
 
 
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
 def _location(value: object) -> str:
     """A URL as it is, or an absolute path, so that a worker finds it from any directory."""
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
         raise ValueError(f"expected a path or URL, not {value!r}")
     path = re.sub("^(file|local)://", "", str(value))
-    return path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))
+    return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
 def _as_list(value: object) -> list[Any]:

@@ -30,6 +30,10 @@ class Buckets:
         self.batch_bytes = min(_BATCH_BYTES, max(plan.config.execution.block_size, _PARCEL_BYTES))
         self._widths = {split.key: self._width(split) for split in self._splits}
 
+    @property
+    def split_count(self) -> int:
+        return len(self._splits)
+
     def _width(self, split: SplitPlan) -> int:
         if split.seed is None:  # neighbours stay together, so parcels are large anyway
             return 1

@@ -30,7 +30,7 @@ def commit(
         if storage_options:
             work.plan.collection.files.storage_options = storage_options
         history = history_of(work, receipt)
-        manifest = manifest_of(run, work, receipt, history, None)
+        manifest = manifest_of(run, work, receipt, history)
         # What was kept was checked as the build began, and counts as read then.
         read = [x.digests for own in history.segments.values() for x in own]
         require_stable(work.plan, work.update, itertools.chain(work.plan.surveyed, *read))

@@ -12,7 +12,7 @@ from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.shuffling.receipts import Receipt
 from shardmill.shuffling.run import Run, Work
 from shardmill.store.history import History, Mask, SegmentHistory
-from shardmill.store.manifest import File, Frames, Manifest, Segment, SplitEntry, Time, now
+from shardmill.store.manifest import Frames, Manifest, Segment, SplitEntry, Time, now
 from shardmill.store.schema import in_records
 from shardmill.updating import numbering, resurvey
 from shardmill.updating.division import SegmentPlan
@@ -31,6 +31,7 @@ def history_of(work: Work, receipt: Receipt) -> History:
         key = segment.written.key
         counts = missing.count_missing(receipt.nans.get(key, {}), None if plan.known else masks)
         digests = sorted(set(receipt.digests.get(key, ())))
+        counts = dict(sorted(counts.items()))  # threads find them in any order
         return segment.history.model_copy(update={"digests": digests, "missing": counts})
 
     return History(
@@ -97,9 +98,8 @@ def _kept_values(history: History) -> list[str]:
     return sorted(missing.describe_kept({x: (counts[0][x], counts[1][x]) for x in counts[0]}))
 
 
-def manifest_of(
-    run: Run, work: Work, receipt: Receipt, history: History, file: File | None
-) -> Manifest:
+def manifest_of(run: Run, work: Work, receipt: Receipt, history: History) -> Manifest:
+    """Without the history's file, which is written once the source has proved stable."""
     plan, update, previous = work.plan, work.update, work.update.manifest
     collection, timeline = plan.collection, plan.collection.first.timeline
     return Manifest(
@@ -126,7 +126,6 @@ def manifest_of(
         splits={name: _entry(work, name, receipt) for name in plan.splits},
         static=work.files["static"],
         outline=work.files.get("outline"),
-        history=file,
         steps_left_out=dict(collection.steps_left_out),
         warnings=[*warnings_of(plan), *_kept_values(history)],
         config=plan.config.stored(),

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from shardmill.store.folder import Folder
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
 _MOST_PARTS = 500  # one system call takes 1024 buffers
-_OPEN_SHARDS = 32
+_OPEN_SHARDS = 64  # over all splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,22 +71,24 @@ class Placed(Transport):
         self, split: SplitPlan, positions: Ints, encoded: Iterable[tuple[list[Bytes], int]]
     ) -> Words:
         """In no order of shards, or threads would queue for each file's lock in turn."""
-        shards, size = split.bounds.searchsorted(positions, side="right") - 1, split.record_size
-        offsets, crcs = ((positions - split.bounds[shards]) * size).tolist(), []
+        size, crcs = split.record_size, []
         with self._folder.writing():
-            for shard, offset, (buffers, crc) in zip(
-                shards.tolist(), offsets, encoded, strict=True
+            for (shard, offset), (buffers, crc) in zip(
+                _places(split, positions), encoded, strict=True
             ):
                 with self._file(split, shard) as file:
                     _write_at(file.fileno(), buffers, offset, size)
                 crcs.append(crc)
         return np.array(crcs, np.uint32)
 
+    def _name(self, split: SplitPlan, shard: int) -> str:
+        return shard_writer.shard_name(self._stem(split, shard, self._key))
+
     def _file(self, split: SplitPlan, shard: int) -> contextlib.AbstractContextManager[IO[bytes]]:
         """A few stay open: after each system call, a thread has to wait for the GIL."""
         if shard not in self._open:
-            file = self._folder.update(shard_writer.shard_name(self._stem(split, shard, self._key)))
-            if shard >= _OPEN_SHARDS:
+            file = self._folder.update(self._name(split, shard))
+            if shard >= _OPEN_SHARDS // self._buckets.split_count:
                 return file
             with self._lock:
                 self._open[shard] = self._closing.enter_context(file)
@@ -97,12 +99,8 @@ class Placed(Transport):
 
     def holds(self, bucket: Bucket, parcel: Any) -> bool:
         split, size = bucket.split, bucket.split.record_size
-        shards = split.bounds.searchsorted(parcel.positions, side="right") - 1
-        for shard, position, crc in zip(
-            shards.tolist(), parcel.positions, parcel.crcs, strict=True
-        ):
-            path = self._folder.path(shard_writer.shard_name(self._stem(split, shard, self._key)))
-            start = int(position - split.bounds[shard]) * size
+        for (shard, start), crc in zip(_places(split, parcel.positions), parcel.crcs, strict=True):
+            path = self._folder.path(self._name(split, shard))
             if (
                 not os.path.exists(path)
                 or checksums.crc(self._folder.fs.cat_file(path, start, start + size)) != crc
@@ -124,6 +122,13 @@ class Placed(Transport):
             )
             for shard in bucket.shards
         }
+
+
+def _places(split: SplitPlan, positions: Ints) -> Iterator[tuple[int, int]]:
+    """The shard of each record, and its offset there."""
+    shards = split.bounds.searchsorted(positions, side="right") - 1
+    offsets = (positions - split.bounds[shards]) * split.record_size
+    return zip(shards.tolist(), offsets.tolist(), strict=True)
 
 
 def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[Bytes], int]]:

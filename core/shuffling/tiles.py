@@ -160,10 +160,8 @@ class Tiler:
                 loaded.crops[key] = (slice(None), *place[1:])
 
     def _cut(self, block: LoadedBlock, first: int, device: str) -> list[Cutout]:
-        count, timeline = (
-            min(block.tile_size, len(block.ranks) - first),
-            block.arrays.source.timeline,
-        )
+        count = min(block.tile_size, len(block.ranks) - first)
+        timeline = block.arrays.source.timeline
         ranks = block.ranks.at(first + np.minimum(np.arange(block.tile_size), count - 1))
         series, rows = self._split.examples.locate(ranks)
         patches, slab = self._split.examples.patch_of(ranks), block.arrays.block.slab
