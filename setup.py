@@ -14,5 +14,5 @@ setup(
         *FOLDERS,
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"shardmill": ["py.typed"]},
+    package_data={"shardmill": ["py.typed", "**/*.css", "**/*.html", "**/*.jinja"]},
 )
