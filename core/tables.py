@@ -13,7 +13,7 @@ from shardmill.store.schema import Feature, Schema
 _CHANNELS = 12
 _MEANINGS = {
     "_id": "unique in the dataset",
-    "_time": "of the first step, or the parts' reference time",
+    "_time": "its first step, or reference time",
     "_series": "its index in the static data",
     "_patch": "its number in the step",
     "_inside": "true for real cells",

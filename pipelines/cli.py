@@ -41,6 +41,7 @@ class _Commands(click.Group):
 def _print(as_json: bool, facts: Any, lines: Iterable[Any]) -> None:
     from shardmill.pipelines import console, text
 
+    console.end_progress()
     if as_json:
         click.echo(json.dumps(facts, indent=2, default=text.as_json))
     else:

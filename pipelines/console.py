@@ -41,6 +41,7 @@ def _table(table: Table) -> rich.table.Table:
             justify="right" if heading in table.numeric else "left",
             style="" if number else "cyan",
             overflow="fold",
+            no_wrap=not number and max(len(row[0]) for row in table.rows) < 30,
         )
     for row in table.rows:
         result.add_row(*(Text(printable(cell)) for cell in row))
@@ -48,9 +49,13 @@ def _table(table: Table) -> rich.table.Table:
 
 
 class _Handler(logging.Handler):
-    def __init__(self, bars: rich.progress.Progress | None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._bars = bars
+        console, self._bars = rich.console.Console(stderr=True), None
+        if console.is_terminal:  # Left to itself, rich would send a redirected stdout there too.
+            self._bars = rich.progress.Progress(
+                console=console, transient=True, redirect_stdout=False
+            )
         self._tasks: dict[str, rich.progress.TaskID] = {}
         self._quarters: dict[str, int] = {}
 
@@ -65,11 +70,22 @@ class _Handler(logging.Handler):
         done, total = record.progress
         if self._bars:
             if message not in self._tasks:
+                self._bars.start()
                 self._tasks[message] = self._bars.add_task(message, total=total)
             self._bars.update(self._tasks[message], completed=done)
         elif (quarter := 4 * done // total) > self._quarters.get(message, -1):
             self._quarters[message] = quarter
             print(f"{message}: {done:,} of {total:,}", file=sys.stderr)
+
+    def flush(self) -> None:
+        if self._bars and self._bars.live.is_started:
+            self._bars.stop()
+
+
+def end_progress() -> None:
+    """Takes the bars off the terminal, so that a result can be printed."""
+    for handler in logging.getLogger("shardmill").handlers:
+        handler.flush()
 
 
 @contextlib.contextmanager
@@ -77,18 +93,15 @@ def reporting() -> Iterator[None]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # announces itself, and XLA does not use it
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    console = rich.console.Console(stderr=True)
     logger, root = logging.getLogger("shardmill"), logging.getLogger()
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda *_, **__: None
-        bars = None
-        if console.is_terminal:
-            bars = stack.enter_context(rich.progress.Progress(console=console, transient=True))
         # With a handler of its own, the root logger prints nothing of what libraries send it.
-        for target, handler in ((logger, _Handler(bars)), (root, logging.NullHandler())):
+        for target, handler in ((logger, _Handler()), (root, logging.NullHandler())):
             target.addHandler(handler)
             stack.callback(target.removeHandler, handler)
+        stack.callback(end_progress)
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.DEBUG)
         tensorflow = logging.getLogger("tensorflow")

@@ -193,3 +193,11 @@ def test_a_notebook_shows_splits_and_keys_as_text(workspace):
         cells = [cell.text for cell in ElementTree.fromstring(each._repr_html_()).iter("td")]
         assert cells[:3] == ["train", "1,000", "1"]
         assert cells[cells.index("<img src=x>") :][1:3] == ["float32", "(time: 3)"]
+
+
+def test_results_go_to_stdout_while_stderr_is_a_terminal(workspace):
+    terminal = CliRunner(env={"TTY_COMPATIBLE": "1", "TERM": "xterm"})
+    config = workspace.config_file(counting_source(5))
+    result = terminal.invoke(main, ["build", config, "--json"], color=True)
+    assert "\x1b[" in result.stderr
+    assert json.loads(result.stdout)["examples"] == {"train": 3}
