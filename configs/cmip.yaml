@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # Monthly CMIP output as it is downloaded: NetCDF files split by variable and by time.
 source:
   path:

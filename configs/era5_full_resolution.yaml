@@ -1,7 +1,12 @@
-# Forty years of six-hourly ERA5 at 0.25 degrees, with 84 channels: 20 TB decoded.
+# yaml-language-server: $schema=../docs/config.schema.json
+# Forty years of WeatherBench 2's public ERA5 at 0.25 degrees, with 84 channels: 20 TB decoded.
 # As whole 14-step windows it would take 275 TB. As frames it takes what the source does.
+# The names follow WeatherBench 2's data guide. This file has been planned only against a local
+# stand-in for the store's metadata: the store has not been reached.
+# To build it on Dataflow, add the `beam` section of era5_dataflow.yaml.
 source:
-  path: era5.zarr
+  path: gs://weatherbench2/datasets/era5/1959-2023_01_10-wb13-6h-1440x721_with_derived_variables.zarr
+  storage_options: {token: anon}
   variables:
     # six on 13 levels
     - geopotential
@@ -16,10 +21,9 @@ source:
     - 10m_v_component_of_wind
     - mean_sea_level_pressure
     - total_precipitation_6hr
-    - toa_incident_solar_radiation
+    - total_column_water_vapour
   select:
     time: {from: 1979, to: 2018}
-    level: [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
 
 window: {size: 14}  # 2 inputs and 12 targets; split.with_window(size=3) gives shorter rollouts
 
@@ -30,7 +34,7 @@ splits:
 statistics: {weights: latitude}  # for loader(ops="normalize"); it costs one more pass over train
 
 output:
-  path: datasets/era5
+  path: gs://my-bucket/datasets/era5-full
   layout: frames
   max_record_size: 512MB  # a step is 349 MB, and so stays one record
   shard_size: 10GB  # neighbouring steps of one shard come in one read

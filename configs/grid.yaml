@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # A six-hourly reanalysis in one Zarr store: from two steps, forecast the next day.
 source:
   path: era5.zarr

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # Meshes in TFRecord files, with one tf.train.SequenceExample per run and a metadata.json beside
 # them. `particle_type`, `senders` and `receivers` are stored once per run, and come with each example.
 source:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # Particles in plain HDF5, as LagrangeBench stores them. The folder holds train.h5, valid.h5 and
 # test.h5, each with one group per run: `position` (steps, particles, 3) and `particle_type`.
 source:

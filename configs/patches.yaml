@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # Daily sea surface temperature on a global grid, as overlapping patches of open water and coast.
 source:
   path: sst.zarr

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/config.schema.json
 # Daily river gauges in one file, shaped (station, time): from 30 days of weather, the discharge.
 source:
   path: gauges.nc

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-import yaml
 import zarr
 
 import shardmill
+from shardmill.config.secrets import require_no_secrets
 from shardmill.pipelines.options import read_options
 from support.processes import needs_proc, run_script
 from support.trajectories import particles, write_hdf5, write_sequence_examples
@@ -145,32 +145,61 @@ def test_patches(workspace):
     }
 
 
-@needs_proc
-@pytest.mark.filterwarnings("ignore:Consolidated metadata")
-def test_era5_full_resolution(workspace):
-    config = CONFIGS / "era5_full_resolution.yaml"
-    source = shardmill.load_config(config).source
+def weatherbench_stand_in(workspace, horizontal: dict, steps_in_chunk: int) -> list[str]:
+    """Writes the metadata of part of an ERA5 store as WeatherBench 2 has it, and no chunk.
+
+    Returns the overrides that keep a config away from Cloud Storage.
+    """
+    upper = [
+        "geopotential",
+        "specific_humidity",
+        "temperature",
+        "u_component_of_wind",
+        "v_component_of_wind",
+        "vertical_velocity",
+    ]
+    surface = [
+        "10m_u_component_of_wind",
+        "10m_v_component_of_wind",
+        "2m_temperature",
+        "surface_pressure",
+        "mean_sea_level_pressure",
+        "total_column_water_vapour",
+        "total_precipitation_6hr",
+    ]
     coords = {
-        "time": xr.date_range("1979", "2018-12-31T18", freq="6h"),
-        "level": yaml.safe_load(config.read_text())["source"]["select"]["level"],
-        "latitude": np.linspace(90, -90, 721),
-        "longitude": np.arange(1440) / 4,
+        "time": xr.date_range("1959", "2023-01-10T18", freq="6h"),
+        "level": [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000],
+        **horizontal,
     }
-    path = workspace.save(xr.Dataset(coords=coords), "era5.zarr", consolidated=False)
-    for number, name in enumerate(source.variables):  # metadata, and no chunk
-        dims = [dim for dim in coords if dim != "level" or number < 6]
+    path = workspace.save(xr.Dataset(coords=coords), zarr_format=2, consolidated=False)
+    for name in upper + surface:
+        dims = [dim for dim in coords if dim != "level" or name in upper]
         shape = [len(coords[dim]) for dim in dims]
         zarr.open_group(path).create_array(
-            name, shape=shape, chunks=[1, *shape[1:]], dtype="float32", dimension_names=dims
+            name,
+            shape=shape,
+            chunks=[steps_in_chunk, *shape[1:]],
+            dtype="float32",
+            fill_value=np.nan,
+            attributes={"_ARRAY_DIMENSIONS": dims},
         )
+    zarr.consolidate_metadata(path)
+    return [f"source.path={path}", "output.path=out"]
+
+
+@needs_proc
+def test_era5_full_resolution(workspace):
+    grid = {"latitude": np.linspace(90, -90, 721), "longitude": np.arange(1440) / 4}
+    given = [str(CONFIGS / "era5_full_resolution.yaml"), weatherbench_stand_in(workspace, grid, 1)]
     script = """
         import shardmill
-        plan = shardmill.plan(given)
+        plan = shardmill.plan(shardmill.load_config(*given))
         examples = {name: split.examples for name, split in plan.splits.items()}
         answer = [examples, plan.source_bytes, plan.bytes, vars(plan.layouts), peak_megabytes()]
     """
 
-    examples, decoded, stored, layouts, peak = run_script(script, str(config), cwd=workspace.root)
+    examples, decoded, stored, layouts, peak = run_script(script, given, cwd=workspace.root)
 
     step = 84 * 721 * 1440 * 4
     assert examples == {"train": 55_520 - 13, "valid": 730 - 3}
@@ -182,19 +211,15 @@ def test_era5_full_resolution(workspace):
 
 
 def test_era5_dataflow(workspace):
-    time = xr.date_range("2017-12-22", "2018-01-10T18", freq="6h")
-    grid = {"latitude": [-45.0, 45.0], "longitude": [0.0, 120.0, 240.0]}
-    upper = ones(time=time, level=[250, 500, 700, 850], **grid)
-    source = {
-        "2m_temperature": ones(time=time, **grid),
-        "geopotential": upper,
-        "temperature": upper,
-    }
-    paths = [f"source.path={workspace.save(xr.Dataset(source))}", "output.path=out"]
-    config = shardmill.load_config(CONFIGS / "era5_dataflow.yaml", paths)
+    grid = {"longitude": np.arange(240) * 1.5, "latitude": np.linspace(-90, 90, 121)}
+    local = weatherbench_stand_in(workspace, grid, 8)
+    config = shardmill.load_config(CONFIGS / "era5_dataflow.yaml", local)
 
     plan = shardmill.plan(config)
 
-    assert counts(plan) == {"train": 40 - 2, "valid": 40 - 2}
-    assert shapes(plan)["inputs/temperature"] == (2, 3, 2, 3)
+    # 1979 to 2017 has ten leap years.
+    assert counts(plan) == {"train": (39 * 365 + 10) * 4 - 2, "valid": 2 * 365 * 4 - 2}
+    assert shapes(plan)["inputs/temperature"] == (2, 3, 240, 121)
+    assert shapes(plan)["targets/2m_temperature"] == (1, 240, 121)
     assert read_options(config.beam, []).get_all_options()["max_num_workers"] == 8
+    require_no_secrets(config.source.storage_options)  # or Dataflow would be refused
