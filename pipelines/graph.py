@@ -26,7 +26,8 @@ from shardmill.transforms import (
     WindowBlocks,
     WriteShards,
 )
-from shardmill.transforms.plan import forget_draft, runner_kind
+from shardmill.transforms.plan import forget_draft
+from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import find_mistake
 from shardmill.updating import update as updating
 from shardmill.updating.stability import CHANGED

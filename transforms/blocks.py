@@ -7,7 +7,6 @@ import apache_beam as beam
 import xarray
 import xarray_beam
 
-from shardmill.config.secrets import require_no_secrets
 from shardmill.planning.blocks import Block
 from shardmill.reading.labelled import with_dates
 from shardmill.shuffling.overlaps import Reading, continues
@@ -15,7 +14,7 @@ from shardmill.shuffling.run import Run
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey
-from shardmill.transforms.plan import runner_kind
+from shardmill.transforms.runners import require_fit_for_graph
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, spread
 
 Chunk = tuple[xarray_beam.Key, xarray.Dataset]
@@ -53,8 +52,7 @@ class ReadBlocks(beam.PTransform):
         self._storage_options = storage_options or {}
 
     def expand(self, keys: Any) -> Any:
-        if runner_kind(keys.pipeline) != "local":
-            require_no_secrets(self._storage_options)
+        require_fit_for_graph(self._storage_options, keys.pipeline)
         return keys | "Read" >> beam.ParDo(_Read(self._storage_options)).with_output_types(Chunk)
 
 

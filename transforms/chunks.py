@@ -18,7 +18,7 @@ from shardmill.sources.opening import source_of
 from shardmill.store.folder import Folder
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey
-from shardmill.transforms.plan import runner_kind
+from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import marking_mistakes
 from shardmill.updating.update import first_update
 

@@ -1,8 +1,7 @@
 """Planning, inside the graph: a template is launched again on newer data."""
 
 import dataclasses
-import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -11,31 +10,22 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from shardmill.arithmetic.selectors import Selector
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
-from shardmill.config.secrets import require_no_secrets
 from shardmill.errors import ShardmillError
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
-from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.shuffling import start
 from shardmill.shuffling.run import Run
-from shardmill.sources.copies import Column
 from shardmill.store.locks import new_build_id
-from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
+from shardmill.transforms.passes import copied, merged, surveyed
+from shardmill.transforms.runners import require_fit_for_graph, runner_kind
+from shardmill.transforms.threads import marking_mistakes
 from shardmill.updating import update as updating
 from shardmill.updating.update import Update
 
-_BOXES_MERGED_FIRST = 64
 _WIDTHS = (8, 4096)
 # By build: the launcher's draft, for a first step that runs in the launcher's own process.
 _drafts: dict[str, tuple[Plan, Update]] = {}
-
-
-def runner_kind(pipeline: beam.Pipeline) -> str:
-    name = type(pipeline.runner).__name__
-    if "Dataflow" in name:
-        return "dataflow"
-    return "local" if "Direct" in name or name == "FnApiRunner" else "other"
 
 
 def forget_draft(build: str) -> None:
@@ -58,11 +48,8 @@ class _Job:
 
     def begin(self) -> tuple[Run, Plan, Update]:
         plan, update = self.draft()
-        return (
-            start.begin_run(self.config.output.path, update, self.runner, self.build),
-            plan,
-            update,
-        )
+        run = start.begin_run(self.config.output.path, update, self.runner, self.build)
+        return run, plan, update
 
     def finish(self, run: Run, plan: Plan, update: Update) -> Run:
         plan = selected(plan, self.selector) if self.selector else plan
@@ -115,8 +102,8 @@ class PlanBuild(beam.PTransform):
         owner = getattr(pipeline, "pipeline", pipeline)
         config = self._job.config.model_copy(update={"beam": {}})
         job = dataclasses.replace(self._job, config=config, runner=runner_kind(owner))
-        if job.runner != "local":
-            require_no_secrets(config.source.storage_options)
+        secrets = config.source.storage_options
+        require_fit_for_graph(secrets, owner)
         if owner.options.view_as(GoogleCloudOptions).template_location:
             job = dataclasses.replace(job, build=None)  # each launch is a build of its own
         # On Dask the root's partitions are those of every later step.
@@ -124,23 +111,10 @@ class PlanBuild(beam.PTransform):
         first = pipeline | beam.Create(range(width))
         if not (self._needs_survey or self._needs_copy):
             return first | "Plan" >> beam.FlatMap(_plan, job)
-        secrets = config.source.storage_options
         drafts = first | "Draft" >> beam.FlatMap(_draft, job, self._needs_copy)
         if self._needs_copy:
-            drafts = (
-                spread(drafts | "ListColumns" >> beam.FlatMap(_columns), "Columns")
-                | "Copy" >> beam.ParDo(_Copy(secrets)).with_output_types(tuple[int, Any])
-                | "GroupColumns" >> beam.GroupByKey()
-                | "Copied" >> beam.MapTuple(lambda _, runs: next(iter(runs)))
-            )
-        return (
-            spread(drafts | "ListBoxes" >> beam.FlatMap(_boxes), "Boxes")
-            | "Survey" >> beam.ParDo(_Survey(secrets)).with_output_types(tuple[int, Any])
-            | "GroupNeighbours" >> beam.GroupByKey()
-            | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
-            | "GroupAll" >> beam.GroupByKey()
-            | "Plan" >> beam.Map(_conclude, job)
-        )
+            drafts = copied(drafts, secrets)
+        return surveyed(drafts, secrets) | "Plan" >> beam.Map(_conclude, job)
 
 
 def _plan(number: int, job: _Job) -> Iterator[Run]:
@@ -161,70 +135,8 @@ def _draft(number: int, job: _Job, copies: bool) -> Iterator[Run]:
         yield run
 
 
-def _numbered(run: Run, items: list[Any]) -> Iterator[tuple[int, Any]]:
-    """Without any item, None keeps the steps going."""
-    return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
-
-
-def _columns(run: Run) -> Iterator[tuple[int, Any]]:
-    with marking_mistakes():
-        copy = run.workspace.plan.collection.first.copy
-        return _numbered(run, [x for own in copy.columns.values() for x in own] if copy else [])
-
-
-def _boxes(run: Run) -> Iterator[tuple[int, Any]]:
-    with marking_mistakes():
-        return _numbered(run, survey.list_boxes(run.workspace.plan))
-
-
-class _Copy(Threaded):
-    def __init__(self, storage_options: dict[str, Any]) -> None:
-        self._storage_options = storage_options
-
-    def submit(self, element: tuple[Run, int, int, Column | None]) -> Iterable[tuple[Task, int]]:
-        run, _, total, column = element
-        workspace = run.workspace
-        workspace.plan.collection.files.storage_options = self._storage_options
-
-        def task() -> list[Any]:
-            if column:
-                workspace.plan.collection.first.copy_column(column)
-            return [(0, run)]
-
-        yield workspace.readers.submit(task), workspace.threads
-        if column:
-            report_progress(workspace, "Copying long chunks", 1, total)
-
-
-class _Survey(Threaded):
-    def __init__(self, storage_options: dict[str, Any]) -> None:
-        self._storage_options = storage_options
-
-    def submit(self, element: tuple[Run, int, int, SurveyBox | None]) -> Iterable[tuple[Task, int]]:
-        run, number, total, box = element
-        workspace = run.workspace
-        workspace.plan.collection.files.storage_options = self._storage_options
-
-        def task() -> list[Any]:
-            findings = start.surveyed(run, box) if box else Findings.merged([])
-            return [(number // _BOXES_MERGED_FIRST, (number, run, findings))]
-
-        yield workspace.readers.submit(task), workspace.threads
-        if box:
-            report_progress(workspace, "Surveying blocks", 1, total)
-
-
-def _merged(parts: Iterable[tuple[int, Run, Findings]]) -> tuple[Run, Findings]:
-    ordered = sorted(parts, key=operator.itemgetter(0))
-    return ordered[0][1], Findings.merged(findings for _, _, findings in ordered)
-
-
-def _merge_neighbours(group: int, parts: Iterable[Any]) -> tuple[int, Any]:
-    return 0, (group, *_merged(parts))
-
-
 def _conclude(grouped: tuple[int, Any], job: _Job) -> Run:
-    run, findings = _merged(grouped[1])
+    run, findings = merged(grouped[1])
     with marking_mistakes():
         draft = run.workspace.work
         draft.plan.collection.files.storage_options = job.config.source.storage_options

@@ -8,7 +8,6 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.config.secrets import require_no_secrets
 from shardmill.errors import ShardmillError
 from shardmill.shuffling.commit import commit
 from shardmill.shuffling.journal import Sent, read_note
@@ -18,7 +17,7 @@ from shardmill.shuffling.run import Run, release
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
 from shardmill.transforms.elements import Tile
-from shardmill.transforms.plan import runner_kind
+from shardmill.transforms.runners import require_fit_for_graph
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress
 
 _RECEIPTS = -1  # the key under which the blocks' receipts pass the shuffle
@@ -209,8 +208,7 @@ class Commit(beam.PTransform):
         self._storage_options = storage_options or {}
 
     def expand(self, receipts: Any) -> Any:
-        if runner_kind(receipts.pipeline) != "local":
-            require_no_secrets(self._storage_options)
+        require_fit_for_graph(self._storage_options, receipts.pipeline)
         # Without the marker, a build that lost every block would end in silence.
         marker = receipts.pipeline | "Marker" >> beam.Create([(0, None)]).with_output_types(_Keyed)
         return (

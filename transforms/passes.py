@@ -1,0 +1,95 @@
+"""The passes over the source that come before the plan: the copy in time order, and the survey."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from shardmill.planning import survey
+from shardmill.planning.survey import Findings, SurveyBox
+from shardmill.shuffling import start
+from shardmill.shuffling.run import Run
+from shardmill.sources.copies import Column
+from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
+
+_BOXES_MERGED_FIRST = 64
+
+Part = tuple[int, Run, Findings]  # with its number in the order of merging
+_Keyed = tuple[int, Any]
+
+
+def copied(drafts: Any, storage_options: dict[str, Any]) -> Any:
+    """Passes the draft's run on, once its copy is written."""
+    copy = _Pass(_copy, "Copying long chunks", storage_options)
+    return (
+        spread(drafts | "ListColumns" >> beam.FlatMap(_columns), "Columns")
+        | "Copy" >> beam.ParDo(copy).with_output_types(_Keyed)
+        | "GroupColumns" >> beam.GroupByKey()
+        | "Copied" >> beam.MapTuple(lambda _, runs: next(iter(runs)))
+    )
+
+
+def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
+    """From the draft's run to one group, of the parts that are yet to be `merged`."""
+    look = _Pass(_survey, "Surveying blocks", storage_options)
+    return (
+        spread(drafts | "ListBoxes" >> beam.FlatMap(_boxes), "Boxes")
+        | "Survey" >> beam.ParDo(look).with_output_types(_Keyed)
+        | "GroupNeighbours" >> beam.GroupByKey()
+        | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
+        | "GroupAll" >> beam.GroupByKey()
+    )
+
+
+class _Pass(Threaded):
+    """Does `work` on each numbered item, on the threads that read."""
+
+    def __init__(
+        self, work: Callable[[Run, int, Any], _Keyed], stage: str, storage_options: dict[str, Any]
+    ) -> None:
+        self._work, self._stage, self._storage_options = work, stage, storage_options
+
+    def submit(self, element: tuple[Run, int, int, Any]) -> Iterable[tuple[Task, int]]:
+        run, number, total, item = element
+        workspace = run.workspace
+        workspace.plan.collection.files.storage_options = self._storage_options
+        yield workspace.readers.submit(lambda: [self._work(run, number, item)]), workspace.threads
+        if item:
+            report_progress(workspace, self._stage, 1, total)
+
+
+def _numbered(run: Run, items: list[Any]) -> Iterator[_Keyed]:
+    """Without any item, None keeps the steps going."""
+    return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
+
+
+def _columns(run: Run) -> Iterator[_Keyed]:
+    with marking_mistakes():
+        copy = run.workspace.plan.collection.first.copy
+        return _numbered(run, [x for own in copy.columns.values() for x in own] if copy else [])
+
+
+def _copy(run: Run, _: int, column: Column | None) -> _Keyed:
+    if column:
+        run.workspace.plan.collection.first.copy_column(column)
+    return 0, run
+
+
+def _boxes(run: Run) -> Iterator[_Keyed]:
+    with marking_mistakes():
+        return _numbered(run, survey.list_boxes(run.workspace.plan))
+
+
+def _survey(run: Run, number: int, box: SurveyBox | None) -> _Keyed:
+    findings = start.surveyed(run, box) if box else Findings.merged([])
+    return number // _BOXES_MERGED_FIRST, (number, run, findings)
+
+
+def _merge_neighbours(group: int, parts: Iterable[Any]) -> _Keyed:
+    return 0, (group, *merged(parts))
+
+
+def merged(parts: Iterable[Part]) -> tuple[Run, Findings]:
+    ordered = sorted(parts, key=operator.itemgetter(0))
+    return ordered[0][1], Findings.merged(findings for _, _, findings in ordered)

@@ -1,0 +1,20 @@
+"""What the steps need to know of the runner."""
+
+from typing import Any
+
+import apache_beam as beam
+
+from shardmill.config.secrets import require_no_secrets
+
+
+def runner_kind(pipeline: beam.Pipeline) -> str:
+    name = type(pipeline.runner).__name__
+    if "Dataflow" in name:
+        return "dataflow"
+    return "local" if "Direct" in name or name == "FnApiRunner" else "other"
+
+
+def require_fit_for_graph(storage_options: dict[str, Any], pipeline: beam.Pipeline) -> None:
+    """A remote runner stores the graph, with all that its steps hold."""
+    if runner_kind(pipeline) != "local":
+        require_no_secrets(storage_options)
