@@ -19,6 +19,7 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
+from shardmill.store.plain_folder import PlainFolder
 from shardmill.store.tfrecords import read_ranges
 
 # Riegeli's layout. The last block starts with a postscript, which says where the footer is.
@@ -45,7 +46,7 @@ def sparse_copy(folder: Folder, shard: Shard, numbers: Sequence[int]) -> Iterato
     content = memoryview(read_ranges(folder, shard, starts, sizes) if len(wanted) else b"")
     with tempfile.TemporaryDirectory(prefix="shardmill-") as directory:
         path = os.path.join(directory, "shard")
-        with Folder(directory).writing("TMPDIR"), open(path, "wb") as file:
+        with PlainFolder(directory).writing("TMPDIR"), open(path, "wb") as file:
             file.write(skeleton.head)
             for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
                 file.seek(start)

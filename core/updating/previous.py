@@ -1,7 +1,6 @@
 """The version that a build comes after."""
 
 import dataclasses
-import functools
 from typing import Self
 
 import pydantic
@@ -11,7 +10,7 @@ from shardmill.errors import DamagedDatasetError
 from shardmill.sources.collection import Collection
 from shardmill.store.folder import Folder
 from shardmill.store.history import History
-from shardmill.store.manifest import File, Manifest
+from shardmill.store.manifest import Manifest
 from shardmill.store.static import Static
 from shardmill.updating import numbering
 
@@ -38,10 +37,7 @@ class Previous:
         collection = numbering.as_first_seen(collection, self.history.series)
         return numbering.from_first_origin(collection, self.manifest, self.static)
 
-    @functools.cached_property
-    def _sizes(self) -> dict[str, int]:
-        return {name: info["size"] for name, info in self.folder.files_in("data").items()}
-
-    def has(self, *files: File | None) -> bool:
-        """Whether they are there, with their sizes. Only `verify` reads them."""
-        return all(self._sizes.get(file.path) == file.size for file in files if file)
+    def damaged(self) -> frozenset[str]:
+        """Its files that are absent, or have another size. Only `verify` reads them."""
+        sizes = {name: info["size"] for name, info in self.folder.files_in("data").items()}
+        return frozenset(x.path for x in self.manifest.files() if sizes.get(x.path) != x.size)

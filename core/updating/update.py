@@ -137,9 +137,8 @@ def _going_on(plan: Plan, update: Update, previous: Previous) -> tuple[Plan, Upd
     plan = dataclasses.replace(plan, known=resurvey.known_of(history, checked, plan))
     if plan.recipe and previous.static.statistics:
         plan = plan.with_statistics(previous.static.statistics)
-    damaged = frozenset(file.path for file in manifest.files() if not previous.has(file))
     return plan, dataclasses.replace(
-        update, manifest=manifest, history=history, damaged=damaged, checked=checked
+        update, manifest=manifest, history=history, damaged=previous.damaged(), checked=checked
     )
 
 
