@@ -4,6 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from shardmill.errors import ShardmillError
+from shardmill.planning.preprocessing import with_frames
 from shardmill.sizes import format_size
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Layouts:
 def compare_layouts(plan: "Plan") -> Layouts:
     windows = sum(split.nbytes for split in plan.splits.values())
     try:
-        splits = (plan.frames or plan.with_frames().frames).values()
+        splits = (plan.frames or with_frames(plan).frames).values()
     except ShardmillError:
         return Layouts(windows, None, "windows")
     frames = sum(split.nbytes for split in splits)

@@ -266,9 +266,8 @@ def drop(
 
 
 def _fillable(collection: Collection) -> list[str]:
-    dataset = collection.first.dataset
-    names = dict.fromkeys([*map(str, dataset.data_vars), *collection.per_series])
-    return [name for name in names if dataset.variables[name].dtype.kind == "f"]
+    variables = collection.first.dataset.variables
+    return [name for name in collection.data_names if variables[name].dtype.kind == "f"]
 
 
 def fills_by_number(fill: float, collection: Collection) -> dict[str, np.ndarray]:

@@ -8,29 +8,26 @@ from typing import Self
 import numpy as np
 
 from shardmill.arithmetic.patches import Patches
-from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
-from shardmill.graphs import CONTEXT
 from shardmill.ops.graph import Level
 from shardmill.ops.parser import Call, parse
 from shardmill.ops.program import Program
-from shardmill.ops.scope import Context
-from shardmill.planning import blocks, frames, missing, slabs, static_data
+from shardmill.planning import blocks, missing, preprocessing, slabs
 from shardmill.planning.blocks import Block
 from shardmill.planning.borrowed import borrow_statistics
 from shardmill.planning.layouts import require_sane_output
 from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
-from shardmill.planning.splits import SplitPlan, plan_splits, source_schema
+from shardmill.planning.splits import SplitPlan, plan_splits
 from shardmill.planning.statistics import Recipe
 from shardmill.sources.claims import open_collection
 from shardmill.sources.collection import Collection
 from shardmill.sources.source import Source
 from shardmill.store.history import Digest
 from shardmill.store.manifest import Ids
-from shardmill.store.schema import Schema, in_records
+from shardmill.store.schema import in_records
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
@@ -86,7 +83,7 @@ class Plan:
         if config.statistics and config.statistics.dataset:
             return plan.with_statistics(borrow_statistics(config.statistics.dataset, collection))
         plan = dataclasses.replace(plan, recipe=Recipe.of(config, splits, collection))
-        plan, ops_need_them = plan._with_ops()
+        plan, ops_need_them = preprocessing.with_ops(plan)
         if config.statistics or ops_need_them or fill == "mean":
             return plan
         return dataclasses.replace(plan, recipe=None)
@@ -114,8 +111,7 @@ class Plan:
 
     @property
     def _statics(self) -> list[str]:
-        per_patch = self.collection.static_along(list(self.patches.sizes))
-        return list(dict.fromkeys([*self.collection.per_series, *per_patch]))
+        return self.collection.in_each_example(self.patches)
 
     def _source_keys(self) -> dict[str, missing.Keys]:
         return {name: missing.keys_of(x.windows, self._statics) for name, x in self.splits.items()}
@@ -136,99 +132,18 @@ class Plan:
         plan = dataclasses.replace(self, statistics=found, recipe=None)
         if self.config.missing.fill == "mean":
             plan = dataclasses.replace(plan, fills=missing.fills_by_mean(found, self.collection))
-        return plan._with_ops()[0]
+        return preprocessing.with_ops(plan)[0]
 
     @property
-    def _calls(self) -> list[Call]:
+    def calls(self) -> list[Call]:
         return parse(self.config.preprocess, "preprocess")
-
-    def _with_ops(self) -> tuple["Plan", bool]:
-        """The plan with the schemas that the ops give, and whether they use statistics."""
-        plan, needed = self, False
-        if self._calls:
-            plan, splits = dataclasses.replace(self, static=self._static_before_ops()), {}
-            for name, split in self.splits.items():
-                program = plan._bind(name, split.source_schema, split.patches)
-                splits[name] = _after(split, program)
-                needed = needed or program.scope.needs_statistics
-            plan = dataclasses.replace(plan, splits=splits)
-        return plan.with_frames() if self.config.output.layout == "frames" else plan, needed
-
-    def with_frames(self) -> "Plan":
-        """In the `frames` layout. The splits then say what a reader makes of the frames."""
-        tiles = frames.tiles_for(self.patches, self._calls, self.collection)
-        splits, stored = {}, {}
-        for name, split in self.splits.items():
-            stored[name] = own = frames.frames_of(split, tiles, self.collection)
-            frame = source_schema(own.windows, self.collection, self.patches)
-            if self._calls:
-                self._bind(name, split.source_schema, split.patches, per_step_only=True)
-                frame = self._bind_to_frames(name, frame, self.patches).schema(with_sources=True)
-                program = self._bind_to_frames(name, own.source_schema, tiles)
-                stored[name] = dataclasses.replace(
-                    _after(own, program), schema=program.schema(with_sources=True)
-                )
-            schema = frames.window_schema(frame, split.windows, self.collection.dim)
-            frames.require_same_keys(schema, split.schema)
-            splits[name] = dataclasses.replace(split, schema=schema)
-        return dataclasses.replace(self, splits=splits, frames=stored)
-
-    def _bind_to_frames(self, split: str, schema: Schema, patches: Patches) -> Program:
-        try:
-            return self._bind(split, schema, patches, per_step_only=True)
-        except ShardmillError as error:
-            raise ShardmillError(
-                f"{error}\n`frames` stores each step once, so its ops see one step and no parts. "
-                f"{frames.USE_LOADER}"
-            ) from None
 
     def program(self, split: str) -> Program:
         """The ops on what is written, bound anew in each process: functions do not travel."""
-        return self._bind(split, self.stored[split].source_schema, self.stored[split].patches)
-
-    def window_program(self, split: str) -> Program:
-        """The ops on whole examples, in either layout."""
-        return self._bind(split, self.splits[split].source_schema, self.patches)
-
-    def _bind(
-        self, split: str, schema: Schema, patches: Patches, per_step_only: bool = False
-    ) -> Program:
-        for module in self.config.imports:
-            import_module(module, "imports")
-        source, spacing = self.collection.first, self.statistics or self.recipe
-        assert self.static is not None
-        context = Context(
-            static=self.static,
-            time_dim=source.dim,
-            series_dim=self.collection.series_dim,
-            clock=source.timeline.axis.clock,
-            split=split,
-            lag=spacing.lag if spacing else 0,
-            target="build",
-            files=self.op_files,
-            patches=patches,
-        )
-        return Program(self._calls, schema, context, frames.USE_LOADER if per_step_only else None)
-
-    def _static_before_ops(self) -> Static:
-        histories = {CONTEXT} if self.config.source.trajectories else set()
-        for call in self._calls:
-            if call.name == "context_history":
-                histories |= {CONTEXT, *(text.rpartition("/")[2] for text in call.texts())}
-        return static_data.before_ops(
-            self.collection, self.fills, self.statistics, sorted(histories), self.patches
-        )
+        return preprocessing.bind(self, self.stored[split])
 
     def stored_static(self) -> Static:
-        if self.static is None:
-            return self._static_before_ops()
-        programs = [
-            self._bind(
-                name, source_schema(own.windows, self.collection, self.patches), self.patches
-            )
-            for name, own in self.stored.items()
-        ]
-        return static_data.after_ops(self.static, programs)
+        return preprocessing.stored_static(self)
 
     def outline(self) -> Outline:
         return Outline(
@@ -300,12 +215,6 @@ def _texts(config: Config) -> set[str]:
     if any(call.name == "lookup" for call in calls):
         texts |= set(config.source.variables or ())
     return texts
-
-
-def _after(split: SplitPlan, program: Program) -> SplitPlan:
-    return dataclasses.replace(
-        split, schema=program.schema(), largest_sizes=program.largest_sizes()
-    )
 
 
 def _ids(collection: Collection, patches: Patches) -> Ids:

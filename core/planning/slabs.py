@@ -33,11 +33,7 @@ def list_slabs(
             unread, last_series = {}, series
         member, patch = collection.member_of(series), int(split.examples.patch_of(ranks)[0])
         source, runs = collection.members[member], split.patches.runs(patch)
-        places = np.unravel_index(series - source.first_series, source.series_shape or 1)
-        lane = split.patches.cells(runs) | {
-            dim: slice(int(at), int(at) + 1)
-            for dim, at in zip(source.series_dims, places, strict=False)
-        }
+        lane = split.patches.cells(runs) | source.box_of(series)
         for piece, keys in enumerate(pieces):
             offsets = [x for key in keys for x in (split.schema[key].offsets or ())[keys[key][0]]]
             rows = slice(row + min(offsets, default=0), row + max(offsets, default=0) + 1)

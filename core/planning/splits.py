@@ -259,8 +259,8 @@ def source_schema(windows: dict[int, Window], collection: Collection, patches: P
         for part in longest.parts
         for name in part.variables
     }
-    per_patch = collection.static_along(list(patches.sizes))
-    for name in dict.fromkeys([*collection.per_series, *per_patch]):
+    per_patch = collection.per_patch(patches)
+    for name in collection.in_each_example(patches):
         kinds = {"per_series": name in collection.per_series, "per_patch": name in per_patch}
         schema[name] = feature(name, {}, **kinds)
     if patches.pads:

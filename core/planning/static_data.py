@@ -39,7 +39,7 @@ def before_ops(
     named = {f"series/{name}": filled(name, x) for name, x in collection.per_series.items()}
     for name in filter(source.variables.__contains__, histories):
         named[f"history/{name}"] = filled(name, collection.history(name), has_steps=True)
-    for name in collection.static_along(list(patches.sizes)):
+    for name in collection.per_patch(patches):
         named.setdefault(f"series/{name}", static[name].values[None])
     if patches:  # the tiles of `frames` may pass the edge where the patches do not
         named["series/_inside"] = np.ones([1, *(cut.total for cut in patches.cuts)], bool)

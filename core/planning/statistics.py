@@ -69,10 +69,9 @@ class Recipe:
 
     def variables(self) -> list[str]:
         dataset = self.collection.first.dataset
-        names = dict.fromkeys([*map(str, dataset.data_vars), *self.collection.per_series])
         return [
             name
-            for name in names
+            for name in self.collection.data_names
             if dataset[name].dtype.kind in "biuf" and not holds_dates(dataset.variables[name])
         ]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.patches import Patches
 from shardmill.sources.alike import in_same_units
 from shardmill.sources.axis import Flags
 from shardmill.sources.files import Files
@@ -119,17 +120,21 @@ class Collection:
     @functools.cached_property
     def per_series(self) -> dict[str, Stack]:
         """The numeric static variables that come back with each example, series by series."""
-        return {name: self.static[name].values for name in self.first.per_series()}
+        dims = self.first.series_dims
+        return {x: self.static[x].values for x in self.first.static_along(dims) if x not in dims}
 
-    def static_along(self, dims: list[str]) -> list[str]:
-        """The numeric static variables and coordinates that have one of these dimensions."""
-        return [
-            str(name)
-            for name, variable in self.first.dataset.variables.items()
-            if set(dims) & set(variable.dims)
-            and self.dim not in variable.dims
-            and variable.dtype.kind in "biufc"
-        ]
+    def per_patch(self, patches: Patches) -> list[str]:
+        """The numeric static variables and coordinates that patches cut."""
+        return self.first.static_along(patches.sizes)
+
+    def in_each_example(self, patches: Patches) -> list[str]:
+        """The static variables and coordinates that come back with each example."""
+        return list(dict.fromkeys([*self.per_series, *self.per_patch(patches)]))
+
+    @property
+    def data_names(self) -> list[str]:
+        """The data variables, windowed or static, and the coordinates that differ by series."""
+        return list(dict.fromkeys([*map(str, self.first.dataset.data_vars), *self.per_series]))
 
     def ragged_coordinates(self) -> dict[str, RaggedCoordinate]:
         return {}

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,9 +117,14 @@ class Source:
             numbers = (numbers[:, None] * size + np.arange(box[dim].start, box[dim].stop)).ravel()
         return self.first_series + numbers
 
+    def box_of(self, series: int) -> Box:
+        """That holds just this series."""
+        places = np.unravel_index(series - self.first_series, self.series_shape)
+        return {x: slice(int(n), int(n) + 1) for x, n in zip(self.series_dims, places, strict=True)}
+
     def describe_series(self, series: int) -> str:
-        places = zip(self.series_dims, np.unravel_index(series, self.series_shape), strict=True)
-        return ", ".join(f"{dim} {self.dataset[dim].values[index]}" for dim, index in places)
+        places = self.box_of(series).items()
+        return ", ".join(f"{dim} {self.dataset[dim].values[at.start]}" for dim, at in places)
 
     def read(self, box: Box, names: list[str] | None = None) -> xarray.Dataset:
         """The windowed variables within a box, or those named, read side by side."""
@@ -211,13 +216,12 @@ class Source:
             )
         return self.series_dims[0] if self.series_dims else None
 
-    def per_series(self) -> list[str]:
-        """The numeric static variables that come back with each example."""
+    def static_along(self, dims: Iterable[str]) -> list[str]:
+        """The numeric static variables and coordinates that have one of these dimensions."""
         return [
             str(name)
             for name, variable in self.dataset.variables.items()
-            if set(self.series_dims) & set(variable.dims)
+            if set(dims) & set(variable.dims)
             and self.dim not in variable.dims
-            and name not in self.series_dims
             and variable.dtype.kind in "biufc"
         ]

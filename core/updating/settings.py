@@ -11,7 +11,6 @@ import numpy as np
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
-from shardmill.ops.parser import parse
 from shardmill.ops.registry import users_code
 from shardmill.planning.plan import Plan
 from shardmill.sources.collection import Collection
@@ -53,7 +52,7 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     prepare = [config.source.prepare.partition(":")[0]] if config.source.prepare else []
     for name in (*config.imports, *prepare):
         settings[f"the module {name}"] = _code_of(name)
-    for call in parse(config.preprocess, "preprocess"):
+    for call in plan.calls:
         if code := users_code(call.name):
             settings[f"the op {call.name}"] = code
     if plan.statistics:
@@ -132,7 +131,7 @@ def of_what_ops_see(plan: Plan, static_data: StaticData) -> StaticData | None:
     if plan.static is None:
         return None
     shared, own = static_data
-    if any(call.name == "context_history" for call in parse(plan.config.preprocess, "preprocess")):
+    if any(call.name == "context_history" for call in plan.calls):
         # Such an example holds steps from before its window, which its block has not read.
         stacks = plan.static.stacks
         own = _by_series(own, [stacks[x] for x in stacks if x.startswith("history/")])

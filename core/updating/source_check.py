@@ -9,10 +9,10 @@ import numpy as np
 
 from shardmill.config.loading import load_config
 from shardmill.errors import ShardmillError
-from shardmill.ops.program import Program
 from shardmill.planning.plan import Plan
-from shardmill.reading.frames import FramesReader
-from shardmill.reading.shards import SplitReader, StoredVersion
+from shardmill.planning.preprocessing import bind
+from shardmill.reading.frames import reader_of
+from shardmill.reading.shards import StoredVersion
 from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.records import Arrays
 from shardmill.updating.previous import Previous
@@ -27,8 +27,7 @@ def compare_with_source(version: StoredVersion, count: int) -> Iterator[str]:
             "damaged, so its examples cannot be computed again from its config."
         )
     plan = Plan.draft(load_config(manifest.config), arrange=previous.numbered_alike)
-    kind = FramesReader if manifest.layout == "frames" else SplitReader
-    readers = [kind(version, name) for name in manifest.splits]
+    readers = [reader_of(version, name) for name in manifest.splits]
     bounds = np.cumsum([0, *map(len, readers)])
     chosen = np.random.default_rng().choice(bounds[-1], min(count, bounds[-1]), replace=False)
     with contextlib.closing(plan.collection.files):
@@ -45,7 +44,7 @@ def compare_with_source(version: StoredVersion, count: int) -> Iterator[str]:
 class _Examples:
     def __init__(self, plan: Plan, split: str) -> None:
         self._plan, self._split = plan, plan.splits[split]
-        self._program: Program | None = None if plan.static is None else plan.window_program(split)
+        self._program = None if plan.static is None else bind(plan, self._split)
         self._static = plan.static or plan.stored_static()
 
     def difference(self, stored: Arrays) -> str | None:
@@ -57,11 +56,8 @@ class _Examples:
         return None
 
     def _computed(self, stored: Arrays) -> Arrays | None:
-        plan, series, patch = (
-            self._plan,
-            int(stored.get("_series", 0)),
-            int(stored.get("_patch", 0)),
-        )
+        plan = self._plan
+        series, patch = int(stored.get("_series", 0)), int(stored.get("_patch", 0))
         member = plan.collection.member_of(series)
         if series >= plan.collection.series_count or member not in self._split.windows:
             return None
@@ -74,12 +70,8 @@ class _Examples:
             or np.ptp(breaks.searchsorted([rows.start, rows.stop - 1], "right"))
         ):
             return None
-        places = np.unravel_index(series - source.first_series, source.series_shape or 1)
-        box = {
-            dim: slice(int(x), int(x) + 1)
-            for dim, x in zip(source.series_dims, places, strict=False)
-        }
-        box |= plan.patches.cells(plan.patches.runs(patch)) | {source.dim: rows}
+        box = source.box_of(series) | plan.patches.cells(plan.patches.runs(patch))
+        box[source.dim] = rows
         chunk, outside = source.read(box), "edge" if self._program else "constant"
         identity = plan.ids.pack(np.array(series), source.timeline.steps[row], np.array(patch))
         example: Arrays = {key: stored[key] for key in ("_series", "_patch") if key in stored}
