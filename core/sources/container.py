@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import os
+import posixpath
 import re
 import warnings
 from collections import Counter, OrderedDict
@@ -10,10 +12,13 @@ from typing import Any
 
 import xarray
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.graphs import NODE_INDICES
+from shardmill.sources.assembly import dataset_of
 
 REPEATED = "_repeated"
+_CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 # Dates stay numbers: `shardmill.calendars` reads them for any year, and without objects.
 DECODING: dict[str, Any] = {
     "chunks": None,
@@ -34,6 +39,31 @@ class Store:
     fs: Any
     root: str
     keys: dict[Hashable, str]
+
+    @property
+    def can_list(self) -> bool:
+        return "http" not in self.fs.protocol
+
+    def array(self, name: Hashable) -> Any:
+        return self.group[self.keys[name]]
+
+    def chunk_files(self, name: Hashable) -> dict[tuple[int, ...], tuple[str, dict[str, Any]]]:
+        """By its place in the grid: each file of an array, and what the listing says of it."""
+        folder = posixpath.join(self.root, self.keys[name])
+        self.fs.invalidate_cache()
+        if isinstance(self.fs, LocalFileSystem):
+            # fsspec does not look into linked folders, but Zarr reads through them.
+            walk = os.walk(folder, followlinks=True)
+            paths = (f"{root}/{x}".replace(os.sep, "/") for root, _, names in walk for x in names)
+            infos: dict[str, Any] = {path: {} for path in paths}
+        else:
+            infos = self.fs.find(folder, detail=True)
+        start = len(self.fs._strip_protocol(folder)) + 1
+        return {
+            tuple(map(int, _NUMBER.findall(path, start))): (path, info)
+            for path, info in infos.items()
+            if _CHUNK_KEY.fullmatch(path, start)
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,14 +188,9 @@ def _inheriting(file: OpenFile, outer: OpenFile) -> OpenFile:
     if not shared:
         own.attrs = attrs
         return file
-    data = dict(own.variables) | shared
-    labels = {
-        name: data.pop(name)
-        for name in list(data)
-        if name in (outer.dataset if name in shared else own).coords
-    }
+    coords = {*own.coords, *(shared.keys() & outer.dataset.coords.keys())}
     store = file.store
     if store and outer.store:
         store = dataclasses.replace(store, keys=outer.store.keys | store.keys)
-    dataset = xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)
+    dataset = dataset_of(dict(own.variables) | shared, coords, attrs)
     return dataclasses.replace(file, dataset=dataset, store=store)

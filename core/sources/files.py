@@ -19,8 +19,9 @@ from shardmill.remote.ranged import RangedFile
 from shardmill.sources.container import Container, OpenFile, Parts, natural_order
 from shardmill.sources.hdf5 import open_if_plain
 from shardmill.sources.netcdf import ClassicNetcdf, Netcdf4
-from shardmill.sources.sequence_examples import HEADER, SequenceExamples, is_record_header
+from shardmill.sources.sequence_examples import SequenceExamples, is_record_header
 from shardmill.sources.zarr_store import ZarrStore
+from shardmill.store.records import HEADER
 from shardmill.urls import is_web
 
 _OPEN_FILES = 32
@@ -87,8 +88,7 @@ class Files:
                         paths.append(pattern)
                         continue
                 listed = _listed(fs, name) if is_glob else {}
-            found = list(listed)
-            found = [each for each in found if not posixpath.basename(each).startswith(".")]
+            found = [each for each in listed if not posixpath.basename(each).startswith(".")]
             if not found:
                 what = "matches no file" if is_glob else "does not exist"
                 raise ShardmillError(f"source.path: {pattern} {what}. Check the path.")

@@ -1,16 +1,17 @@
 """Plain HDF5 files. Their values are h5py's, and `unnamed.py` names their dimensions."""
 
+import functools
 import posixpath
 from typing import Any
 
 import h5py
 import numpy as np
 import xarray
-from xarray.backends import BackendArray
-from xarray.core import indexing
+from xarray.core.indexing import IndexingSupport
 
 from shardmill.errors import ShardmillError
 from shardmill.remote.ranged import RangedFile
+from shardmill.sources.assembly import LazyArray, lazy_variable
 from shardmill.sources.container import OpenFile, Ranks, Tree
 from shardmill.sources.unnamed import unnamed_dims
 
@@ -51,13 +52,16 @@ class PlainHdf5(Tree):
             if _is_array(array):
                 dims = unnamed_dims(name, array.ndim)
                 chunks = dict(zip(dims, array.chunks or (), strict=False))
-                data = indexing.LazilyIndexedArray(
-                    _Array(self._top, posixpath.join(part, name), array)
-                )
-                variables[name] = xarray.Variable(
-                    dims, data, _attrs(array), {"preferred_chunks": chunks}
-                )
+                read = functools.partial(self._read, posixpath.join(part, name), array.dtype)
+                lazy = LazyArray(array.shape, array.dtype, read, IndexingSupport.OUTER_1VECTOR)
+                variables[name] = lazy_variable(dims, lazy, _attrs(array), chunks)
         return OpenFile(xarray.Dataset(variables, attrs=_attrs(group)))
+
+    def _read(self, name: str, dtype: np.dtype, key: tuple[Any, ...]) -> np.ndarray:
+        array = self._top[name]
+        if dtype.kind == "O" and h5py.check_string_dtype(dtype):
+            array = array.asstr(errors="replace")
+        return np.asarray(array[key], dtype)
 
     def close(self) -> None:
         self._file.close()
@@ -76,18 +80,3 @@ def _attrs(member: Any) -> dict[str, Any]:
         elif isinstance(value, str) or np.asarray(value).dtype.kind in "biuf":
             attrs[key] = value
     return attrs
-
-
-class _Array(BackendArray):
-    def __init__(self, top: h5py.Group, key: str, array: h5py.Dataset) -> None:
-        self._top, self._key, self.shape, self.dtype = top, key, array.shape, array.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.OUTER_1VECTOR
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
-
-    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        array = self._top[self._key]
-        if self.dtype.kind == "O" and h5py.check_string_dtype(self.dtype):
-            array = array.asstr(errors="replace")
-        return np.asarray(array[key], self.dtype)

@@ -13,6 +13,7 @@ from shardmill.calendars import NO_TIME, Clock
 from shardmill.config import model
 from shardmill.errors import ShardmillError
 from shardmill.sources import agreement
+from shardmill.sources.assembly import dataset_of
 from shardmill.sources.axis import Axis, dates_of, holds_dates
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import FileArray, Piece, Rows, chunks_of
@@ -86,9 +87,7 @@ def join(
         variables |= _timed_coordinates(timed, axes, lookup, dim, config.duplicates)
         variables[dim] = axis.as_variable(timed[0].dataset[dim].attrs)
     coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
-    labels = {name: variables.pop(name) for name in list(variables) if name in coords}
-    attrs = timed[0].dataset.attrs
-    dataset = xarray.Dataset(variables, xarray.Coordinates(labels, indexes={}), attrs)
+    dataset = dataset_of(variables, coords, timed[0].dataset.attrs)
     return dataset, left_out, {path: as_slice(own) for path, own in given.items() if len(own)}
 
 

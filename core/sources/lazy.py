@@ -1,6 +1,7 @@
 """Lazy datasets that hold no file open, so that they can travel to a worker in the plan."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,6 +12,7 @@ from xarray.core import indexing
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.calendars import FLOAT_FILL
+from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.files import Files
 
@@ -51,8 +53,7 @@ class FileArray(BackendArray):
         self._dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
 
     def as_variable(self, attrs: dict[Any, Any], chunks: dict[Any, int]) -> xarray.Variable:
-        data = indexing.LazilyIndexedArray(self)
-        return xarray.Variable(self._dims, data, attrs, {"preferred_chunks": chunks})
+        return lazy_variable(self._dims, self, attrs, chunks)
 
     def __getitem__(self, key: Any) -> Any:
         support = indexing.IndexingSupport.OUTER
@@ -101,22 +102,14 @@ class FileArray(BackendArray):
         return values.astype(self.dtype, copy=False)
 
 
-class _Widened(BackendArray):
-    def __init__(self, variable: xarray.Variable, dtype: np.dtype) -> None:
-        self._variable, self.shape, self.dtype = variable, variable.shape, dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
-
-    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        return self._variable[key].values.astype(self.dtype)
-
-
 def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
     """As `astype`, which would read it all."""
-    data = indexing.LazilyIndexedArray(_Widened(variable, dtype))
-    return xarray.Variable(variable.dims, data, variable.attrs, variable.encoding)
+    array = LazyArray(variable.shape, dtype, functools.partial(_read_as, variable, dtype))
+    return lazy_variable(variable.dims, array, variable.attrs, chunks_of(variable))
+
+
+def _read_as(variable: xarray.Variable, dtype: np.dtype, key: tuple[Any, ...]) -> np.ndarray:
+    return variable[key].values.astype(dtype)
 
 
 def whereabouts(variable: xarray.Variable, dim: str) -> tuple[list[Piece], Ints, Ints] | None:
@@ -174,9 +167,7 @@ def _assembled(
     for name, variable in variables.items():
         if holds_dates(variable) or (name in coords and variable.dtype.kind == "m"):
             variables[name] = as_numbers(variable)
-    labels = {name: each for name, each in variables.items() if name in coords}
-    data = {name: each for name, each in variables.items() if name not in coords}
-    return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)
+    return dataset_of(variables, coords, attrs)
 
 
 def _dtype(variable: xarray.Variable) -> np.dtype:

@@ -2,15 +2,11 @@
 
 import dataclasses
 import hashlib
-import os
-import posixpath
-import re
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray
-from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.files import Files, stamp_of
@@ -136,31 +132,13 @@ class Lister:
             with self._files.open(piece.path, piece.part) as file:
                 store, encoding = file.store, file.dataset.variables[piece.name].encoding
                 assert store is not None
-                array: Any = store.group[store.keys[piece.name]]
+                array = store.array(piece.name)
             lengths, chunks, own = array.shards or array.chunks, {}, UNKNOWN
-            if "http" not in store.fs.protocol:  # which cannot list
+            if store.can_list:
                 decoding = [encoding.get(name) for name in _DECODING]
                 own = hashed(piece.path, decoding, array.fill_value, lengths)
                 with self._files.reading(piece.path):
-                    chunks = _chunk_stamps(
-                        store.fs, posixpath.join(store.root, store.keys[piece.name])
-                    )
+                    files = store.chunk_files(piece.name).items()
+                    chunks = {at: hashed(stamp_of(store.fs, *file)) for at, file in files}
             self._arrays[key] = own, lengths, chunks
         return self._arrays[key]
-
-
-def _chunk_stamps(fs: Any, folder: str) -> dict[tuple[int, ...], int]:
-    fs.invalidate_cache()
-    start = len(fs._strip_protocol(folder)) + 1
-    if isinstance(fs, LocalFileSystem):
-        # fsspec does not look into linked folders, but Zarr reads through them.
-        walk = os.walk(folder, followlinks=True)
-        infos = {f"{root}/{name}": dict[str, Any]() for root, _, names in walk for name in names}
-    else:
-        infos = fs.find(folder, detail=True)
-    stamps = {}
-    for key, info in infos.items():
-        if re.fullmatch(r"c|(c[./])?\d+([./]\d+)*", name := key[start:]):
-            place = tuple(map(int, re.findall(r"\d+", name)))
-            stamps[place] = hashed(stamp_of(fs, key, info))
-    return stamps

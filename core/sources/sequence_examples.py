@@ -12,23 +12,22 @@ from typing import Any
 
 import numpy as np
 import xarray
-from xarray.backends import BackendArray
-from xarray.core import indexing
+from xarray.core.indexing import IndexingSupport
 
 from shardmill.errors import ShardmillError
 from shardmill.graphs import CONTEXT
+from shardmill.sources.assembly import LazyArray, lazy_variable
 from shardmill.sources.container import Container, OpenFile, Parts
 from shardmill.sources.wire import MalformedError, Wire
 from shardmill.store import checksums
+from shardmill.store.records import FOOTER, HEADER
 
-HEADER, _FOOTER = 12, 4
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _HELD_RECORDS = 4
 
 
 def _has_checksum(data: Any, stored: bytes) -> bool:
-    masked = checksums.mask(np.array([checksums.crc(data)], np.uint32))
-    return masked.astype("<u4").tobytes() == stored
+    return checksums.masked(checksums.crc(data)).to_bytes(4, "little") == stored
 
 
 def is_record_header(header: bytes) -> bool:
@@ -81,7 +80,7 @@ class SequenceExamples(Container):
         while offset < self.size:
             number = len(parts)
             parts[f"[{number}]"] = f"{number}@{offset}"
-            offset = _Record(self, number, offset).span.stop + _FOOTER
+            offset = _Record(self, number, offset).span.stop + FOOTER
         return Parts(parts)
 
     def _open_part(self, part: str) -> OpenFile:
@@ -116,7 +115,7 @@ class _Record:
             raise self._damaged("its length does not match its checksum")
         start = offset + HEADER
         self.span = range(start, start + int.from_bytes(header[:8], "little"))
-        if self.span.stop + _FOOTER > file.size:
+        if self.span.stop + FOOTER > file.size:
             raise self._damaged("it is cut short")
 
     def _damaged(self, how: str) -> ShardmillError:
@@ -139,8 +138,8 @@ class _Record:
             raise self._unfit("is no tf.train.SequenceExample") from None
 
     def checked_bytes(self) -> np.ndarray:
-        data = np.frombuffer(self._file.fetch(self.span.start, self.span.stop + _FOOTER), np.uint8)
-        if not _has_checksum(data[:-_FOOTER], data[-_FOOTER:].tobytes()):
+        data = np.frombuffer(self._file.fetch(self.span.start, self.span.stop + FOOTER), np.uint8)
+        if not _has_checksum(data[:-FOOTER], data[-FOOTER:].tobytes()):
             raise self._damaged("its content does not match its checksum")
         return data
 
@@ -159,14 +158,9 @@ class _Record:
             if absent := {"particle_type"} - static.keys() or set(needed) - lists.keys():
                 raise self._unfit(f"has no `{min(absent)}`")
             steps = {name: self._steps(name, lists[name]) for name in needed}
-        if (
-            len({static[name].size if name in static else -1 for name in ("senders", "receivers")})
-            > 1
-        ):
-            counts = [
-                static[name].size if name in static else 0 for name in ("senders", "receivers")
-            ]
-            raise self._unfit(f"has {counts[0]:,} `senders` and {counts[1]:,} `receivers`")
+        ends = [static[name].size if name in static else None for name in ("senders", "receivers")]
+        if ends[0] != ends[1]:
+            raise self._unfit(f"has {ends[0] or 0:,} `senders` and {ends[1] or 0:,} `receivers`")
         sizes = {"node": static["particle_type"].size, "dim": metadata.dim}
         data = {"position": self._timed("position", steps["position"], sizes)} | static
         if metadata.context is not None:
@@ -241,19 +235,8 @@ class _Record:
 _checked = functools.lru_cache(_HELD_RECORDS)(_Record.checked_bytes)
 
 
-@dataclasses.dataclass
-class _Array(BackendArray):
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    read: Callable[[tuple[Any, ...]], np.ndarray]
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self.read)
-
-
 def _lazy(
     sizes: dict[str, int], dtype: np.dtype, read: Callable[..., np.ndarray]
 ) -> xarray.Variable:
-    array = _Array(tuple(sizes.values()), dtype, read)
-    return xarray.Variable(tuple(sizes), indexing.LazilyIndexedArray(array))
+    array = LazyArray(tuple(sizes.values()), dtype, read, IndexingSupport.BASIC)
+    return lazy_variable(tuple(sizes), array)

@@ -2,14 +2,10 @@
 
 import dataclasses
 import math
-import os
-import posixpath
-import re
 from typing import Any
 
 import numpy as np
 import xarray
-from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.axis import Axis, time_coordinate
@@ -37,10 +33,10 @@ def written_part(
     if not files.kind(path).may_lack_chunks:
         return slice(None), []
     with files.open(path, part) as file:
-        if file.store is None or "http" in file.store.fs.protocol:  # HTTP cannot list
+        if file.store is None or not file.store.can_list:
             return slice(None), []
-        arrays: dict[str, Any] = {
-            str(name): file.store.group[file.store.keys[name]]
+        arrays = {
+            str(name): file.store.array(name)
             for name, variable in dataset.variables.items()
             if variable.ndim and variable.size
         }
@@ -120,22 +116,9 @@ def _grid(array: Any) -> list[int]:
     return [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
 
 
-def _keys(fs: Any, folder: str) -> list[str]:
-    if not isinstance(fs, LocalFileSystem):
-        return list(fs.find(folder))
-    # fsspec does not look into linked folders, but Zarr reads through them.
-    walk = os.walk(folder, followlinks=True)
-    return [f"{root}/{name}".replace(os.sep, "/") for root, _, names in walk for name in names]
-
-
 def _held_chunks(store: Store, name: str, array: Any) -> Ints:
     """The grid position of each chunk that exists, one row each."""
-    folder = posixpath.join(store.root, store.keys[name])
-    store.fs.invalidate_cache()
-    pattern = re.compile(r"(?:c[./])?" + "[./]".join([r"(\d+)"] * array.ndim))
-    start = len(store.fs._strip_protocol(folder)) + 1
-    matches = {key: pattern.fullmatch(key[start:]) for key in _keys(store.fs, folder)}
-    keys = {key: list(map(int, match.groups())) for key, match in matches.items() if match}
+    keys = {key: at for at, (key, _) in store.chunk_files(name).items() if len(at) == array.ndim}
     positions = np.array(list(keys.values()), np.int64).reshape(-1, array.ndim)
     if array.shards and keys:
         inner = [shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True)]

@@ -10,6 +10,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import ShardmillError
 from shardmill.remote.locating import locate
+from shardmill.sources.assembly import dataset_of
 from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree, natural_order
 
 
@@ -77,9 +78,7 @@ class ZarrStore(Tree):
             ) from None
         # A store lists its arrays in no fixed order, and channels are stacked in this one.
         ordered = sorted(dataset.variables.items(), key=lambda item: natural_order(str(item[0])))
-        labels = {name: each for name, each in ordered if name in dataset.coords}
-        data = {name: each for name, each in ordered if name not in labels}
-        dataset = xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), dataset.attrs)
+        dataset = dataset_of(dict(ordered), dataset.coords, dataset.attrs)
         keys = {name: posixpath.join(part, str(name)) for name in dataset.variables}
         return OpenFile(dataset, Store(self._top, self._fs, self._root, keys))
 
