@@ -45,3 +45,9 @@ def reference_data() -> Path:
 def workspace(tmp_path_factory) -> Workspace:
     # Not tmp_path: it holds the test's name, which would satisfy checks on error messages.
     return Workspace(tmp_path_factory.mktemp("w"))
+
+
+@pytest.fixture(scope="module")
+def space(tmp_path_factory) -> Workspace:
+    """A workspace for the fixtures that a module's tests share."""
+    return Workspace(tmp_path_factory.mktemp("w"))

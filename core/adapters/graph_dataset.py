@@ -14,11 +14,10 @@ import numpy as np
 
 from shardmill import graphs
 from shardmill.adapters.graph_cache import cached
-from shardmill.arithmetic.checks import require_at_least
+from shardmill.arithmetic.checks import require_at_least, require_one_of
 from shardmill.arithmetic.permutation import permute
 from shardmill.errors import ShardmillError, suggest
 from shardmill.ops.program import Program
-from shardmill.ops.scope import OWN_KEYS
 from shardmill.reading.concat import EDGE_COUNTS, NODE_COUNTS, Concat, Joiner
 from shardmill.reading.frames import reader_of
 from shardmill.reading.read_ops import bind_ops
@@ -27,9 +26,8 @@ from shardmill.reading.trajectories import Trajectories
 from shardmill.rewindowing import with_window
 from shardmill.store.folder import Folder
 from shardmill.store.records import Arrays
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.schema import OWN_KEYS, Feature, Schema
 
-_MODES = ("one_step_train", "one_step", "rollout")
 _DEFAULT_INPUTS = 5
 _AHEAD_BYTES = 256 * 2**20
 Pair = tuple[dict[str, Any], Any]
@@ -65,8 +63,7 @@ class GraphDataset:
         noise_std: float = 0.0,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        if mode not in _MODES:
-            raise ShardmillError(f"mode: there is no {mode!r}. {suggest(mode, _MODES)}")
+        require_one_of("mode", mode, "one_step_train", "one_step", "rollout")
         require_at_least(0, size=size, prefetch_buffer_size=prefetch_buffer_size, seed=seed)
         require_at_least(1, batch_size=batch_size, targets=targets)
         require_at_least(1, inputs=1 if inputs is None else inputs)

@@ -40,12 +40,9 @@ def from_loader(loader: Loader) -> Any:
 
 
 def _cardinality(loader: Loader, start: int) -> int:
-    schedule = loader._schedule
-    own = schedule.own_steps * schedule.replicas
     if loader._epochs is None:
-        return int(tf.data.INFINITE_CARDINALITY) if own else 0
-    epochs, batches = divmod(start, schedule.steps * schedule.replicas)
-    return max(0, len(loader) - epochs * own - min(batches, own))
+        return int(tf.data.INFINITE_CARDINALITY) if loader._schedule.own_steps else 0
+    return loader._count_from(start)
 
 
 def _with_tuples(batch: Any) -> Any:

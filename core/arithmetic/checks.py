@@ -1,8 +1,8 @@
-"""Checks of the numbers that public classes and functions take."""
+"""Checks of the arguments that public classes and functions take."""
 
 import numbers
 
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, suggest
 
 
 def require_at_least(minimum: int, **arguments: object) -> None:
@@ -18,3 +18,8 @@ def require_index(count_name: str, count: int, index_name: str, index: int) -> N
     require_at_least(0, **{index_name: index})
     if index >= count:
         raise ShardmillError(f"{index_name} must be below {count_name} ({count}), not {index}.")
+
+
+def require_one_of(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        raise ShardmillError(f"{name}: there is no {value!r}. {suggest(value, choices)}")

@@ -22,11 +22,11 @@ from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, ancestry
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import bind
-from shardmill.ops.scope import NESTED, OWN_KEYS, Context, Scope
+from shardmill.ops.scope import NESTED, Context, Scope
 from shardmill.store.lanes import lane_of, listed
 from shardmill.store.ragged import Stack
 from shardmill.store.records import Arrays
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.schema import OWN_KEYS, Feature, Schema
 
 _NUMPY = Namespace()
 # After these, a key's dimensions may no longer tell where a patch's padding is.

@@ -14,10 +14,9 @@ from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling, evaluate
 from shardmill.store.lanes import ByLane, Lanes, of_lanes
 from shardmill.store.ragged import Ragged, Stack
-from shardmill.store.schema import Schema, numpy_dtype
+from shardmill.store.schema import OWN_KEYS, Schema, numpy_dtype
 from shardmill.store.static import Static
 
-OWN_KEYS = ("_id", "_time", "_series", "_patch", "_mask", "_inside")
 # Joins the names of a nested dict, until `flatten` has made a plain key of them.
 NESTED = "\0"
 Keys = str | Sequence[str] | None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.calendars import Clock
+from shardmill.calendars import DAY, Clock
 from shardmill.coordinates import is_longitude
 from shardmill.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
@@ -53,7 +53,7 @@ def time_features(scope: Scope, local: bool = False) -> None:
 
 def _phases(times: np.ndarray, clock: Clock) -> dict[str, np.ndarray]:
     """For each row, how much of its day and of its own year has passed, from 0 to 1."""
-    day = 86400 * clock.per_second
+    day = DAY * clock.per_second
     starts = clock.year_starts(int(times.min()), int(times.max()))
     year = starts.searchsorted(times, "right") - 1
     of_year = (times - starts[year]) / np.diff(starts)[year]

@@ -14,7 +14,8 @@ from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import F, add_users_op, for_each_key
-from shardmill.ops.scope import NESTED, OWN_KEYS, Scope
+from shardmill.ops.scope import NESTED, Scope
+from shardmill.store.schema import OWN_KEYS
 
 
 def register_op(

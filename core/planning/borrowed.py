@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from shardmill.errors import ShardmillError
+from shardmill.sources.agreement import are_same_units
 from shardmill.sources.collection import Collection
 from shardmill.store.folder import Folder
 from shardmill.store.static import Static
@@ -29,7 +30,8 @@ def borrow_statistics(path: str, collection: Collection) -> Statistics:
     names = [name for name in statistics.dims if name in source.dataset.variables]
     for name in names:
         attrs = static.layout["variable_attrs"][name], source.dataset[name].attrs
-        if len(units := {str(each["units"]).strip() for each in attrs if "units" in each}) > 1:
+        units = {str(each["units"]).strip() for each in attrs if "units" in each}
+        if not are_same_units(units):
             raise ShardmillError(
                 f"statistics.from: `{name}` has other units in {path} "
                 f"({' and '.join(sorted(units))})."

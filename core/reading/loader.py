@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.batches import PADDING, Schedule
-from shardmill.arithmetic.checks import require_at_least, require_index
+from shardmill.arithmetic.checks import require_at_least, require_index, require_one_of
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import ShardmillError, suggest
+from shardmill.errors import ShardmillError
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner
@@ -29,11 +29,6 @@ _GROUP_BYTES = 4 * 2**20
 _GROUP_OBJECTS = 1024
 _AHEAD_BYTES = 256 * 2**20
 _MOST_THREADS = 4
-
-
-def _require_one_of(name: str, value: object, *choices: str) -> None:
-    if value not in choices:
-        raise ShardmillError(f"{name}: there is no {value!r}. {suggest(value, choices)}")
 
 
 class Loader:
@@ -60,12 +55,12 @@ class Loader:
         require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
         require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
         require_index("worker_count", worker_count, "worker_index", worker_index)
-        _require_one_of("policy", policy, "auto", "file", "data", "off")
-        _require_one_of("remainder", remainder, "drop", "pad", "keep")
+        require_one_of("policy", policy, "auto", "file", "data", "off")
+        require_one_of("remainder", remainder, "drop", "pad", "keep")
         if collate is Concat or collate == "concat":
             collate = Concat()
         if not callable(collate) and not isinstance(collate, Concat):
-            _require_one_of("collate", collate, "stack", "concat")
+            require_one_of("collate", collate, "stack", "concat")
         self._reader, self._collate, self._ops = reader, collate, ops
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
         shards = tuple(shard.examples for shard in reader.shards)

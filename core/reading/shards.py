@@ -10,7 +10,7 @@ from shardmill.reading.stored_records import LARGE_BYTES, StoredRecords
 from shardmill.store.folder import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
-from shardmill.store.records import Arrays
+from shardmill.store.records import Arrays, unstacked
 from shardmill.store.static import Static
 
 
@@ -67,8 +67,7 @@ class SplitReader:
     def examples(self, positions: Ints) -> list[Arrays]:
         if not (self.has_one_shape and len(positions)):
             return list(map(self._with_static, self._each(positions)))
-        batch = self.batch(positions)
-        return [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
+        return unstacked(self.batch(positions))
 
     def _stacked(self, positions: Ints) -> Arrays:
         return self._records.stacked(positions)

@@ -80,8 +80,7 @@ class StoredRecords:
 
     def each(self, positions: Ints) -> list[Arrays]:
         if self._template is not None:
-            batch = self.stacked(positions)
-            return [dict(zip(batch, x, strict=True)) for x in zip(*batch.values(), strict=True)]
+            return records.unstacked(self.stacked(positions))
         source = array_records if self._manifest.record_format == "array_record" else tfrecords
         found: dict[int, Arrays] = {}
         for shard, places, groups in self._read_by_shard(source.read_payloads, positions):

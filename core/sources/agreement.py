@@ -1,7 +1,7 @@
 """Checks that the files of one source describe the same grid, in the same units."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,16 @@ def disagreement(what: str, first: str, second: str, detail: str) -> ShardmillEr
     )
 
 
+def are_same_units(units: Iterable[str]) -> bool:
+    """ECMWF writes `m s**-1` where others write `m s-1`."""
+    return len({each.replace("**", "").replace("^", "") for each in units}) <= 1
+
+
 def require_same_units(
     name: Hashable, variables: tuple[xarray.Variable, xarray.Variable], paths: tuple[str, str]
 ) -> None:
     first, second = (str(each.attrs.get("units", "none")).strip() for each in variables)
-    # ECMWF writes `m s**-1` where others write `m s-1`.
-    if len({each.replace("**", "").replace("^", "") for each in (first, second)}) > 1:
+    if not are_same_units([first, second]):
         raise disagreement(f"the units of `{name}`", *paths, f"{first} and {second}")
 
 

@@ -10,6 +10,7 @@ import xarray
 from shardmill.config import model
 from shardmill.errors import ShardmillError
 from shardmill.sources.alike import made_alike
+from shardmill.sources.collection import TRAJECTORY
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset, with_dims
@@ -51,7 +52,7 @@ def open_trajectories(
     config: model.Source, files: Files, paths: list[str], texts: Container[str] = ()
 ) -> tuple[list[Trajectory], list[str]]:
     """The trajectories in expanded files, in order and alike but for their sizes; and warnings."""
-    select = {dim: each for dim, each in config.select.items() if dim != "trajectory"}
+    select = {dim: each for dim, each in config.select.items() if dim != TRAJECTORY}
     opener = _Opener(config.model_copy(update={"select": select}), files, texts)
     places: list[_Place] = []
     unnamed: dict[str, xarray.Dataset] = {}

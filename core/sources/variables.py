@@ -7,10 +7,10 @@ import xarray
 from shardmill.errors import ShardmillError, suggest
 from shardmill.sources.axis import holds_dates, unused_dates
 from shardmill.sources.container import REPEATED
+from shardmill.store.schema import OWN_KEYS
 
 # Larger coordinates that change with time are data, and too large to store once.
 _TIMED_COORDINATE_VALUES = 8
-_RESERVED = ("_id", "_time", "_series", "_patch", "_mask", "_inside")
 
 
 def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) -> None:
@@ -24,7 +24,7 @@ def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) 
 
 
 def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None:
-    if name in _RESERVED:
+    if name in OWN_KEYS:
         return "shardmill uses that name itself"
     if any(f"{each}{REPEATED}" in variable.dims for each in variable.dims):
         return "it has one dimension twice"

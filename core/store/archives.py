@@ -16,10 +16,8 @@ def pack(layout: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     file, text = io.BytesIO(), np.frombuffer(json.dumps(layout).encode(), np.uint8)
     # As `np.savez_compressed`, whose level takes a second for a long time axis.
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, values in {
-            "layout": text,
-            **{k: np.asarray(x) for k, x in arrays.items()},
-        }.items():
+        for name, given in {"layout": text, **arrays}.items():
+            values = np.asarray(given)
             if values.dtype == "<i8" and values.ndim == 1 and len(values) >= _DELTAS_FROM:
                 name, values = name + _DELTAS, np.diff(values, prepend=0)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -245,6 +245,10 @@ def raw_rows(array: np.ndarray) -> Bytes:
     return array.reshape(len(array), math.prod(array.shape[1:])).view(np.uint8)
 
 
+def unstacked(batch: Arrays) -> list[Arrays]:
+    return [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
+
+
 def decode_rows(rows: Bytes, schema: Schema, template: Template) -> Arrays:
     """The stacked arrays of framed records that fit a template."""
     arrays = {}

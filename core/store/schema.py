@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import pydantic
 
+OWN_KEYS = ("_id", "_time", "_series", "_patch", "_mask", "_inside")  # no variable may take these
+
 
 def numpy_dtype(name: str) -> np.dtype:
     if name == "bfloat16":

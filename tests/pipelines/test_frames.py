@@ -29,7 +29,6 @@ from support.stored import (
     windows,
 )
 from support.trajectories import particles, write_hdf5
-from support.workspace import Workspace
 
 FRAMES = {"output": {"layout": "frames"}}
 SERIES = {"series_dims": ["member"]}
@@ -128,11 +127,6 @@ def test_trajectories_of_different_sizes(workspace):
     batches = (x.loader(4, collate="concat") for x in (frames.with_window(size=4), whole))
     for found, expected in zip(*batches, strict=True):
         assert_same_arrays(found, expected)
-
-
-@pytest.fixture(scope="module")
-def space(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("w"))
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,6 @@ from support.errors import refused, warnings_with
 from support.patches import cut, field_source, patch_cells, random_patches
 from support.sources import HOUR, START_SECONDS, dates
 from support.stored import assert_same_arrays, assert_same_split, shard_bytes
-from support.workspace import Workspace
 
 GRID = {"lat": 7, "lon": 10}
 SERIES = {"source": {"series_dims": ["member"]}}
@@ -126,11 +125,6 @@ def test_aligned_patches_of_era5(workspace, public_data):
         seen.add((step, y, x))
     assert len(seen) == len(split) == 731 * 3 * 4
     assert sum(map(len, shard_bytes(split))) < 1.2 * 4 * values.size  # the patches hold 1.9 times
-
-
-@pytest.fixture(scope="module")
-def space(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("w"))
 
 
 @pytest.fixture(scope="module")

@@ -11,17 +11,11 @@ from shardmill import GraphDataset
 from support.errors import refused
 from support.graphs import assert_holds, joined, one_step_pairs, simulations, write_folder
 from support.processes import run_script
-from support.workspace import Workspace
 
 SIZES = [(9, 4), (3, 2), (7, 6), (6, 1)]  # 4, 0, 2 and 1 windows of 6 steps
 RUNS = simulations(SIZES)
 PAIRS = one_step_pairs(RUNS, 5)
 LONG_ENOUGH = [run for run in RUNS if len(run["position"]) >= 6]
-
-
-@pytest.fixture(scope="module")
-def space(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("w"))
 
 
 @pytest.fixture(scope="module")

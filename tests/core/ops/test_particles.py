@@ -4,16 +4,10 @@ import xarray as xr
 
 from support.errors import refused
 from support.graphs import assert_holds, one_step_pairs, simulations, write_folder
-from support.workspace import Workspace
 
 RUNS = simulations([(7, 4), (5, 6), (6, 1)])
 OPS = "split_targets | context_history | nodes_first"
 PLAIN = {"source": {"trajectories": True}, "shuffle": False, "window": {"size": 4}}
-
-
-@pytest.fixture(scope="module")
-def space(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("w"))
 
 
 @pytest.fixture(scope="module")

@@ -7,17 +7,11 @@ import xarray as xr
 from shardmill import Concat
 from support.errors import refused
 from support.graphs import assert_holds, joined, one_step_pairs, simulations, write_folder
-from support.workspace import Workspace
 
 RUNS = simulations([(5, 4), (4, 6), (5, 1)])  # 2, 1 and 2 examples, of 7, 11 and 1 edges
 PAIRS = one_step_pairs(RUNS, 3)
 OPS = "split_targets | context_history | nodes_first"
 PLAIN = {"source": {"trajectories": True}, "shuffle": False, "window": {"size": 4}}
-
-
-@pytest.fixture(scope="module")
-def space(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("w"))
 
 
 @pytest.fixture(scope="module")
