@@ -102,6 +102,8 @@ def gaps_of(stored: StoredVersion) -> tuple[int, int, list[Gap]]:
 def split_band(places: Places, scale: Scale, colour: str) -> Band:
     reader, shift, stored = places.reader, places.shift, places.reader.version
     members = np.unique(places.series).tolist() if has_trajectories(stored) else [0]
+    if has_trajectories(stored) and len(stored.manifest.splits) == 1:  # also those without example
+        members = list(range(len(stored.static.named("steps"))))
     starts = starts_of(reader, members) if len(members) <= _MOST_TRAJECTORIES else None
     whole = Runs.joined(starts.whole) if starts else Runs([], [])
     is_planned = bool(starts and len(whole) * starts.lanes == len(reader))

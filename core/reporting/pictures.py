@@ -173,7 +173,9 @@ def _centres(labels: xarray.Dataset, dim: str, size: int, test: _Test) -> tuple[
     """A dimension's coordinate if that runs one way, or else its indexes; and the name."""
     name = _find(labels, (dim,), test) or _find(labels, (dim,), lambda x, _: x == dim)
     if name and len(centres := real(labels[name].values)[:size]) == size:
-        if is_longitude(name, labels[name].attrs) and (np.abs(np.diff(centres)) > 180).any():
+        moves = np.diff(centres)
+        has_seam = np.ptp(np.sign(moves)) if size > 2 else (np.abs(moves) > 270).any()
+        if has_seam and is_longitude(name, labels[name].attrs):
             centres = np.unwrap(centres, period=360)
             centres -= 360 * (centres.max() > 360)
         if np.isfinite(centres).all() and abs(np.sign(np.diff(centres)).sum()) == size - 1:
@@ -190,6 +192,9 @@ def _maps(fields: list[Field], own: Labelled) -> Picture:
     (y, y_name), (x, x_name) = map(_centres, [own.labels] * 2, dims, shape, (_is_y, _is_x))
     rows, columns = np.argsort(y), np.argsort(x)
     y_edges, x_edges = plots.cell_edges(y[rows]), plots.cell_edges(x[columns])
+    is_degrees = _find(own.labels, dims[:1], is_latitude) and not y_name.endswith("(index)")
+    if is_degrees and np.abs(y).max() <= 90:  # a cell ends at the pole
+        y_edges = y_edges.clip(-90, 90)
     across = Scale.of(x_edges, x_name, whole=x_name.endswith("(index)"))
     up = Scale.of(y_edges, y_name, whole=y_name.endswith("(index)"))
     curved = _find(own.labels, dims, is_latitude, rank=2)

@@ -136,3 +136,9 @@ def test_a_report_of_a_bucket_reads_a_part_of_it_and_goes_to_a_bucket(workspace,
     assert "96 of the 1,998 examples" in s3_bucket.fs.cat_file(f"{url}.html").decode()
     with refused("dataset's folder"):
         write_report(url, f"{url}/versions/1.json")
+
+
+@pytest.mark.parametrize("name", ["windows-array-record", "windows-pieces", "frames-patches"])
+def test_a_copy_in_a_bucket_gives_the_same_sections(report, s3_bucket, name):
+    local, remote = report(RELEASED / name), report(s3_bucket.upload(RELEASED / name))
+    assert remote.one("main").words == local.one("main").words

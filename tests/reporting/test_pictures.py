@@ -120,3 +120,15 @@ def test_a_public_mesh_is_drawn_at_its_nodes(workspace, report, public_data):
     )
     assert alpha[rows, columns].all()
     assert (alpha > 0).mean() < 0.6
+
+
+def test_a_coarse_map_keeps_its_longitudes_and_ends_at_the_poles(workspace, report):
+    workspace.build(globe([-90, 0, 90], [0, 200]))
+    figure = report(workspace.output).all("article")[0].all("figure")[0]
+    assert figure.ticks("up") == {"-50": 22.22, "0": 50, "50": 77.78}
+    assert figure.ticks("across") == {"-100": 0, "0": 25, "100": 50, "200": 75, "300": 100}
+    column = figure.pixels()[:, 0, 1]  # the polar cells are half as high as the other
+    assert np.flatnonzero(np.diff(column)).tolist() == [
+        len(column) // 4 - 1,
+        3 * len(column) // 4 - 1,
+    ]
