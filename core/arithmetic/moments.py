@@ -63,6 +63,11 @@ class Moments:
                 low = high = np.full(groups, np.nan)
             # Distances from a member: a constant field has exactly no deviation, and the sum of
             # squares loses no more digits than the piece's size has.
+            if weights is not None and not weights.all():
+                # A cell without weight may hold anything, such as a fill value of 1e36.
+                idle = (weights == 0)[:, None] & ~np.isnan(wide)
+                lowest = np.fmin.reduce(np.where(idle, np.nan, wide), axis=(1, 2), keepdims=True)
+                np.copyto(wide, np.nan_to_num(lowest), where=idle)
             member = flat[:, 0].copy()
             if not np.isfinite(member).all():
                 member = np.nan_to_num(np.fmin.reduce(flat, axis=1), posinf=0, neginf=0)
@@ -80,7 +85,7 @@ class Moments:
             centre = total / np.where(weight > 0, weight, 1)
             if share is None:
                 squares = np.maximum(np.einsum("ij,ij->i", flat, flat) - total * centre, 0)
-            else:  # the member may have no weight, and so lie at any distance
+            else:  # the member may have little weight, and so lie at any distance
                 flat -= centre[:, None]
                 squares = np.einsum("ij,ij->i", flat, flat * share)
         return cls(count, flat.shape[1] - count, weight, centre + member, squares, low, high)
