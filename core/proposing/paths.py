@@ -16,22 +16,25 @@ _FAMILIES = (
     (".zip",),
     (".grib", ".grib2", ".grb", ".grb2"),  # for the error that says to convert them
 )
-_DEEPEST = 3  # as in variable/year/month/day.nc
+_DEEPEST = 12  # CMIP6 has ten levels
 _OWN_FOLDER = "shardmill.txt"
 
 
-def patterns_for(path: str, files: Files) -> list[str]:
-    """`path` itself, unless it is a plain folder of data files."""
+def patterns_for(path: str, files: Files) -> tuple[list[str], list[str]]:
+    """`path` itself, unless it is a plain folder of data files; and the globs passed over."""
     if not files.names_in(path) or split_files(files, path):
-        return [path]
-    found = _endings(path.rstrip("/"), files, _DEEPEST)
+        return [path], []
+    folder = path.rstrip("/")
+    globs = {
+        f"{glob.escape(folder)}/{'*/' * depth}*{ending}": ending.lower()
+        for depth, ending in sorted(_endings(folder, files, _DEEPEST))
+    }
     for family in _FAMILIES:
-        if own := sorted(x for x in found if x[1].lower() in family):
-            root = glob.escape(path.rstrip("/"))
-            return [f"{root}/{'*/' * depth}*{ending}" for depth, ending in own]
+        if own := [x for x, ending in globs.items() if ending in family]:
+            return own, [x for x in globs if x not in own]
     raise ShardmillError(
         f"{path}: holds no file that ends in .nc, .zarr, .h5, .tfrecord or the like. "
-        f"If its data files have other names, give a glob such as '{path.rstrip('/')}/*.dat'."
+        f"If its data files have other names, give a glob in quotes, such as '{folder}/*'."
     )
 
 

@@ -4,8 +4,11 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from shardmill.errors import ShardmillError
 from shardmill.planning import missing, survey
@@ -15,6 +18,7 @@ from shardmill.proposing import splits
 from shardmill.proposing.opening import Archive, open_archive
 from shardmill.sources.collection import Collection
 
+_REMEDY = re.compile(r"[ `]source\.(?!path)[a-z]")  # an error's advice to set a key
 _SIZES = (4, 2, 1)
 SURVEYED_BYTES = 500_000_000  # of a larger source, no value is read
 _SHARD_BYTES, _MOST_SHARDS = 256_000_000, 20_000
@@ -26,6 +30,7 @@ class Values:
 
     holed: list[str]  # the variables with missing values
     masked: list[str]  # those with a permanent mask
+    infinite: list[str]  # those with infinity in `train`
     dropped: int | None  # the examples that `drop` leaves out; None if a split would lose all
     should_drop: bool
 
@@ -42,7 +47,14 @@ class Proposal:
 
 
 def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
-    archive, collection = open_archive(paths, overrides)
+    try:
+        archive, collection = open_archive(paths, overrides)
+    except ShardmillError as error:
+        if "--set" in str(error) or not _REMEDY.search(str(error)):
+            raise
+        raise ShardmillError(
+            f"{error} `init` takes such keys as `--set source.KEY=VALUE`."
+        ) from None
     size, chosen, plan = _first_that_plans(archive, collection)
     values = _survey(plan) if collection.nbytes <= SURVEYED_BYTES else None
     layouts = compare_layouts(plan)
@@ -58,7 +70,9 @@ def _first_that_plans(archive: Archive, collection: Collection) -> tuple[int, sp
     source = None if archive.config().source.trajectories else collection.first
     for size in _SIZES:
         for own in splits.candidates(collection, size):
-            config = archive.config(window={"size": size}, splits=own, missing="drop")
+            config = archive.config(
+                window={"size": size}, splits=own, missing="drop", statistics=True
+            )
             try:
                 return size, own, Plan.draft(config, source)
             except ShardmillError as error:
@@ -75,13 +89,15 @@ def _survey(plan: Plan) -> Values:
     holes = missing.find_holes(findings.nans | statics)
     holed = [name for name, own in holes.items() if len(own.runs)]
     masked = [name for name, _ in missing.find_masks(findings.nans)]
+    moments = findings.moments.items()
+    infinite = sorted({key[0] for key, x in moments if np.isinf([x.min, x.max]).any()})
     try:
         kept = plan.with_holes(holes).splits
     except ShardmillError:
-        return Values(holed, masked, None, False)
+        return Values(holed, masked, infinite, None, False)
     dropped = sum(len(split) - len(kept[name]) for name, split in plan.splits.items())
     is_enough = all(2 * len(kept[name]) >= len(split) for name, split in plan.splits.items())
-    return Values(holed, masked, dropped, bool(holed) and is_enough)
+    return Values(holed, masked, infinite, dropped, bool(holed) and is_enough)
 
 
 def _unused(name: str) -> str:

@@ -116,6 +116,8 @@ def _time(collection: Collection) -> Iterator[str]:
     for reason, count in collection.steps_left_out.items():
         if reason != "duplicate":
             yield f"Steps left out ({reason.replace('_', ' ')}): {count:,}."
+    if collection.steps_left_out["not_in_every_variable"]:
+        yield "To have them back, delete the variables that lack them."
 
 
 def _variables(collection: Collection) -> Iterator[str]:
@@ -175,6 +177,11 @@ def _missing(proposal: Proposal) -> Iterator[str]:
         facts.append(
             f"Some cells of {_names(values.masked)} are NaN at every step, as land is in a sea "
             "field. They stay NaN unless you `fill`, so mask them in your loss."
+        )
+    if values and values.infinite:
+        facts.append(
+            f"There is infinity in {_names(values.infinite)}, which `missing` passes and "
+            "`normalize` refuses. Make it NaN in `source.prepare`."
         )
     yield from _comment(" ".join(facts))
     choice = "drop" if values and values.should_drop else "keep"

@@ -1,5 +1,6 @@
 """`shardmill init` prints a config that builds as it stands."""
 
+import shlex
 from pathlib import Path
 
 import h5py
@@ -143,6 +144,100 @@ def test_files_that_cover_the_same_times_are_runs(workspace):
         workspace.save(counting_source(10) + 100 * member, f"runs/{member}.nc")
     init("runs")
     assert [own[0] for own in windows(built()["train"])] == [*range(7), *range(100, 107)]
+
+
+def piece(start, stop, plus=0, **coords):
+    """Its values count the hours."""
+    hours = np.arange(start, stop)
+    return xr.Dataset({"t2m": ("time", hours + float(plus))}, {"time": dates(hours), **coords})
+
+
+def folder_of(workspace, *datasets):
+    for number, dataset in enumerate(datasets):
+        workspace.save(dataset, f"data/{number}.nc")
+    return "data"
+
+
+@pytest.mark.parametrize("rounding", [0, 1e-5])
+def test_a_second_download_of_a_file_adds_no_example(workspace, rounding):
+    config, _ = init(folder_of(workspace, piece(0, 6), piece(6, 12), piece(6, 12, rounding)))
+    assert (config["source"]["duplicates"], planned()) == ("first", {"train": 12 - 3})
+
+
+@pytest.mark.parametrize(
+    ("pieces", "examples"),
+    [
+        ([piece(0, 14), piece(12, 16, 100)], 11 + 1),
+        ([piece(n, n + 5, forecast_reference_time=dates([n])[0]) for n in (0, 5)], 2 + 2),
+    ],
+    ids=["scenarios", "forecasts"],
+)
+def test_no_window_joins_files_of_different_runs(workspace, pieces, examples):
+    config, _ = init(folder_of(workspace, *pieces))
+    assert (config["source"]["trajectories"], planned()) == (True, {"train": examples})
+
+
+MEMBERS = [piece(0, 6, plus).rename(t2m=name) for plus in (0, 100) for name in ("t2m", "msl")]
+RAGGED = piece(0, 8).assign(row_size=("station", [4, 4], {"sample_dimension": "time"}))
+
+
+@pytest.mark.parametrize(
+    ("pieces", "cause", "remedy"),
+    [
+        (MEMBERS, "6 times are repeated with other values", "source.duplicates=first"),
+        ([piece(0, 6, level=x) for x in (500, 850)], "`level`", "source.trajectories=true"),
+        (
+            [piece(0, 80).thin(time=2), piece(1, 80).thin(time=8)],
+            "different steps",
+            "source.trajectories=false",
+        ),
+        ([piece(0, 6), piece(6, 9).rename(time="valid_time")], "`valid_time` in", None),
+        ([RAGGED], "ragged", None),
+        ([piece(0, 6).isel(time=slice(None, None, -1))], "`--set source.KEY=VALUE`", None),
+    ],
+    ids=["members", "levels", "frequencies", "renamed", "ragged", "backwards"],
+)
+def test_what_is_not_one_series_is_refused_and_the_remedy_works(workspace, pieces, cause, remedy):
+    refusal = run("init", folder_of(workspace, *pieces))
+    assert (refusal.exit_code, cause in refusal.stderr) == (2, True)
+    if remedy:
+        assert f"--set {remedy}" in refusal.stderr
+        init("data", "--set", remedy)
+
+
+def test_groups_that_are_steps_are_refused():
+    with h5py.File("a.h5", "w") as file:
+        file.update({f"Step#{step}/x": np.zeros(9) for step in range(3)})
+    assert "one step each" in run("init", "a.h5").stderr
+
+
+def test_runs_along_the_first_axis_are_refused_and_the_remedy_works():
+    with h5py.File("a.h5", "w") as file:
+        file.update({"tensor": np.zeros((9, 5, 2)), "t-coordinate": np.arange(5.0)})
+    init("a.h5", *shlex.split(run("init", "a.h5").stderr.split("add `")[1].split("`")[0]))
+    assert planned() == {"train": 9 * 2}
+
+
+def test_a_lead_time_is_pointed_out_and_the_remedy_works(workspace):
+    path = workspace.save(piece(0, 9).expand_dims(step=np.arange(5), axis=1))
+    init(path, *shlex.split(init(path)[1].split("`init` with `")[1].split("`")[0]))
+    assert planned() == {"train": 9 * 2}
+
+
+def test_a_deep_tree_is_read_and_what_is_passed_over_is_named(workspace):
+    folder = "CMIP6/CMIP/NCAR/CESM2/historical/r1i1p1f1/Amon/tas/gn/v1"
+    for name, group in (("t2m", "surface"), ("q", "upper")):
+        options = {"group": group, "mode": "w" if group == "surface" else "a"}
+        workspace.save(piece(0, 6).rename(t2m=name), f"data/{folder}/a.nc", **options)
+    workspace.save(piece(6, 9), "data/later.zarr")
+    _, comments = init("data")
+    assert ("left out: data/*.zarr" in comments, "left out: /upper" in comments) == (True, True)
+    assert planned() == {"train": 3}
+
+
+def test_infinity_is_pointed_out(workspace):
+    source = piece(0, 6).assign(ratio=("time", [1, 2, np.inf, 4, 5, 6]))
+    assert "infinity in `ratio`," in init(workspace.save(source))[1]
 
 
 def test_no_window_joins_files_without_times(workspace):
