@@ -186,9 +186,8 @@ def _settle_repeats(archive: Archive, collection: Collection) -> None:
             "`--set source.duplicates=first` to keep the first of each. If another coordinate is "
             "the time, add `--set source.sample_dim=NAME`."
         )
-    archive.reasons["duplicates"] = (
-        f"repeated times: {count:,}{', with other values' * differ}; or `last`, or `fail` to see where"
-    )
+    found = f"repeated times: {count:,}{', with other values' * differ}"
+    archive.reasons["duplicates"] = f"{found}; or `last`, or `fail` to see where"
 
 
 def _as_runs(archive: Archive, why: str, needed: Iterable[str] = ()) -> Collection | None:
