@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from shardmill.planning import survey
 from shardmill.planning.survey import Findings, SurveyBox
-from shardmill.shuffling import start
+from shardmill.shuffling import drafts as drafting
 from shardmill.shuffling.run import Run
 from shardmill.sources.copies import Column
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
@@ -82,7 +82,7 @@ def _boxes(run: Run) -> Iterator[_Keyed]:
 
 
 def _survey(run: Run, number: int, box: SurveyBox | None) -> _Keyed:
-    findings = start.surveyed(run, box) if box else Findings.merged([])
+    findings = drafting.surveyed(run, box) if box else Findings.merged([])
     return number // _BOXES_MERGED_FIRST, (number, run, findings)
 
 

@@ -15,6 +15,7 @@ from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
 from shardmill.shuffling import start
+from shardmill.shuffling.drafts import draft_work, plan_copy, to_copy
 from shardmill.shuffling.run import Run
 from shardmill.store.locks import new_build_id
 from shardmill.transforms.passes import copied, merged, surveyed
@@ -93,7 +94,7 @@ class PlanBuild(beam.PTransform):
             plan.config.statistics and plan.config.statistics.dataset
         )
         self._needs_survey = bool(plan.needs_survey or own_statistics)
-        self._needs_copy = bool(start.to_copy(plan))
+        self._needs_copy = bool(to_copy(plan))
         blocks = -(-plan.collection.nbytes // plan.config.execution.block_size)
         blocks = max(blocks, len(plan.collection.members)) + len(plan.splits)
         self.width = min(max(blocks, _WIDTHS[0]), _WIDTHS[1])  # about the number of blocks
@@ -129,8 +130,8 @@ def _draft(number: int, job: _Job, copies: bool) -> Iterator[Run]:
         with marking_mistakes():
             run, plan, update = job.begin()
             if copies:
-                start.plan_copy(run, plan, update)
-            run = run.with_work(start.draft_work(plan, update, not job.has_own_steps))
+                plan_copy(run, plan, update)
+            run = run.with_work(draft_work(plan, update, not job.has_own_steps))
             plan.collection.files.close()
         yield run
 

@@ -5,6 +5,7 @@ the source still has the values that it read.
 """
 
 import dataclasses
+import importlib.metadata
 import pickle
 import uuid
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from shardmill.sources.digests import recheck
 from shardmill.store import checksums
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
+from shardmill.updating import settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Resumed:
     notes: list[str] = dataclasses.field(default_factory=list)  # the files of `Sent`
     blocks: frozenset[str] = frozenset()
     shards: dict[int, dict[int, Shard]] = dataclasses.field(default_factory=dict)  # by bucket
+
+
+def work_key(*causes: object) -> str:
+    """Names work by what it depends on. No release takes over the work of another."""
+    release = [each.version for each in importlib.metadata.distributions(name="shardmill")]
+    return settings.digest(release, *causes)
 
 
 def write_note(folder: Folder, name: str, value: object) -> None:

@@ -1,22 +1,19 @@
 """From a final plan to a run: stores the static data, and finds the work that is done already."""
 
 import dataclasses
-import importlib.metadata
 import logging
 import uuid
 
 from shardmill.planning import missing
-from shardmill.planning.blocks import with_long_chunks
 from shardmill.planning.frames import frame_plan
 from shardmill.planning.plan import Plan
-from shardmill.planning.survey import Findings, SurveyBox, survey_box
 from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.choice import transports_of
-from shardmill.shuffling.journal import Journal, Resumed, read_note, write_note
+from shardmill.shuffling.drafts import SURVEY_NOTE
+from shardmill.shuffling.journal import Journal, Resumed, read_note, work_key, write_note
 from shardmill.shuffling.run import Run, Work
 from shardmill.shuffling.transports import Inline
 from shardmill.sources import copies
-from shardmill.sources.digests import recheck
 from shardmill.store.folder import Folder
 from shardmill.store.locks import new_build_id
 from shardmill.store.manifest import File
@@ -24,67 +21,12 @@ from shardmill.updating import settings
 from shardmill.updating.update import Update
 
 _log = logging.getLogger("shardmill")
-_SURVEY_NOTE = "surveyed-"
 
 
 def begin_run(output: str, update: Update, runner: str, build: str | None) -> Run:
     build = build or new_build_id()
     Folder(output).begin(build)
     return Run(output, build, update.version, runner)
-
-
-def to_copy(plan: Plan) -> list[str]:
-    """The variables that are worth a copy in time order."""
-    if len(plan.collection.members) > 1 or plan.config.source.prepare:
-        return []
-    return with_long_chunks(
-        plan.collection.first, plan.stored.values(), plan.config.execution.block_size
-    )
-
-
-def plan_copy(run: Run, plan: Plan, update: Update) -> None:
-    """Makes the plan's source read from a copy, whose columns are yet to be written."""
-    if update.manifest and all(update.checked.values()):  # an append reads too little for one
-        return
-    source, columns = plan.collection.first, {}
-    for number, name in enumerate(to_copy(plan)):
-        stem, first = (
-            f"scratch/{run.build}/{copies.PREFIX}{number}",
-            int(source.timeline.source_rows[0]),
-        )
-        columns[name] = copies.columns_of(
-            name, source.variables[name], source.dim, first, plan.config.execution.block_size, stem
-        )
-    source.copy = copies.Copy(run.output, columns)
-
-
-def draft_work(plan: Plan, update: Update, can_resume: bool) -> Work:
-    """For the survey. Its findings depend on these, and on the values that it reads."""
-    times = [(x.times, x.stretches) for x in plan.collection.timelines]
-    known = plan.known and sorted((key, *mask) for key, mask in plan.known.masks.items())
-    shapes = (
-        update.shapes,
-        update.static_data,
-        [dict(x.dataset.sizes) for x in plan.collection.members],
-    )
-    key = settings.digest(_release(), update.settings, shapes, times, known, bool(plan.recipe))
-    return Work(plan, update, key, can_resume)
-
-
-def surveyed(run: Run, box: SurveyBox) -> Findings:
-    """What the survey finds in a box, or has found there before a kill."""
-    workspace = run.workspace
-    if not (workspace.work.can_resume and run.runner == "local" and workspace.folder.is_local):
-        return survey_box(workspace.plan, box)
-    name = f"scratch/{run.build}/{_SURVEY_NOTE}{settings.digest(workspace.work.key, box)}"
-    findings: Findings | None = read_note(workspace.folder, name)
-    if findings is None or not all(recheck(findings.digests, workspace.plan.collection).values()):
-        write_note(workspace.folder, name, findings := survey_box(workspace.plan, box))
-    return findings
-
-
-def _release() -> list[str]:
-    return [each.version for each in importlib.metadata.distributions(name="shardmill")]
 
 
 def start(run: Run, plan: Plan, update: Update, can_resume: bool) -> Run:
@@ -118,18 +60,15 @@ def _key(run: Run, plan: Plan, update: Update) -> str:
         for x in own
         if x.kept is None
     ]
-    how = _release(), run.runner, execution.block_size, execution.transport
+    how = run.runner, execution.block_size, execution.transport
     statistics = settings.of_statistics(plan.statistics)
-    return settings.digest(how, update.settings, update.shapes, statistics, jobs)[:12]
+    return work_key(how, update.settings, update.shapes, statistics, jobs)[:12]
 
 
 def _resumed(run: Run, work: Work) -> Work:
     folder, plan = Folder(run.output), work.plan
-    transports, buckets = (
-        transports_of(plan, run.runner, folder, run.build, work.key),
-        Buckets(plan),
-    )
-    resumed = Resumed()
+    transports = transports_of(plan, run.runner, folder, run.build, work.key)
+    buckets, resumed = Buckets(plan), Resumed()
     can_resume = not any(isinstance(each, Inline) for each in transports.values())
     if can_resume:
         resumed = Journal(folder, run.build, work.key).resume(
@@ -139,7 +78,7 @@ def _resumed(run: Run, work: Work) -> Work:
         _log.info(f"Resuming: an earlier run has finished {len(resumed.blocks):,} of the blocks.")
     elif run.runner == "local":  # make room, as nothing that the dead build wrote is of use
         names = folder.files_in(f"data/{run.build}") | folder.files_in(f"scratch/{run.build}")
-        spared = (_SURVEY_NOTE, copies.PREFIX)
+        spared = (SURVEY_NOTE, copies.PREFIX)
         folder.delete([name for name in names if not name.rpartition("/")[2].startswith(spared)])
     return dataclasses.replace(work, can_resume=can_resume, resumed=resumed)
 

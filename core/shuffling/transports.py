@@ -20,6 +20,7 @@ from shardmill.shuffling.parcels import StoredParcel
 from shardmill.store import array_records, checksums, records, shard_writer
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Shard
+from shardmill.store.plain_folder import PlainFolder
 from shardmill.store.records import Records
 
 _WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
@@ -108,7 +109,7 @@ class Transport(abc.ABC):
             return spool.read(stop - start)
 
         stored = []
-        with Folder(tempfile.gettempdir()).writing("TMPDIR"):
+        with PlainFolder(tempfile.gettempdir()).writing("TMPDIR"):
             for count, content in arrivals:
                 stored.append(StoredParcel(read, spool.tell(), count))
                 spool.write(content)
