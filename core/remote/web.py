@@ -7,9 +7,11 @@ from typing import Any
 
 import aiohttp
 import yarl
+from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem
 
 _ATTEMPTS = 6
+_ASKED_AT_ONCE = 32
 _PASSING = {408, 429, 500, 502, 503, 504}
 _DROPPED = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError)
 
@@ -51,6 +53,27 @@ class WebFileSystem(HTTPFileSystem):
         address = super().encode_url(address + url.removeprefix(self._stem))
         # A signature covers the query as it is spelled.
         return yarl.URL(f"{address}?{query}" if query else str(address), encoded=True)
+
+    def present(self, urls: list[str]) -> list[str] | None:
+        """Those that exist, by a HEAD request for each. None if the server does not tell."""
+        statuses = sync(self.loop, self._statuses, urls)
+        if not set(statuses) <= {200, 404}:
+            return None
+        return [url for url, status in zip(urls, statuses, strict=True) if status == 200]
+
+    async def _statuses(self, urls: list[str]) -> list[int]:
+        session, statuses = await self.set_session(), [0] * len(urls)
+        options, waiting = {"allow_redirects": True} | self.kwargs, enumerate(urls)
+
+        async def ask() -> None:
+            for number, url in waiting:
+                async with session.head(self.encode_url(url), **options) as response:
+                    statuses[number] = response.status
+                if response.status not in (200, 404):
+                    return
+
+        await asyncio.gather(*(ask() for _ in range(_ASKED_AT_ONCE)))
+        return statuses
 
     async def _cat_file(
         self, url: str, start: int | None = None, end: int | None = None, **kwargs: Any

@@ -53,10 +53,11 @@ def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
             if dim and not config.prepare:
                 dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
                 warnings += own_warnings
-            file, lacking, unwritten = written_steps(files, path, dataset, dim)
-            opened.append(file)
-            absent += lacking
-            left_out |= unwritten
+            written = written_part(files, path, dataset, dim)
+            opened.append(File(path, written.of(dataset, dim), written.start))
+            absent += written.absent
+            warnings += written.warnings
+            left_out |= written.left_out
         raw = opened[0].dataset
         origins: dict[str, slice | Ints] = {opened[0].path: slice(None)}
         if dim and len(opened) > 1:
@@ -88,19 +89,6 @@ def rows_from(source: Source, paths: Iterable[str]) -> Flags:
     for path in paths:
         flags[source.origins.get(path, slice(0))] = True
     return flags[rows]
-
-
-def written_steps(
-    files: Files, path: str, dataset: xarray.Dataset, dim: str | None, part: str = ""
-) -> tuple[File, list[AbsentChunks], Counter[str]]:
-    """Without the steps at either end that a Zarr store lacks, which it counts."""
-    written, absent = written_part(files, path, dataset, dim or "", part)
-    left_out: Counter[str] = Counter()
-    size = dataset.sizes.get(dim, 0)
-    if unwritten := size - len(range(size)[written]):
-        left_out["not_written"] = unwritten
-        dataset = dataset.isel({dim: written})
-    return File(path, dataset, written.start or 0), absent, left_out
 
 
 def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:

@@ -14,11 +14,11 @@ from shardmill.sources.collection import TRAJECTORY
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset, with_dims
-from shardmill.sources.opening import NoStepsError, choose, raw_dim, written_steps
+from shardmill.sources.opening import NoStepsError, choose, raw_dim
 from shardmill.sources.source import Source
 from shardmill.sources.unnamed import infer_dims
 from shardmill.sources.variables import choose_variables, require_known
-from shardmill.sources.zarr_chunks import describe_absent
+from shardmill.sources.zarr_chunks import describe_absent, written_part
 
 _SPLITS = ("train", "valid", "test")
 _SUFFIXES = (".tfrecord", ".h5", ".hdf5")
@@ -135,13 +135,14 @@ class _Opener:
         if dim and not config.prepare:
             require_known(config.variables, [dataset])
             dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
-        file, absent, left_out = written_steps(self._files, place.path, dataset, dim, place.part)
-        source = choose(self._files, file.dataset, dim, config, self._texts, is_one_of_many=True)
-        source.steps_left_out.update(left_out)
+        written = written_part(self._files, place.path, dataset, dim, place.part)
+        dataset = written.of(dataset, dim)
+        source = choose(self._files, dataset, dim, config, self._texts, is_one_of_many=True)
+        source.steps_left_out.update(written.left_out)
         source.places = [(place.path, place.part)]
-        source.warnings[:0] = warnings
+        source.warnings[:0] = warnings + written.warnings
         self._notes += source.warnings
-        if lacking := describe_absent(absent, source.timeline.axis):
+        if lacking := describe_absent(written.absent, source.timeline.axis):
             source.warnings += lacking
             self._lacking[place.name] = " ".join(lacking)
         return source

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import posixpath
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,14 @@ from shardmill.sources.container import Store
 from shardmill.sources.files import Files
 
 _EMPTY = 2**64 - 1
+_MOST_ASKED = 2000  # of a web server, each time that a store is opened
+_UNCHECKED = (
+    "Absent Zarr chunks would read as the fill value unnoticed: a web server cannot list them, and "
+    f"this one has more than {_MOST_ASKED:,} to ask for, or does not answer HEAD requests. To have "
+    "them checked, give the store's gs:// or s3:// URL, or download it."
+)
+
+_Places = dict[str, tuple[int, ...]]  # of an array's files, in its grid
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,29 +36,48 @@ class AbsentChunks:
     last: Axis | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """A file's steps from `start` to `stop`, and the chunks that are absent among them."""
+
+    start: int = 0
+    stop: int | None = None
+    trimmed: int = 0  # the steps outside
+    absent: list[AbsentChunks] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def left_out(self) -> Counter[str]:
+        return +Counter(not_written=self.trimmed)
+
+    def of(self, dataset: xarray.Dataset, dim: str | None) -> xarray.Dataset:
+        return dataset.isel({dim: slice(self.start, self.stop)}) if self.trimmed else dataset
+
+
 def written_part(
-    files: Files, path: str, dataset: xarray.Dataset, dim: str, part: str = ""
-) -> tuple[slice, list[AbsentChunks]]:
-    """The steps of a file that have been written, and the chunks that are absent among them."""
+    files: Files, path: str, dataset: xarray.Dataset, dim: str | None, part: str = ""
+) -> Written:
+    """All but the steps at either end for which a Zarr store has no chunk yet."""
     if not files.kind(path).may_lack_chunks:
-        return slice(None), []
+        return Written()
     with files.open(path, part) as file:
-        if file.store is None or not file.store.can_list:
-            return slice(None), []
+        assert file.store is not None
         arrays = {
             str(name): file.store.array(name)
             for name, variable in dataset.variables.items()
             if variable.ndim and variable.size
         }
-        held = {name: _held_chunks(file.store, name, array) for name, array in arrays.items()}
+        if (places := (_listed if file.store.can_list else _asked)(file.store, arrays)) is None:
+            return Written(warnings=[_UNCHECKED])
+        held = {name: _held_chunks(file.store, places[name], x) for name, x in arrays.items()}
         fills = {name: _fill(file.dataset.variables[name], array) for name, array in arrays.items()}
     written = np.zeros(dataset.sizes.get(dim, 0), bool)
     absent, lacking = [], {}
     for name, array in arrays.items():
-        grid = _grid(array)
+        grid = _grid(array.shape, array.chunks)
         if name in dataset.coords and fills[name] != "NaN" and math.prod(array.chunks) == 1:
             continue  # a single label may well be 0
-        if dim not in dataset[name].dims:
+        if dim is None or dim not in dataset[name].dims:
             if count := math.prod(grid) - len(held[name]):
                 absent.append(AbsentChunks(name, fills[name], np.array([count])))
             continue
@@ -66,11 +95,11 @@ def written_part(
         found = (counts > 0) & (first <= last)
         if found.any() and name in dataset.coords:
             absent.append(AbsentChunks(name, fills[name], counts[found].sum(keepdims=True)))
-        elif found.any():
+        elif found.any() and dim:
             times = Axis.of(dataset, dim, time_coordinate(dataset, dim))
             ends = times.take(first[found]), times.take(last[found])
             absent.append(AbsentChunks(name, fills[name], counts[found], *ends))
-    return slice(start, stop), absent
+    return Written(start, stop, len(written) - (stop - start), absent)
 
 
 def describe_absent(absent: list[AbsentChunks], times: Axis) -> list[str]:
@@ -112,13 +141,38 @@ def _fill(variable: xarray.Variable, array: Any) -> str:
     return f"{float(fill or 0) * (scale or 1) + (offset or 0):g}"
 
 
-def _grid(array: Any) -> list[int]:
-    return [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
+def _grid(shape: tuple[int, ...], lengths: tuple[int, ...]) -> list[int]:
+    return [-(-size // length) for size, length in zip(shape, lengths, strict=True)]
 
 
-def _held_chunks(store: Store, name: str, array: Any) -> Ints:
+def _listed(store: Store, arrays: dict[str, Any]) -> dict[str, _Places]:
+    return {
+        name: {key: at for at, (key, _) in store.chunk_files(name).items() if len(at) == array.ndim}
+        for name, array in arrays.items()
+    }
+
+
+def _asked(store: Store, arrays: dict[str, Any]) -> dict[str, _Places] | None:
+    """As `_listed`, by asking a web server for each file that there could be."""
+    grids = {name: _grid(x.shape, x.shards or x.chunks) for name, x in arrays.items()}
+    if sum(map(math.prod, grids.values())) > _MOST_ASKED:
+        return None
+    possible = {
+        posixpath.join(store.root, store.keys[name], x.metadata.encode_chunk_key(at)): (name, at)
+        for name, x in arrays.items()
+        for at in np.ndindex(*grids[name])
+    }
+    if (present := store.fs.present(list(possible))) is None:
+        return None
+    places: dict[str, _Places] = {name: {} for name in arrays}
+    for key in present:
+        name, at = possible[key]
+        places[name][key] = at
+    return places
+
+
+def _held_chunks(store: Store, keys: _Places, array: Any) -> Ints:
     """The grid position of each chunk that exists, one row each."""
-    keys = {key: at for at, (key, _) in store.chunk_files(name).items() if len(at) == array.ndim}
     positions = np.array(list(keys.values()), np.int64).reshape(-1, array.ndim)
     if array.shards and keys:
         inner = [shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True)]
@@ -126,7 +180,7 @@ def _held_chunks(store: Store, name: str, array: Any) -> Ints:
         positions = np.concatenate(
             [np.argwhere(flags) + at * inner for at, flags in zip(positions, held, strict=True)]
         )
-    return positions[(positions < _grid(array)).all(axis=1)]
+    return positions[(positions < _grid(array.shape, array.chunks)).all(axis=1)]
 
 
 def _shard_indexes(store: Store, keys: list[str], array: Any, inner: list[int]) -> list[np.ndarray]:

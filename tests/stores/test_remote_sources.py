@@ -24,7 +24,7 @@ def test_zarr_gives_the_local_bytes_and_each_chunk_is_asked_for_once(workspace, 
     url = place.upload(path)
     place.proxy.reset()
     assert workspace.shards(url) == workspace.shards(path)
-    assert len(place.proxy.requests("t2m/c/")) == 4
+    assert len(place.proxy.requests("GET .*t2m/c/")) == 4
 
 
 def test_every_kind_of_file_is_read(workspace, place):
@@ -104,6 +104,36 @@ def test_absent_chunks_are_found_by_listing(workspace, bucket):
     result = workspace.build(url)
     assert warnings_with(result, "`t2m` lacks 1 of its Zarr chunks")
     assert result.examples == {"train": 10}  # the last chunk is not written yet
+
+
+@pytest.mark.parametrize(
+    ("options", "second", "last"),
+    [
+        ({"zarr_format": 2}, "1.0", "3.0"),
+        ({"zarr_format": 3}, "c/1/0", "c/3/0"),
+        ({"encoding": {"t2m": {"shards": (4, 2)}}}, "c/1/0", "c/3/0"),
+    ],
+)
+def test_a_web_server_is_asked_for_its_absent_chunks(workspace, site, options, second, last):
+    path = workspace.save(counting_source(16, cells=2), "a.zarr", chunks={"time": 4}, **options)
+    url = site.upload(path)
+    assert workspace.plan(url).warnings == []
+    for key in (second, last):
+        (site.folder / "a.zarr/t2m" / key).unlink()
+    plan = workspace.plan(url)
+    assert warnings_with(plan, "`t2m` lacks 1 of its Zarr chunks, the first at 2020-01-02.")
+    assert plan.steps_left_out == {"not_written": 4}
+
+
+def test_chunks_that_a_web_server_cannot_be_asked_for_give_a_warning(workspace, site):
+    empty = counting_source(2001) * np.nan
+    many = workspace.save(empty, chunks={"time": 1}, write_empty_chunks=False)
+    assert warnings_with(workspace.plan(site.upload(many)), "fill value unnoticed")
+    assert not site.proxy.requests("HEAD .*t2m")
+    site.proxy.fail("HEAD .*t2m", 405)
+    result = workspace.build(site.upload(workspace.save(counting_source(12))))
+    assert warnings_with(result, "fill value unnoticed")
+    assert windows(workspace.open()["train"]) == EXPECTED
 
 
 def test_a_cache_can_be_chained_in_front(workspace, s3_bucket):
