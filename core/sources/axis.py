@@ -40,6 +40,18 @@ def holds_dates(variable: xarray.Variable) -> bool:
     return variable.dtype.kind == "M" or dates_of(empty) is not None
 
 
+def rounding_of(variable: xarray.Variable) -> float:
+    """How far apart a file's floats are at its largest time, in seconds if they are dates."""
+    if variable.dtype.kind != "f":
+        return float(variable.encoding.get("rounding", 0))
+    sizes = np.abs(variable.values)
+    largest = sizes[sizes < 9e36].max(initial=0)
+    pair = np.array([largest, largest + np.spacing(largest)])
+    if dates := decode_dates(pair.astype(np.float64), *_units_and_calendar(variable)):
+        return float(np.ptp(dates[0])) / dates[1].per_second
+    return float(np.spacing(largest))
+
+
 def is_dated(variable: xarray.Variable) -> bool:
     """Whether it is meant to hold dates, even if they cannot be decoded."""
     return holds_dates(variable) or looks_like_dates(_units_and_calendar(variable)[0])
@@ -95,7 +107,8 @@ def as_numbers(variable: xarray.Variable) -> xarray.Variable:
             dates := dates_of(variable)
         ):
             attrs |= {"units": dates[1].units, "calendar": dates[1].calendar}
-            return xarray.Variable(variable.dims, dates[0], attrs)
+            encoding = {"rounding": rounding_of(variable)}
+            return xarray.Variable(variable.dims, dates[0], attrs, encoding)
     return variable
 
 

@@ -14,9 +14,10 @@ from shardmill.config import model
 from shardmill.errors import ShardmillError
 from shardmill.sources import agreement
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.axis import Axis, dates_of, holds_dates
+from shardmill.sources.axis import Axis, dates_of, holds_dates, rounding_of, time_coordinate
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import FileArray, Piece, Rows, chunks_of
+from shardmill.sources.rounding import rounded_alike
 from shardmill.sources.timeline import (
     require_ascending,
     selected_times,
@@ -70,6 +71,8 @@ def join(
         return xarray.Dataset(variables), Counter(), {}
     before_prepare = bool(config.prepare)
     axes = on_one_clock({file.path: time_axis(file.dataset, dim, before_prepare) for file in timed})
+    roundings = {file.path: _rounding(file.dataset, dim) for file in timed}
+    axes = rounded_alike(axes, roundings, ([x.path for x in own] for own in by_variable.values()))
     steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
     axis, left_out = _merged_times(steps)
     # A row without a time is never read; it points at its neighbour.
@@ -89,6 +92,10 @@ def join(
     coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
     dataset = dataset_of(variables, coords, timed[0].dataset.attrs)
     return dataset, left_out, {path: as_slice(own) for path, own in given.items() if len(own)}
+
+
+def _rounding(dataset: xarray.Dataset, dim: str) -> float:
+    return rounding_of(dataset.variables[name]) if (name := time_coordinate(dataset, dim)) else 0
 
 
 def _can_change(name: Hashable, variable: xarray.Variable) -> bool:

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from support.errors import refused, warnings_with
-from support.sources import counting_on, counting_source, dates
+from support.sources import HOUR, START_SECONDS, counting_on, counting_source, dates
 from support.stored import in_time_order
 
 GAPPED = [0, 6, 12, 36, 42, 48]
@@ -77,6 +77,56 @@ def test_variables_of_unequal_length_without_times_are_an_error(workspace):
     early, late = (half.drop_vars("time") for half in halves())
     with refused("`t2m` has 6", "`rain` has 3"):
         workspace.plan(save_all(workspace, [early, late, late.rename(t2m="rain")]))
+
+
+def on_times(name, times, units=""):
+    source = counting_on(times).rename(t2m=name)
+    source.time.attrs = {"units": units} if units else {}
+    return source
+
+
+HOURS = 25567 + np.arange(12) / 24  # as days from 1950 to 2020-01-01
+
+
+@pytest.mark.parametrize(
+    ("rough", "exact", "units"),
+    [
+        (np.float32(np.arange(12) / 10), np.arange(12) / 10, ""),
+        (np.cumsum(np.full(12, 0.1)), np.arange(1, 13) / 10, ""),
+        (np.cumsum(np.full(12, 0.1)) * 10, np.arange(1, 13), ""),
+        (np.float32(HOURS), HOURS, "days since 1950-01-01"),
+        (np.float32(HOURS), HOURS, "days since 1950-1-1 0:0:0"),
+        (HOURS.round(5), HOURS, "days since 1950-01-01"),
+    ],
+)
+def test_times_that_differ_by_rounding_are_the_same(workspace, rough, exact, units):
+    sources = [on_times("t2m", rough, units), on_times("rain", exact, units)]
+    plan = workspace.plan(save_all(workspace, sources))
+    assert (plan.steps, plan.warnings) == (12, [])
+
+
+def test_rounded_times_keep_their_values_together_and_take_the_exact_time(workspace):
+    units = "days since 1950-01-01"
+    sources = [on_times("t2m", np.float32(HOURS), units), on_times("rain", HOURS[2:], units)]
+    select = {"time": {"from": "2020-01-01T04", "to": "2020-01-01T07"}}
+    split = workspace.train(save_all(workspace, sources), source={"select": select})
+    assert [
+        (x["_time"] - START_SECONDS, x["t2m"].tolist(), x["rain"].tolist())
+        for x in in_time_order(split)
+    ] == [(4 * HOUR, [4, 5, 6], [2, 3, 4]), (5 * HOUR, [5, 6, 7], [3, 4, 5])]
+
+
+def test_a_label_finds_a_float32_time_among_float64_files(workspace):
+    sources = [on_times("t2m", np.float32([0.1, 0.2, 0.3])), on_times("t2m", [0.4, 0.5])]
+    select = {"time": {"to": 0.3}}
+    assert workspace.plan(save_all(workspace, sources), source={"select": select}).steps == 3
+
+
+def test_times_that_differ_by_more_than_rounding_are_not_the_same(workspace):
+    days, units = np.arange(5.0), "days since 2020-01-01"
+    sources = [on_times("t2m", days, units), on_times("rain", days + 1 / 24, units)]
+    with refused("no time in common"):
+        workspace.plan(save_all(workspace, sources))
 
 
 def test_step_files_keep_projections_static_and_join_their_bounds(workspace):
