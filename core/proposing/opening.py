@@ -76,7 +76,8 @@ def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archiv
             )
         found = files.expand(archive.config().source.path or [])
         ends = _guess_from_ends(archive, files, found)
-        is_unnamed = not files.kind(found[0]).names_dims
+        first = next(iter(split_files(files, found[0]).values()), found[0])
+        is_unnamed = not files.kind(first).names_dims
     try:
         collection = _opened(archive, len(found), list(ends.values()))
     except ShardmillError:
