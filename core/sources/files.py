@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
@@ -87,7 +88,7 @@ class Files:
                         self._info(pattern)
                         paths.append(pattern)
                         continue
-                listed = _listed(fs, name) if is_glob else {}
+                listed = {} if not is_glob else _on_disk(name) if is_local else _listed(fs, name)
             found = [each for each in listed if not posixpath.basename(each).startswith(".")]
             if not found:
                 what = "matches no file" if is_glob else "does not exist"
@@ -243,6 +244,17 @@ def _web_info(fs: Any, url: str) -> dict[str, Any]:
     if failure:
         raise failure
     return info
+
+
+def _on_disk(pattern: str) -> dict[str, dict[str, Any]]:
+    """As a shell finds them. fsspec would pass over linked folders, and look into hidden ones."""
+    # A folder that exists is meant as it is spelled, even with brackets in its name.
+    root = next(folder for folder in Path(pattern).parents if os.path.isdir(folder))
+    found = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)
+    once: dict[Path, str] = {}  # where `latest` is a link to a folder beside it, the folder counts
+    for path in sorted((root / each for each in found), key=lambda x: (x.parent.is_symlink(), x)):
+        once.setdefault(path.parent.resolve() / path.name, path.as_posix())
+    return {path: {} for path in once.values()}
 
 
 def _listed(fs: Any, pattern: str) -> dict[str, dict[str, Any]]:

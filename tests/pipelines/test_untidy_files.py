@@ -266,6 +266,25 @@ def test_chunks_in_a_linked_folder_are_written(workspace):
     assert examples(workspace.plan(path)) == 2
 
 
+@pytest.mark.parametrize("pattern", ["*/t.nc", "**/*.nc"])
+def test_a_glob_looks_into_linked_folders_once_and_not_into_hidden_ones(workspace, pattern):
+    early, late = halves()
+    workspace.save(early, "years/2019/t.nc")
+    workspace.save(early, "years/.snapshot/t.nc")
+    workspace.save(late, "other disk/t.nc")
+    (workspace.root / "years/2020").symlink_to("../other disk")
+    (workspace.root / "years/0-first").symlink_to("2019")
+    assert workspace.plan(f"{workspace.root}/years/{pattern}").steps == 6
+
+
+def test_brackets_in_the_name_of_a_folder_are_no_pattern(workspace, monkeypatch):
+    workspace.save(counting_source(6), "run[1]/a.nc")
+    workspace.save(counting_source(4), "run1/a.nc")
+    assert workspace.plan(f"{workspace.root}/run[12]/*.nc").steps == 4
+    monkeypatch.chdir(workspace.root / "run[1]")
+    assert workspace.plan("*.nc").steps == 6
+
+
 def test_two_spellings_of_a_power_are_the_same_units(workspace):
     paths = []
     for hours, units in (([0, 6], "m s**-1"), ([12, 18], "m s-1")):
