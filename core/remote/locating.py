@@ -17,9 +17,9 @@ def is_in_bucket(path: str) -> bool:
     return path.startswith(_BUCKETS)
 
 
-def locate(path: str, options: Mapping[str, Any] | None = None, **more: Any) -> tuple[Any, str]:
+def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
     """The file system, and the name in it. `options` are a source's `storage_options`."""
-    options = {**more, **(options or {})}
+    options = dict(options or {})
     given = options.pop(GIVEN_URLS, {})
     name = urls.public(path)
     stem, given_stem = _stems(name, given) if name == path else (name, path)

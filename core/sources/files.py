@@ -175,7 +175,7 @@ class Files:
         info = self._info(path)
         if self.is_folder(path):
             if is_web(path) or _zarr_file(fs, name):
-                return ZarrStore(path, fs, name, self._group, self.storage_options)
+                return ZarrStore(path, fs, name, self._group)
             raise ShardmillError(
                 f"source.path: {path} is a folder, but no Zarr group. "
                 f"To read the files in it, give a glob such as {path}/*.nc."
@@ -200,7 +200,7 @@ class Files:
             if not groups:
                 raise ShardmillError(f"source.path: {path} holds no Zarr store. Unpack it first.")
             top = min(groups, key=lambda key: key.count("/"))
-            return ZarrStore(path, archive, posixpath.dirname(top), self._group, {})
+            return ZarrStore(path, archive, posixpath.dirname(top), self._group)
         if head.startswith(b"GRIB"):
             raise ShardmillError(f"source.path: {path} is GRIB. Convert it to NetCDF or Zarr.")
         return ClassicNetcdf(path, content, self._group, head[:4])

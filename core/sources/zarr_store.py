@@ -9,7 +9,7 @@ from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import ShardmillError
-from shardmill.remote.locating import locate
+from shardmill.remote.relay import Relay
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.container import DECODING, OpenFile, Ranks, Store, Tree, natural_order
 
@@ -18,9 +18,7 @@ class ZarrStore(Tree):
     is_thread_safe = True
     may_lack_chunks = True
 
-    def __init__(
-        self, path: str, fs: Any, root: str, group: str | None, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, path: str, fs: Any, root: str, group: str | None) -> None:
         super().__init__(group)
         store: Any
         if isinstance(fs, LocalFileSystem):
@@ -29,8 +27,7 @@ class ZarrStore(Tree):
             own = AsyncFileSystemWrapper(fs, asynchronous=True)
             store = zarr.storage.FsspecStore(own, read_only=True, path=root)
         elif fs.async_impl:
-            own = locate(path, options, asynchronous=True)[0]  # for Zarr's own event loop
-            store = zarr.storage.FsspecStore(own, read_only=True, path=root.rstrip("/"))
+            store = zarr.storage.FsspecStore(Relay(fs), read_only=True, path=root.rstrip("/"))
         else:
             store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
         self._top = zarr.open_group(store, mode="r")

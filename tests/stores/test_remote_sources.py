@@ -1,6 +1,8 @@
 """A source in a bucket or on a web server gives the bytes that it gives on a disk."""
 
 import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -25,6 +27,20 @@ def test_zarr_gives_the_local_bytes_and_each_chunk_is_asked_for_once(workspace, 
     place.proxy.reset()
     assert workspace.shards(url) == workspace.shards(path)
     assert len(place.proxy.requests("GET .*t2m/c/")) == 4
+
+
+def test_a_process_that_has_read_zarr_ends_without_noise(workspace, servers):
+    path = workspace.save(counting_source(12))
+    places = [servers.new(scheme) for scheme in ("gs", "https")]
+    code = "import shardmill, sys; print([shardmill.plan(x).steps for x in sys.argv[1:]])"
+    configs = [workspace.config_file(place.upload(path)) for place in places]
+    run = subprocess.run([sys.executable, "-c", code, *configs], capture_output=True, text=True)
+    assert (run.stdout, run.stderr) == ("[12, 12]\n", "")
+
+
+def test_zarr_in_a_bucket_needs_no_consolidated_metadata(workspace, bucket):
+    url = bucket.upload(workspace.save(counting_source(12), consolidated=False))
+    assert workspace.plan(url).steps == 12
 
 
 def test_every_kind_of_file_is_read(workspace, place):
