@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import glob
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +15,7 @@ from shardmill.config.model import Config
 from shardmill.coordinates import is_vertical
 from shardmill.errors import ShardmillError
 from shardmill.proposing import overlaps, time_axes
-from shardmill.proposing.paths import patterns_for
+from shardmill.proposing.paths import folder_of_splits, named_as_splits, patterns_for
 from shardmill.sources.claims import open_collection
 from shardmill.sources.collection import Collection
 from shardmill.sources.files import Files
@@ -75,6 +77,14 @@ def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archiv
                 "`init` their globs too."
             )
         found = files.expand(archive.config().source.path or [])
+        if not archive.is_given("trajectories") and (folder := folder_of_splits(found, files)):
+            typed = posixpath.dirname(archive.keys["path"][0]) or "."
+            archive.keys["path"], found = [folder if glob.has_magic(typed) else typed], [folder]
+        if names := named_as_splits(found):
+            archive.warnings.append(
+                f"Files are named as splits ({', '.join(names)}), but `splits` below does not go "
+                "by those names. To keep them apart, give each split only a `path` of its files."
+            )
         ends = _guess_from_ends(archive, files, found)
         first = next(iter(split_files(files, found[0]).values()), found[0])
         is_unnamed = not files.kind(first).names_dims
@@ -103,6 +113,8 @@ def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[s
         if not archive.is_given("trajectories"):
             time_axes.require_no_step_groups(paths[0], list(parts.by_label))
         archive.guess("trajectories", True, "each group or record is a run of its own")
+    elif part and any(set(files.parts(x).by_label.values()) - {part, ""} for x in paths[1:]):
+        archive.guess("trajectories", True, "each group is a run of its own")
     elif part:
         archive.guess("group", part, "the variables are in this group")
         if parts.skipped:

@@ -2,6 +2,7 @@
 
 import glob
 import posixpath
+import re
 
 from shardmill.errors import ShardmillError
 from shardmill.sources.files import Files
@@ -22,7 +23,7 @@ _OWN_FOLDER = "shardmill.txt"
 
 def patterns_for(path: str, files: Files) -> tuple[list[str], list[str]]:
     """`path` itself, unless it is a plain folder of data files; and the globs passed over."""
-    if not files.names_in(path) or split_files(files, path):
+    if not files.names_in(path) or len(split_files(files, path)) > 1:
         return [path], []
     folder = path.rstrip("/")
     globs = {
@@ -36,6 +37,21 @@ def patterns_for(path: str, files: Files) -> tuple[list[str], list[str]]:
         f"{path}: holds no file that ends in .nc, .zarr, .h5, .tfrecord or the like. "
         f"If its data files have other names, give a glob in quotes, such as '{folder}/*'."
     )
+
+
+def folder_of_splits(paths: list[str], files: Files) -> str | None:
+    """The folder, if the files are exactly its train, valid and test."""
+    folder = posixpath.dirname(paths[0])
+    is_whole = len(paths) > 1 and set(split_files(files, folder).values()) == set(paths)
+    return folder if is_whole else None
+
+
+def named_as_splits(paths: list[str]) -> list[str]:
+    """The names of splits in the paths below their common folder, if there are several."""
+    start = len(posixpath.commonprefix(paths).rpartition("/")[0])
+    words = {word for path in paths for word in re.findall("[a-z]+", path[start:].lower())}
+    names = [x for x in ("train", "training", "val", "valid", "validation", "test") if x in words]
+    return names if len(names) > 1 else []
 
 
 def _endings(folder: str, files: Files, levels: int) -> set[tuple[int, str]]:

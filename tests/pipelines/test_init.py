@@ -248,6 +248,44 @@ def test_no_window_joins_files_without_times(workspace):
     assert planned() == {"train": 3 * 3, "valid": 3, "test": 3}
 
 
+def write_runs(**counts):
+    """Files in `data/runs`, with so many runs that give 3 examples each."""
+    Path("data/runs").mkdir(parents=True)
+    for name, count in counts.items():
+        with h5py.File(f"data/runs/{name}.h5", "w") as file:
+            file.update({f"{run}/position": np.zeros((6, 2, 3)) for run in range(count)})
+
+
+@pytest.mark.parametrize("path", ["data/runs", "data", "data/runs/*.h5"])
+def test_the_runs_of_a_test_file_stay_out_of_train(path):
+    write_runs(train=4, test=2)
+    config, comments = init(path)
+    assert Path(config["source"]["path"]).samefile("data/runs")
+    assert (planned(), "Warning" in comments) == ({"train": 4 * 3, "test": 2 * 3}, False)
+
+
+@pytest.mark.parametrize("name", ["train", "test"])
+def test_the_only_file_of_a_folder_is_split_by_run(name):
+    write_runs(**{name: 5})
+    init("data/runs")
+    assert planned() == {"train": 3 * 3, "valid": 3, "test": 3}
+
+
+def test_no_run_is_lost_where_the_first_file_has_only_one():
+    write_runs(a=1, b=3, c=1)
+    config, _ = init("data")
+    assert ("group" in config["source"], sum(planned().values())) == (False, 5 * 3)
+
+
+def test_other_files_that_are_named_as_splits_are_pointed_out_and_the_remedy_works():
+    write_runs(train_0=2, train_1=2, test_0=1)
+    config, comments = init("data")
+    assert "named as splits (train, test)" in comments
+    config["splits"] = {name: {"path": f"data/*/{name}*"} for name in ("train", "test")}
+    splits = shardmill.plan(config).splits
+    assert {name: x.examples for name, x in splits.items()} == {"train": 4 * 3, "test": 3}
+
+
 def test_files_of_other_sizes_are_runs_and_the_comment_says_why(workspace):
     for cells in (2, 3):
         workspace.save(counting_source(5, cells=cells), f"meshes/{cells}.nc")
