@@ -1,17 +1,19 @@
 """Plans and datasets as lines and tables for a terminal."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardmill import tables
 from shardmill.phrases import counted, reasons
-from shardmill.planning.summary import Summary
 from shardmill.sizes import format_size
 from shardmill.store.folder import Folder
 from shardmill.store.manifest import Manifest
 from shardmill.store.results import BuildResult
 from shardmill.store.schema import Feature, Schema
 from shardmill.store.versions import Pruned, Version
+
+if TYPE_CHECKING:  # it loads xarray, which `inspect` and `verify` do without
+    from shardmill.planning.summary import Summary
 
 Lines = Iterator[str | tables.Table]
 
@@ -25,9 +27,9 @@ def _steps_left_out(counts: Mapping[str, int]) -> Iterable[str]:
     return [f"steps left out: {reasons(counts)}"] * bool(counts)
 
 
-def describe_plan(plan: Summary) -> Lines:
-    series = f" in the longest of {plan.series:,} series" * (plan.series > 1)
-    yield f"source: {counted(plan.steps, 'step')} of {plan.step}{series}, {plan.extent}"
+def describe_plan(plan: "Summary") -> Lines:
+    series = f"{plan.series:,} series of up to " * (plan.series > 1)
+    yield f"source: {series}{counted(plan.steps, 'step')} of {plan.step}, {plan.extent}"
     if plan.patches > 1:
         yield f"patches: {plan.patches:,} in each step"
     yield from _steps_left_out(plan.steps_left_out)
@@ -87,7 +89,7 @@ def describe_versions(versions: list[Version]) -> Iterator[str]:
             f"{format_size(each.bytes)}, of which {format_size(each.new_bytes)} new"
             f"{'  (current)' * (each is versions[-1])}"
         )
-        yield from (f"        {reason}" for reason in each.reasons[:3])
+        yield from (f"        {reason}" for reason in each.reasons[:3] if each.version > 1)
 
 
 def describe_pruned(pruned: Pruned, dry_run: bool) -> Iterator[str]:
@@ -128,7 +130,10 @@ def describe_dataset(folder: Folder, manifest: Manifest) -> Lines:
     yield f"version: {manifest.version}, {manifest.status.replace('_', ' ')} {manifest.created}"
     stored = filter(None, (manifest.layout, manifest.record_format, manifest.compression))
     yield f"layout: {', '.join(stored)}"
-    yield f"_time: {', '.join(filter(None, (time.units or time.kind, time.calendar)))}"
+    plain = (
+        f"the step's position along `{time.dim}`" if time.kind == "position" else f"`{time.dim}`"
+    )
+    yield f"_time: {', '.join(filter(None, (time.units or plain, time.calendar)))}"
     if preprocess := manifest.config.get("preprocess"):
         yield f"preprocess: {preprocess}"
     if manifest.first_built != manifest.version:

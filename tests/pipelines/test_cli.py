@@ -155,6 +155,18 @@ def test_only_a_build_imports_tensorflow_and_beam(workspace):
     assert run_script(script, [source, config, str(workspace.output)], cwd=workspace.root) == []
 
 
+def test_the_commands_that_read_a_manifest_do_without_xarray(tmp_path):
+    script = """
+        from shardmill.pipelines.cli import main
+
+        for command in ("inspect", "versions", "verify"):
+            main([command, given], standalone_mode=False)
+        answer = "xarray" in sys.modules
+    """
+    dataset = Path(__file__).parents[1] / "released" / "1" / "windows"
+    assert run_script(script, str(dataset), cwd=tmp_path) is False
+
+
 def rows_of(text):
     return [line.split() for line in text.splitlines()]
 
