@@ -11,7 +11,7 @@ from shardmill.store.manifest import SplitEntry
 from shardmill.store.schema import Feature, Schema
 
 _CHANNELS = 12
-_MEANINGS = {
+MEANINGS = {
     "_id": "unique in the dataset",
     "_time": "its first step, or reference time",
     "_series": "its index in the static data",
@@ -92,7 +92,7 @@ def of_keys(schemas: Mapping[str, Schema]) -> Iterator[Table]:
 
 def _key(key: str, feature: Feature) -> tuple[str, ...]:
     shape = shape_of(dict(zip(feature.dims, feature.shape, strict=True))) if feature.shape else ""
-    note = _MEANINGS.get(key, "stored once" * feature.is_static)
+    note = MEANINGS.get(key, "stored once" * feature.is_static)
     if feature.channels:
         more = f" and {len(feature.channels) - _CHANNELS} more"
         note = ", ".join(feature.channels[:_CHANNELS]) + more * (len(feature.channels) > _CHANNELS)

@@ -11,7 +11,7 @@ import jinja2
 import markupsafe
 import yaml
 
-from shardmill import urls
+from shardmill import tables, urls
 from shardmill.errors import ShardmillError
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
@@ -146,7 +146,8 @@ def render(stored: StoredVersion) -> str:
         manifest=manifest,
         static=stored.static,
         has_trajectories=starts.has_trajectories(stored),
-        step=starts.timeline_of(stored).format_step(),
+        timeline=starts.timeline_of(stored),
+        meanings=tables.MEANINGS,
         splits=splits,
         schemas=schemas,
         scale=scale,

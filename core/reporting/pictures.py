@@ -104,14 +104,18 @@ def _picture(fields: list[Field], own: Labelled) -> Picture:
     first, labels = fields[0], own.labels
     dims, sizes = first.dims, dict(zip(first.dims, first.values.shape[1:], strict=True))
     x, y = (_find(labels, dims, test) for test in (_is_x, _is_y))
-    along = [str(labels[name].dims[0]) for name in (y, x) if name]
+    # A dimension without a coordinate may still tell by its name which way it runs.
+    along = [
+        str(labels[name].dims[0]) if name else next((d for d in dims if test(d, {})), "")
+        for name, test in ((y, _is_y), (x, _is_x))
+    ]
     long = [dim for dim in dims if sizes[dim] > 1]
     flat = [d for d in long if not is_vertical(d, labels[d].attrs if d in labels else {})]
     node = graphs.node_dim({first.key: dims}, "/")
     draw: Callable[[list[Field], Labelled], Picture]
     if _holds_positions(first):
         draw, kept = _particles, list(dims)
-    elif len(set(along)) == 2:
+    elif all(along) and len(set(along)) == 2:
         draw, kept = _maps, along
     elif nodes := _nodes(own, dims, x, y):
         draw, kept = functools.partial(_points, nodes), [nodes.dim]

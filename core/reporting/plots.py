@@ -16,13 +16,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
-from scipy.spatial import KDTree  # type: ignore[import-untyped]
 
 # Okabe and Ito's, less the orange and the vermilion that mark what is left out.
 COLOURS = ("#0072b2", "#009e73", "#b4569a", "#56b4e9", "#6b5b95", "#7a7a3a")
 WIDTH = 480  # pixels
 _SHADES = matplotlib.colormaps["viridis"]
 GRADIENT = ", ".join(matplotlib.colors.to_hex(_SHADES(x)) for x in np.linspace(0, 1, 9))
+_NARROW = 40  # characters that fit along a plot on a phone
 _LARGEST = 1e150  # so that no difference or square overflows
 
 
@@ -50,7 +50,8 @@ def format_number(value: Any, digits: int = 5) -> str:
     if math.isnan(value := float(value)):
         return "NaN"
     if 10**4 <= abs(value) < 10**9:
-        return f"{value:,.{max(0, digits - len(str(int(abs(value)))))}f}".removesuffix(".0")
+        text = f"{value:,.{max(0, digits - len(str(int(abs(value)))))}f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
     return f"{value + 0.0:.{digits}g}"
 
 
@@ -89,6 +90,18 @@ class Scale:
     def marks(self) -> list[tuple[float, str]]:
         """The ticks, in per cent."""
         return [(round(100 * float(self.share(value)), 2), label) for value, label in self.ticks]
+
+    @property
+    def marks_across(self) -> list[tuple[float, str, str]]:
+        """With classes: how a label is aligned, and `spare` if a narrow plot has no room for it."""
+        found, taken = [], -math.inf
+        for at, label in sorted(self.marks):
+            side, before = ("first", 0.0) if at < 6 else ("last", 1.0) if at > 94 else ("", 0.5)
+            left = at / 100 * _NARROW - before * len(label)
+            if is_free := left > taken:
+                taken = left + len(label) + 0.5
+            found.append((at, label, side if is_free else f"{side} spare".strip()))
+        return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,6 +194,8 @@ def scatter(
     axes.set_axis_off()
     area = np.full(len(x), np.clip(0.06 * size**2 / aspect / max(1, len(x)), 16, 400))
     if fills and len(x) > 1 and np.isfinite(pixels := size * np.c_[x, y / aspect]).all():
+        from scipy.spatial import KDTree  # type: ignore[import-untyped]  # slow to import
+
         area = (KDTree(pixels).query(pixels, 2)[0][:, 1] ** 2).clip(12, 900)
     if not isinstance(colours, str):
         colours = _SHADES(colours)

@@ -94,8 +94,10 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
             groups = {", ".join(map(label, dims, at, shape)): at for at in np.ndindex(shape)}
         missing = own["missing"] / np.maximum(own["missing"] + own["count"], 1)
         units = str(attrs_of(stored, variable).get("units", ""))
+        # What has no steps has no differences, and NaN would look like a fault in the data.
+        shown = [x for x in own if x != "diff_std" or not np.isnan(own[x]).all()]
         for group, at in groups.items():
-            cells = [cell(own[name][at]) if name in own else "" for name in _COLUMNS]
+            cells = [cell(own[name][at]) if name in shown else "" for name in _COLUMNS]
             rows.append(
                 StoredRow(variable, group, units, [*cells, cell(missing[at], format_share)])
             )

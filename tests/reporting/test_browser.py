@@ -27,6 +27,12 @@ onload = () => document.querySelector("pre").textContent = JSON.stringify(
       images: all("img").map(each => each.naturalWidth > 0 && box(each).width > 150),
       bands: all(".band path:last-child").map(each => box(each).width / width),
       columns: new Set([...all(".plots")[0].children].map(each => box(each).left)).size,
+      collisions: all(".across span + span").flatMap(each => {
+        const before = [...each.parentNode.children].filter(x => box(x).width);
+        const last = before[before.indexOf(each) - 1];
+        return last && box(last).right > box(each).left ? [each.textContent] : [];
+      }),
+      labels: all(".bands .across span").filter(each => box(each).width).length,
       links: all("[src], [href]").map(x => x.getAttribute("src") ?? x.getAttribute("href")),
       anchors: all("[id]").map(each => "#" + each.id),
     };
@@ -64,6 +70,10 @@ def test_every_picture_is_drawn(views, untidy):
 
 def test_the_page_fits_a_desktop_and_a_phone(views):
     assert [(view["overflow"], view["columns"]) for view in views] == [(0, 3), (0, 1)]
+
+
+def test_no_labels_collide_and_a_wide_plot_keeps_them_all(views):
+    assert [(view["collisions"], view["labels"]) for view in views] == [([], 4), ([], 3)]
 
 
 def test_it_refers_to_nothing_outside_itself(views):

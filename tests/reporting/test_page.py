@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import shardmill
 from shardmill.reporting.page import write_report
+from shardmill.reporting.plots import Scale
 from support.errors import refused
 from support.processes import run_script
-from support.sources import counting_source
+from support.sources import counting_on, counting_source
 
 RELEASED = Path(__file__).parents[1] / "released" / "1"
 
@@ -38,6 +40,19 @@ def test_stored_statistics_are_told_from_the_samples(report):
     headings = [each.words for each in page.one(id="values").all("h3")]
     assert headings == ["Stored statistics exact", "Histograms from a sample"]
     assert "has no stored statistics" in report(RELEASED / "windows-zstd").words
+
+
+def test_a_monthly_source_with_a_static_variable(workspace, report):
+    source = counting_on(xr.date_range("2020-01", periods=6, freq="MS"))
+    workspace.build(source.assign(height=("x", [1.0, 3.0])), statistics=True)
+    page = report(workspace.output)
+    assert "step (whole months)" in page.one("dl", "tiles").words
+    assert ["height", "", "2", "1", "1", "3", "", "0%"] in page.one(id="statistics").rows()
+
+
+def test_close_ticks_have_no_idle_zeros():
+    labels = [label for _, label in Scale.of([96548.9, 96550.1], count=3).ticks]
+    assert labels == ["96,549", "96,549.5", "96,550"]
 
 
 def test_an_earlier_version_has_its_own_counts(report):

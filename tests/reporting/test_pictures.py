@@ -52,6 +52,15 @@ def test_a_map_has_north_up_its_extent_and_one_scale_for_all_parts(workspace, re
     assert picture.one("div", "shades").one("div", "across-name").words == "K"
 
 
+@pytest.mark.parametrize("bare", [["lat", "lon"], ["lat"]])
+def test_latitude_goes_up_also_without_a_coordinate(workspace, report, bare):
+    workspace.build(globe([0, 10], [0, 10, 20]).drop_vars(bare), window={"size": 4})
+    figure = report(workspace.output).all("article")[0].all("figure")[0]
+    assert figure.one("div", "up-name").words == "↑ lat (index)"
+    expected = np.add.outer([100, 0], [0, 1, 2])
+    np.testing.assert_array_equal(figure.pixels(), shade(expected, 0, 3102))
+
+
 def test_a_patch_is_drawn_across_the_seam_and_without_its_padding(workspace, report):
     patches = {"size": {"lon": 3, "lat": 4}, "edge": "pad", "wrap": ["lon"]}
     source = globe([0, 10, 20], [0, 90, 180, 270])
