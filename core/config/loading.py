@@ -77,8 +77,9 @@ def _read(path: str) -> Any:
 
 def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:
     """A copy in which Python's and NumPy's own types are as a YAML file would give them."""
-    is_array = isinstance(value, np.ndarray) and value.ndim > 0
-    is_nested = is_array or isinstance(value, Mapping | list | tuple | range)
+    if hasattr(value, "__array__") and not isinstance(value, Mapping):  # xarray's and pandas' too
+        value = np.asarray(value)[()]
+    is_nested = isinstance(value, Mapping | list | tuple | range | np.ndarray)
     check_limits(depth if is_nested else 0, next(counter), where)
     if isinstance(value, Mapping):
         return {key: _plain(item, depth + 1, counter, where) for key, item in value.items()}
@@ -86,8 +87,10 @@ def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:
         return [_plain(item, depth + 1, counter, where) for item in value]
     if isinstance(value, datetime.date | cftime.datetime):
         return value.isoformat()
-    if isinstance(value, datetime.timedelta | np.timedelta64):
+    if isinstance(value, datetime.timedelta):
         return f"{value // datetime.timedelta(microseconds=1)}us".replace("000000us", "s")
+    if isinstance(value, np.timedelta64):
+        return str(value)  # such as `6 hours`
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, np.generic):

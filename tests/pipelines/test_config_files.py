@@ -216,3 +216,11 @@ def test_a_no_break_space_is_named_as_the_cause(tmp_path):
     path.write_text(CLEAN.replace("size: 3", "size:\N{NO-BREAK SPACE}3"), encoding="utf-8")
     with refused("config.yaml", "no-break"):
         shardmill.load_config(path)
+
+
+def test_a_mapping_may_hold_the_values_of_a_dataset(workspace):
+    source = counting_source(12, members=3)
+    select = {"member": source.member[:2], "time": source.indexes["time"][:7]}
+    window = {"size": 1, "shift": source.time[2] - source.time[0]}
+    options = {"select": select, "series_dims": "member"}
+    assert workspace.plan(source, source=options, window=window).splits["train"].examples == 2 * 4
