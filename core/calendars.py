@@ -59,6 +59,7 @@ _PLAIN_UNITS = re.compile(
     r"(?:day|hour|minute|(?:milli|micro|nano)?second)s since "
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 )
+_ROUND_SECONDS = (60, 300, 600, 900, 3600)
 _CDO_DAYS = "day as %y%m%d.%f"
 # What NetCDF puts in rows that were never written, where a variable has no `_FillValue`.
 FLOAT_FILL = 9.969209968386869e36
@@ -303,6 +304,12 @@ def decode_dates(
         noise = np.spacing(np.abs(present)).astype(np.float64) * float(length)
         exact = np.abs(extra - np.rint(extra)) <= np.maximum(noise, 1e-3 if length > 1 else 1e-7)
         extra = np.where(exact, np.rint(extra), extra)
+        # float32 misses it by minutes. The roundest time that the number can stand for is meant.
+        read = extra
+        for unit in _ROUND_SECONDS if values.itemsize < 8 else ():
+            error = (seconds % unit + read + unit / 2) % unit - unit / 2
+            fits = (np.abs(error) <= noise / 2 + 0.5) & (noise > 1) & (noise < unit / 2)
+            extra = np.where(fits, read - error, extra)
         nanoseconds = np.rint(extra * 1e6).astype(np.int64) * 1000
     tick = next(name for name, rate in _TICKS.items() if not (nanoseconds % (10**9 // rate)).any())
     ticks = seconds * _TICKS[tick] + nanoseconds // (10**9 // _TICKS[tick])

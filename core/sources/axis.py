@@ -81,6 +81,18 @@ def unused_dates(dataset: xarray.Dataset, dim: str) -> list[str]:
     ]
 
 
+def _needs_our_decoding(variable: xarray.Variable) -> bool:
+    """Whether xarray would read these CF dates otherwise."""
+    if not is_plain(*_units_and_calendar(variable)):
+        return True
+    if variable.ndim != 1:
+        return False
+    if variable.dtype.str[1:] == "f4":
+        rounded, literal = dates_of(variable), dates_of(variable.compute().astype(np.float64))
+        return bool(rounded and literal and not np.array_equal(rounded[0], literal[0]))
+    return bool(is_integer_fill(variable.values).any())
+
+
 def as_numbers(variable: xarray.Variable) -> xarray.Variable:
     """Dates and durations as CF numbers that xarray reads too. Other variables pass as they are."""
     attrs = dict(variable.attrs)
@@ -101,14 +113,9 @@ def as_numbers(variable: xarray.Variable) -> xarray.Variable:
             attrs |= {"units": "microseconds since 1970-01-01", "calendar": first.calendar}
             numbers = cftime.date2num(variable.values, attrs["units"], first.calendar)
             return xarray.Variable(variable.dims, np.asarray(numbers, np.int64), attrs)
-    if holds_dates(variable):
-        has_fill = variable.ndim == 1 and is_integer_fill(variable.values).any()
-        if (has_fill or not is_plain(*_units_and_calendar(variable))) and (
-            dates := dates_of(variable)
-        ):
-            attrs |= {"units": dates[1].units, "calendar": dates[1].calendar}
-            encoding = {"rounding": rounding_of(variable)}
-            return xarray.Variable(variable.dims, dates[0], attrs, encoding)
+    if holds_dates(variable) and _needs_our_decoding(variable) and (dates := dates_of(variable)):
+        attrs |= {"units": dates[1].units, "calendar": dates[1].calendar}
+        return xarray.Variable(variable.dims, dates[0], attrs, {"rounding": rounding_of(variable)})
     return variable
 
 

@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
@@ -196,11 +196,7 @@ class Files:
             archive = ZipFileSystem(
                 fs.open(name) if is_local else content, skip_instance_cache=True
             )
-            groups = [key for key in archive.find("") if key.endswith(_ZARR_GROUP_FILES)]
-            if not groups:
-                raise ShardmillError(f"source.path: {path} holds no Zarr store. Unpack it first.")
-            top = min(groups, key=lambda key: key.count("/"))
-            return ZarrStore(path, archive, posixpath.dirname(top), self._group)
+            return ZarrStore(path, archive, _store_in(archive, path), self._group)
         if head.startswith(b"GRIB"):
             raise ShardmillError(f"source.path: {path} is GRIB. Convert it to NetCDF or Zarr.")
         return ClassicNetcdf(path, content, self._group, head[:4])
@@ -222,6 +218,17 @@ def _hdf5(path: str, content: str | RangedFile, group: str | None) -> Container:
     if not isinstance(content, str):
         content.seek(0)
     return Netcdf4(path, content, group)
+
+
+def _store_in(archive: ZipFileSystem, path: str) -> str:
+    """The folder of a zip file's one Zarr store."""
+    keys = (key for key in archive.find("") if posixpath.basename(key) in _ZARR_GROUP_FILES)
+    folders = set(map(PurePosixPath, map(posixpath.dirname, keys)))
+    stores = sorted(str(each) for each in folders if folders.isdisjoint(each.parents))
+    if len(stores) != 1:
+        what = f"several Zarr stores, such as {stores[0]}" if stores else "no Zarr store"
+        raise ShardmillError(f"source.path: {path} holds {what}. Unpack it first.")
+    return "" if stores == ["."] else stores[0]
 
 
 def _zarr_file(fs: Any, name: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -95,11 +95,28 @@ class FileArray(BackendArray):
             # By position: a plain HDF5 file does not know the names that its axes were given.
             loaded = xarray.Variable(piece.dims, variable[tuple(from_file.values())].values)
         values = loaded.isel(afterwards).set_dims(self._dims).values
-        is_unmasked = file.is_netcdf and "_FillValue" not in variable.encoding
-        is_wide_float = values.dtype.kind == "f" and values.itemsize >= 4
-        if is_unmasked and is_wide_float and (unwritten := values == FLOAT_FILL).any():
-            values = np.where(unwritten, np.nan, values)
+        for fill in _unmasked_fills(variable, file.is_netcdf):
+            if (is_fill := values == fill).any():
+                values = np.where(is_fill, np.nan, values)
         return values.astype(self.dtype, copy=False)
+
+
+def _unmasked_fills(variable: xarray.Variable, is_netcdf: bool) -> Iterator[Any]:
+    """Values that stand for none, and that xarray leaves as they are."""
+    encoding = variable.encoding
+    if variable.dtype.kind != "f" or variable.dtype.itemsize < 4:
+        return
+    if is_netcdf and "_FillValue" not in encoding:
+        yield FLOAT_FILL
+    if variable.dtype.itemsize == 4 and not _is_packed(variable):
+        for key in ("_FillValue", "missing_value"):
+            # A float32 1e20 does not equal the float64 1e20 that an attribute may give.
+            if (given := np.ravel(encoding.get(key, []))).dtype == np.float64:
+                yield from given[np.abs(given) < np.finfo(np.float32).max].astype(np.float32)
+
+
+def _is_packed(variable: xarray.Variable) -> bool:
+    return "scale_factor" in variable.encoding or "add_offset" in variable.encoding
 
 
 def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
@@ -171,10 +188,9 @@ def _assembled(
 
 
 def _dtype(variable: xarray.Variable) -> np.dtype:
-    encoding = variable.encoding
-    is_packed = "scale_factor" in encoding or "add_offset" in encoding
+    is_whole = np.dtype(variable.encoding.get("dtype", float)).kind in "iu"
     is_label = variable.attrs.get("axis") == "T" or holds_dates(variable)
-    if is_packed and np.dtype(encoding.get("dtype", float)).kind in "iu" and not is_label:
+    if _is_packed(variable) and is_whole and not is_label:
         return np.dtype(np.float32)
     return variable.dtype.newbyteorder("=") if variable.dtype.kind in "iufc" else variable.dtype
 

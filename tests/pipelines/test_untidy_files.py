@@ -116,6 +116,19 @@ def test_rounded_times_keep_their_values_together_and_take_the_exact_time(worksp
     ] == [(4 * HOUR, [4, 5, 6], [2, 3, 4]), (5 * HOUR, [5, 6, 7], [3, 4, 5])]
 
 
+@pytest.mark.parametrize("options", [{}, {"prepare": "support.recipes:add_double"}])
+@pytest.mark.parametrize(
+    ("units", "first", "hour"),
+    [("days since 1950-01-01", 25567, 1 / 24), ("seconds since 1970-01-01", START_SECONDS, HOUR)],
+)
+def test_float32_dates_stay_on_the_hour_across_a_gap(workspace, units, first, hour, options):
+    hours = np.r_[0:48, 2400:2448]
+    source = on_times("t2m", np.float32(first + hours * hour), units)
+    path, window = workspace.save(source, "a.nc"), {"size": 2, "shift": "24h"}
+    found = in_time_order(workspace.train(path, window=window, source=options))
+    assert [(x["_time"] - START_SECONDS) / HOUR for x in found] == [0, 24, 2400, 2424]
+
+
 def test_a_label_finds_a_float32_time_among_float64_files(workspace):
     sources = [on_times("t2m", np.float32([0.1, 0.2, 0.3])), on_times("t2m", [0.4, 0.5])]
     select = {"time": {"to": 0.3}}
@@ -283,6 +296,22 @@ def test_brackets_in_the_name_of_a_folder_are_no_pattern(workspace, monkeypatch)
     assert workspace.plan(f"{workspace.root}/run[12]/*.nc").steps == 4
     monkeypatch.chdir(workspace.root / "run[1]")
     assert workspace.plan("*.nc").steps == 6
+
+
+def test_a_zip_file_of_two_stores_is_an_error(workspace):
+    for name in ("both/a.zarr", "both/more/b.zarr"):
+        workspace.save(counting_source(3), name)
+    with refused("several Zarr stores", "a.zarr"):
+        workspace.plan(shutil.make_archive(workspace.root / "z", "zip", workspace.root / "both"))
+
+
+def test_a_float64_missing_value_masks_a_float32_variable(workspace):
+    path = workspace.root / "a.nc"
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time", 3)
+        file.createVariable("t2m", "f4", "time")[:] = [1e20, 1, -999.9]
+        file["t2m"].setncattr("missing_value", np.float64([1e20, -999.9]))
+    np.testing.assert_array_equal(workspace.train(path)[0]["t2m"], [np.nan, 1, np.nan])
 
 
 def test_two_spellings_of_a_power_are_the_same_units(workspace):
