@@ -135,7 +135,8 @@ class PlainFolder:
             yield file
 
     def write(self, name: str, content: bytes) -> File:
-        if self.is_local:
+        # gcsfs sends one request, whose boundary has a bare LF. A CR before it passes for its own.
+        if self.is_local or content.endswith(b"\r"):
             with self.create(name) as file:
                 file.write(content)
         else:

@@ -147,3 +147,12 @@ def test_a_second_build_finds_nothing_to_do_and_a_third_appends(workspace, bucke
     bucket.upload(workspace.save(source, chunks={"time": 5}), "s.zarr")
     assert workspace.build(url, output=output).version == 2
     assert starts(shardmill.open_dataset(output["path"])["train"]) == list(range(18))
+
+
+@pytest.mark.parametrize("content", [b"a\r", b"a\n", b"a\r\n", b"\r"])
+def test_a_file_keeps_a_last_byte_that_looks_like_the_end_of_a_line(bucket, content):
+    folder = Folder(f"{bucket.url}/out")
+    folder.write("whole", content)
+    with folder.create("streamed") as file:
+        file.write(content)
+    assert bucket.contents("out") == {"whole": content, "streamed": content}
