@@ -49,6 +49,7 @@ def build(
                 stack.enter_context(locks.locked(folder))
             return _clear_leftovers(folder, config, keeps_newest=True)
 
+        _log.info("Starting Beam")  # which takes seconds
         from shardmill.pipelines import graph  # which loads Beam
 
         stack.enter_context(sparing_old_objects())

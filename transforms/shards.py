@@ -61,7 +61,8 @@ class _Send(Threaded):
             yield from self._send_batch()
         total = sum(map(len, workspace.plan.written.values()))
         done = len(element.cutout.ranks) * (not element.cutout.piece)
-        report_progress(workspace, "Cutting examples", done, total)
+        stage = "Cutting frames" if workspace.plan.frames else "Cutting examples"
+        report_progress(workspace, stage, done, total)
         counters.count_examples(done)
 
     def _send_batch(self) -> Iterable[tuple[Task, int]]:

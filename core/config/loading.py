@@ -38,7 +38,8 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     where = "config"
     if isinstance(config, str | os.PathLike):
         where = os.fspath(config)
-        config = _read(where)
+        if (config := _read(where)) is None:
+            raise ShardmillError(f"{where}: is empty. `shardmill init SOURCE` prints a config.")
     if not isinstance(config, Mapping):
         raise ShardmillError(
             f"{where}: a config is a mapping with the keys source, window and output."

@@ -86,7 +86,7 @@ def summarize(plan: Plan) -> Summary:
     return Summary(
         sample_dim=collection.dim,
         steps=len(timeline),
-        step=timeline.format_step(),
+        step=timeline.describe_step(),
         extent=timeline.axis.extent(),
         series=collection.series_count,
         patches=plan.patches.count,

@@ -102,7 +102,7 @@ def _time(collection: Collection) -> Iterator[str]:
         runs = f" That is the longest of {len(lengths):,} runs; the shortest has {min(lengths):,}."
     yield (
         f"Time is `{axis.dim}`, with {kind}: {counted(len(timeline), 'step')} of "
-        f"{timeline.format_step()}{' (whole months)' * timeline.is_monthly}, {axis.extent()}.{runs}"
+        f"{timeline.describe_step()}, {axis.extent()}.{runs}"
     )
     gaps = [(x.axis, row) for x in collection.timelines for row in x.stretches[1:-1].tolist()]
     listed = [f"between {x.format(row - 1)} and {x.format(row)}" for x, row in gaps[:_LISTED_GAPS]]

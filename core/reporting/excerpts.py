@@ -18,22 +18,11 @@ from shardmill.errors import ShardmillError
 from shardmill.reading.shards import SplitReader
 from shardmill.store import array_records, tfrecords
 from shardmill.store.manifest import Shard
-from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, Template
+from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, Template, enter_field
 from shardmill.store.schema import in_records
 
 _ENTRY_BYTES = 4096  # hold a key and the lengths around it
 _ZSTD_BLOCK = 2**17 + 32  # zstd gives out whole blocks only
-
-
-def _enter(data: bytes, position: int) -> tuple[int, int]:
-    """The start and end of the content of the protobuf field whose tag is at `position`."""
-    size = shift = 0
-    while True:
-        position += 1
-        size |= (data[position] & 127) << shift
-        shift += 7
-        if data[position] < 128:
-            return position + 1, position + 1 + size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +34,11 @@ class _Record:
     def entries(self) -> Iterator[tuple[str, int, bytes, int]]:
         """Each key, where its value starts, the value's first bytes, and its size."""
         head = self.read(0, _ENTRY_BYTES)
-        position, end = _enter(head, 0)
+        position, end = enter_field(head, 0)
         head = head[position:]
         while position < end:
-            key_start, key_end = _enter(head, _enter(head, 0)[0])
-            start, stop = _enter(head, _enter(head, _enter(head, key_end)[0])[0])
+            key_start, key_end = enter_field(head, enter_field(head, 0)[0])
+            start, stop = enter_field(head, enter_field(head, enter_field(head, key_end)[0])[0])
             yield head[key_start:key_end].decode(), position + start, head[start:stop], stop - start
             position += stop
             head = self.read(position, _ENTRY_BYTES) if position < end else b""

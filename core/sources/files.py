@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import posixpath
+import statistics
 import threading
 import warnings
 from collections import OrderedDict
@@ -176,9 +177,11 @@ class Files:
         if self.is_folder(path):
             if is_web(path) or _zarr_file(fs, name):
                 return ZarrStore(path, fs, name, self._group)
+            endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
+            ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
             raise ShardmillError(
                 f"source.path: {path} is a folder, but no Zarr group. "
-                f"To read the files in it, give a glob such as {path}/*.nc."
+                f"To read the files in it, give a glob such as {path}/*{ending}."
             )
         self.stamp(path)
         content = name if is_local else RangedFile(fs, name, info["size"])

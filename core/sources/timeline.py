@@ -22,6 +22,7 @@ from shardmill.calendars import (
 )
 from shardmill.config import model
 from shardmill.errors import ShardmillError, suggest
+from shardmill.phrases import counted
 from shardmill.sources.axis import Axis, Flags, is_dated, time_coordinate
 
 
@@ -186,6 +187,11 @@ class Timeline:
 
     def format_step(self) -> str:
         return _format(self.axis, self.step)
+
+    def describe_step(self) -> str:
+        """For people, who think of 732h as a month."""
+        months = _months(self.axis, self.step)
+        return counted(int(months), "month") if months else self.format_step()
 
     def to_steps(self, value: int | str, where: str) -> int:
         """A config's count of steps, which may be a duration."""

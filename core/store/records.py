@@ -270,20 +270,21 @@ def decode(message: Any, schema: Schema, compression: str | None = None) -> Arra
     return arrays
 
 
+def enter_field(data: bytes | memoryview, position: int) -> tuple[int, int]:
+    """The start and end of the content of the protobuf field whose tag is at `position`."""
+    size = shift = 0
+    while True:
+        position += 1
+        size |= (data[position] & 127) << shift
+        shift += 7
+        if data[position] < 128:
+            return position + 1, position + 1 + size
+
+
 def values_of(message: Any) -> dict[str, memoryview]:
     """The bytes under each key of a serialised example."""
     data = memoryview(message)
-
-    def enter(position: int) -> tuple[int, int]:
-        """The start and end of the content of the field whose tag is at `position`."""
-        size = shift = 0
-        while True:
-            position += 1
-            size |= (data[position] & 127) << shift
-            shift += 7
-            if data[position] < 128:
-                return position + 1, position + 1 + size
-
+    enter = functools.partial(enter_field, data)
     values = {}
     position, end = enter(0)
     while position < end:

@@ -224,3 +224,9 @@ def test_a_mapping_may_hold_the_values_of_a_dataset(workspace):
     window = {"size": 1, "shift": source.time[2] - source.time[0]}
     options = {"select": select, "series_dims": "member"}
     assert workspace.plan(source, source=options, window=window).splits["train"].examples == 2 * 4
+
+
+def test_an_empty_file_is_named_as_such(tmp_path):
+    (path := tmp_path / "config.yaml").touch()  # as a refused `init > config.yaml` leaves it
+    with refused("config.yaml: is empty"):
+        shardmill.load_config(path)

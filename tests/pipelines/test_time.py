@@ -47,6 +47,7 @@ def test_months_are_steps_and_an_absent_month_is_a_gap(workspace):
     months = np.array([0, 1, 2, 3, 5, 6, 7]) + np.datetime64("2021-01")
     source = counting_on(months.astype("datetime64[ns]"))
     assert workspace.windows(source) == [[0, 1, 2], [1, 2, 3], [4, 5, 6]]
+    assert workspace.plan(source).step == "1 month"
 
 
 def test_the_default_step_is_the_lower_median(workspace):

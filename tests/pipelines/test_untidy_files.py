@@ -321,3 +321,12 @@ def test_two_spellings_of_a_power_are_the_same_units(workspace):
         source["t2m"].attrs["units"] = units
         paths.append(workspace.save(source, f"{hours[0]}.nc"))
     assert workspace.windows(paths) == [[0, 6, 12], [6, 12, 18]]
+
+
+def test_a_plain_folder_gets_a_glob_for_its_own_files(workspace):
+    for name, half in zip("ab", halves(), strict=True):
+        workspace.save(half, f"runs/{name}.nc")
+        (path := workspace.root / f"runs/{name}.nc").rename(path.with_suffix(".h5"))
+    (workspace.root / "runs/README.md").touch()
+    with refused("runs/*.h5"):
+        workspace.plan(str(workspace.root / "runs"))

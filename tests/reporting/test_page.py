@@ -46,7 +46,7 @@ def test_a_monthly_source_with_a_static_variable(workspace, report):
     source = counting_on(xr.date_range("2020-01", periods=6, freq="MS"))
     workspace.build(source.assign(height=("x", [1.0, 3.0])), statistics=True)
     page = report(workspace.output)
-    assert "step (whole months)" in page.one("dl", "tiles").words
+    assert "calendar1 month" in page.one("dl", "tiles").words
     assert ["height", "", "2", "1", "1", "3", "", "0%"] in page.one(id="statistics").rows()
 
 
