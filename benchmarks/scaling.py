@@ -7,6 +7,7 @@ import http.server
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -92,6 +93,10 @@ class _Slow(http.server.SimpleHTTPRequestHandler):
         time.sleep(_LATENCY * (distance == "far"))
         return super().translate_path(f"/{rest}")
 
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionResetError):  # a build that ends leaves some open
+            super().handle()
+
     def log_message(self, *_: Any) -> None:
         pass
 
@@ -103,7 +108,8 @@ class _Server(http.server.ThreadingHTTPServer):
 @contextlib.contextmanager
 def latency(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
     workload = WORKLOADS["grid"].scaled(scale)
-    zarr.consolidate_metadata(_source(workload, folder / "grid.zarr"))  # HTTP cannot list.
+    with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
+        zarr.consolidate_metadata(_source(workload, folder / "grid.zarr"))  # HTTP cannot list.
     with _Server(("127.0.0.1", 0), functools.partial(_Slow, directory=str(folder))) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield {
