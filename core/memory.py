@@ -28,6 +28,12 @@ def is_aligned(array: np.ndarray) -> bool:
     return flags.c_contiguous and flags.writeable and not array.ctypes.data % _ALIGNMENT
 
 
+def part_of(array: np.ndarray, *index: slice) -> np.ndarray:
+    """A view, or a copy where a view would keep over four times its size alive."""
+    part = array[index]
+    return part.copy() if 4 * part.size < array.size else part
+
+
 @functools.cache
 def recycle_buffers() -> None:
     """Lets glibc keep freed buffers of up to 32 MiB for reuse, for the rest of the process."""

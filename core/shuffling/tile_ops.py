@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.errors import ShardmillError
+from shardmill.memory import part_of
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, first_twins
 from shardmill.store.lanes import lane_of, of_lanes
@@ -127,8 +128,8 @@ class TileOps:
             elif node.level == Level.EXAMPLE:
                 given[node] = kernel.from_numpy(scalars[str(node.name)])
         if not self._examples.one_by_one:
-            arrays = self._run(given)
-            return [(np.arange(count), {key: values[:count] for key, values in arrays.items()})]
+            arrays = {key: part_of(x, slice(count)) for key, x in self._run(given).items()}
+            return [(np.arange(count), arrays)]
         return _by_shape(
             self._run({node: tensor[index] for node, tensor in given.items()})
             for index in range(count)

@@ -12,6 +12,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Runs
+from shardmill.memory import part_of
 from shardmill.planning import blocks, slabs
 from shardmill.planning.blocks import Block
 from shardmill.planning.plan import Plan
@@ -73,12 +74,9 @@ class Tiler:
 
     def _capacity(self, arrays: BlockArrays) -> int:
         if arrays.block.slab:
-            capacity = arrays.steps
-        elif len(self._plan.collection.members) > 1:
-            capacity = rounded_up(arrays.steps)
-        else:
-            capacity = self._one_capacity
-        return capacity + (-capacity % self._ops.steps_per_tile if self._ops else 0)
+            return arrays.steps
+        is_one = len(self._plan.collection.members) == 1
+        return self._one_capacity if is_one else rounded_up(arrays.steps)
 
     def load(
         self, block: Block, chunk: xarray.Dataset, pool: concurrent.futures.Executor
@@ -109,7 +107,9 @@ class Tiler:
             check_edges(chunk, arrays.source)
         leaves = self._ops.leaves if self._ops else self._windowed.values()
         names = block.slab.variables if block.slab else {str(x.variable): 0 for x in leaves}
-        load = functools.partial(arrays.load, chunk, capacity=self._capacity(arrays), device=device)
+        capacity = self._capacity(arrays)
+        padded = capacity + (-capacity % self._ops.steps_per_tile if self._ops else 0)
+        load = functools.partial(arrays.load, chunk, capacity=padded, device=device)
         variables = dict(zip(names, pool.map(load, names), strict=True))
         if block.slab:
             self._arrange_slab(loaded, block.slab.piece, variables, pool)
@@ -117,7 +117,7 @@ class Tiler:
             tensors, loaded.refusals = self._ops.on_block(variables, arrays.steps, device, pool)
             for node, tensor in tensors.items():
                 loaded.tensors.setdefault(node.offsets or (), {})[node] = tensor
-            loaded.tile_size = self._ops.examples_per_tile(self._capacity(arrays))
+            loaded.tile_size = self._ops.examples_per_tile(capacity)
         else:
             self._arrange(loaded, variables)
         return loaded
@@ -182,8 +182,8 @@ class Tiler:
                 return [
                     Cutout(ranks[at], x) for at, x in self._ops.on_tile(windows, scalars, count)
                 ]
-        arrays = {key: values[:count] for key, values in scalars.items()} | {
-            key: kernel.to_numpy(tensor)[slice(count), *block.crops.get(key, ())]
+        arrays = {key: part_of(values, slice(count)) for key, values in scalars.items()} | {
+            key: part_of(kernel.to_numpy(tensor), slice(count), *block.crops.get(key, ()))
             for key, tensor in windows.items()
         }
         if slab:
@@ -192,4 +192,5 @@ class Tiler:
             return [
                 Cutout(ranks[at], x) for at, x in example_by_example(self._program, arrays, seed)
             ]
-        return [Cutout(ranks[:count], {key: arrays[key] for key in in_records(self._split.schema)})]
+        kept = {key: arrays[key] for key in in_records(self._split.schema)}
+        return [Cutout(part_of(ranks, slice(count)), kept)]

@@ -1,5 +1,6 @@
 """Memory follows the block size, not the size of the dataset or a shard."""
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -43,6 +44,28 @@ def test_memory_stays_flat_while_the_output_grows_tenfold(workspace):
     assert answer["examples"] == [100, 100, 1000, 1000]
     _, after_short, _, after_long = answer["peaks"]
     assert after_long - after_short < 250
+
+
+def test_short_trajectories_do_not_keep_the_padding_of_their_tiles(workspace):
+    # Each gives 43 kB of examples. Ops on steps, and ops on examples, work on tiles of megabytes.
+    path = workspace.root / "short.h5"
+    with h5py.File(path, "w") as file:
+        for number in range(150):
+            file[f"{number:03}/position"] = np.full((25, 30, 3), number, "float32")
+    configs = [
+        workspace.config(path, source={"trajectories": True}, window={"size": 6}, preprocess=ops)
+        for ops in ("", "clip(max=100)", "nodes_first")
+    ]
+    script = """
+        import shardmill
+
+        answer = [(shardmill.build(x).examples["train"], peak_megabytes()) for x in given]
+    """
+
+    examples, peaks = zip(*run_script(script, configs, cwd=workspace.root), strict=True)
+
+    assert examples == (150 * 20,) * 3
+    assert peaks[-1] - peaks[0] < 250
 
 
 def test_planning_85_years_of_hours_for_50_members_stays_under_500_megabytes(workspace):
