@@ -86,7 +86,8 @@ def test_a_worker_killed_while_it_cuts_changes_nothing(cluster):
 def test_a_mistake_found_on_a_worker_exits_2_without_a_traceback(cluster, build, word):
     done = cluster[build]
     assert done["code"] == 2
-    (line,) = done["stderr"].splitlines()
+    start, line = done["stderr"].splitlines()
+    assert start == "Starting Beam"
     assert line.startswith("error: ")
     assert word in line
     assert "[shardmill:" not in line
@@ -105,10 +106,10 @@ def run_isolated(*arguments):
 
 
 @pytest.mark.slow
-def test_without_an_address_a_cluster_starts_and_says_nothing(workspace):
+def test_without_an_address_a_cluster_starts_and_adds_no_noise(workspace):
     source = workspace.save(counting_source(20))
     done = run_isolated(workspace.config_file(source, beam={"runner": "DaskRunner"}), "--json")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, "Starting Beam\n")
     assert json.loads(done.stdout)["examples"] == {"train": 18}
     assert shard_bytes(workspace.open()["train"]) == workspace.shards(source)
 
