@@ -48,6 +48,7 @@ class Run:
     version: int  # that it will commit
     runner: str  # local, dataflow or other
     plan_file: str = ""
+    unchanged: int | None = None  # the version that is up to date, so that nothing is committed
 
     def with_work(self, work: Work) -> Self:
         name = f"scratch/{self.build}/plan-{uuid.uuid4().hex}"

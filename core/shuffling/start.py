@@ -44,7 +44,9 @@ def start(run: Run, plan: Plan, update: Update, can_resume: bool) -> Run:
     work = Work(plan, update, _key(run, plan, update), static=digest)
     if can_resume:
         work = _resumed(run, work)
-    if update.status != "unchanged":
+    if update.manifest and update.status == "unchanged":
+        run = dataclasses.replace(run, unchanged=update.manifest.version)
+    else:
         work = dataclasses.replace(work, files=_store(run, work, static.to_bytes()))
     plan.collection.files.close()
     run = run.with_work(work)

@@ -162,8 +162,13 @@ class Folder(PlainFolder):
             self.sync(name)
         with self.writing(), contextlib.suppress(FileExistsError):
             if self.is_local:
-                draft = self.write(f"scratch/{manifest.build}/{uuid.uuid4().hex}.json", content)
-                os.link(self.path(draft.path), target)
+                draft = f"scratch/{manifest.build}/{uuid.uuid4().hex}.json"
+                try:
+                    self.write(draft, content)
+                    os.link(self.path(draft), target)
+                except (ShardmillError, FileNotFoundError):  # a twin that commits clears scratch
+                    if not self.has_committed(manifest.build, manifest.version):
+                        raise
             elif manifest.version not in self.versions():  # not every store enforces the mode
                 self.fs.pipe_file(target, content, mode="create")
         self.sync("versions")

@@ -5,6 +5,7 @@ import datetime
 import errno
 import os
 import posixpath
+import shutil
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -155,9 +156,14 @@ class PlainFolder:
                     os.close(descriptor)
 
     def remove(self, name: str) -> None:
+        """Another attempt may be removing it too, or adding a file that it will then remove."""
         if self.is_local:
-            with contextlib.suppress(FileNotFoundError):
-                self.fs.rm(self.path(name), recursive=True)
+            shutil.rmtree(self.path(name), ignore_errors=True)  # goes on past what has vanished
+            try:
+                self.fs.rm(self.path(name), recursive=True)  # says why anything is left
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                    raise
             return
         with self.writing(), contextlib.suppress(FileNotFoundError):
             if found := self.fs.find(self.path(name)):

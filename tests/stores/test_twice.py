@@ -1,12 +1,16 @@
 """A runner may run any step twice, even at once."""
 
 import concurrent.futures
+import os
 import threading
 
+import apache_beam as beam
 import fsspec
 import pytest
 
 import shardmill
+from shardmill import transforms
+from shardmill.shuffling import run as runs
 from shardmill.shuffling import transports
 from shardmill.store.folder import Folder
 from shardmill.transforms import plan, shards
@@ -70,3 +74,75 @@ def test_every_step_twice_gives_the_same_dataset(
     assert (result.version, shardmill.verify(url)) == (1, [])
     listed = {"shardmill.txt", "versions/1.json", *(x.path for x in Folder(url).manifest().files())}
     assert {name.removeprefix(f"{root}/") for name in fs.find(root)} == listed
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(Folder, "fetch"), (Folder, "check_sizes"), (Folder, "sync"), (os, "link")],
+)
+def test_a_commit_succeeds_when_its_twin_overtakes_it(workspace, monkeypatch, owner, step):
+    commit, original, overtaken = shards.commit, getattr(owner, step), []
+
+    def slow_commit(run, *arguments):
+        def after_the_twin(*own):
+            monkeypatch.setattr(owner, step, original)
+            overtaken.append(commit(run, *arguments))
+            return original(*own)
+
+        runs.release(run.build)  # as on a worker that has not read the plan yet
+        monkeypatch.setattr(runs, "_lock", threading.RLock())  # the twin shares this thread
+        monkeypatch.setattr(owner, step, after_the_twin)
+        return commit(run, *arguments)
+
+    monkeypatch.setattr(shards, "commit", slow_commit)
+    result = workspace.build(counting_source(10))
+
+    assert (overtaken, result.version) == ([result], 1)
+    assert shardmill.verify(str(workspace.output)) == []
+    assert list((workspace.output / "scratch").iterdir()) == []
+
+
+def test_a_commit_with_nothing_to_do_can_be_repeated(workspace, monkeypatch):
+    config = workspace.config(workspace.save(counting_source(10)))
+    commit, results = shards.commit, []
+
+    def repeated(run, *arguments):
+        for _ in range(2):
+            results.append(commit(run, *arguments))
+            runs.release(run.build)
+        return results[-1]
+
+    monkeypatch.setattr(shards, "commit", repeated)
+    for _ in range(2):
+        with beam.Pipeline(runner="FnApiRunner") as pipeline:  # `build` would start Beam once
+            (
+                pipeline
+                | transforms.PlanBuild(config, incremental=True)
+                | transforms.ListBlocks()
+                | transforms.ReadBlocks()
+                | transforms.WindowBlocks()
+                | transforms.ShuffleIntoShards()
+                | transforms.WriteShards()
+                | transforms.Commit()
+            )
+    assert [(x.status, x.version) for x in results] == [("built", 1)] * 2 + [("unchanged", 1)] * 2
+
+
+@pytest.mark.parametrize("twin", ["adds", "removes"])
+def test_a_folder_is_removed_while_a_twin_changes_it(workspace, monkeypatch, twin):
+    folder, unlink = Folder(workspace.output), os.unlink
+    folder.begin("a")
+    for name in "123":
+        folder.write(f"scratch/a/{name}", b"")
+
+    def disturbed(*arguments, **options):
+        monkeypatch.setattr(os, "unlink", unlink)
+        if twin == "adds":
+            folder.write("scratch/a/draft", b"")
+        else:
+            unlink(*arguments, **options)
+        unlink(*arguments, **options)
+
+    monkeypatch.setattr(os, "unlink", disturbed)
+    folder.remove("scratch/a")
+    assert folder.entries("scratch") == []
