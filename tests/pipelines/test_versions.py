@@ -13,11 +13,11 @@ import pytest
 from click.testing import CliRunner
 
 import shardmill
-from shardmill import transforms
 from shardmill.pipelines.cli import main
 from shardmill.pipelines.options import make_pipeline, read_options
 from shardmill.store import locks
 from shardmill.store.folder import Folder
+from support.chains import finish, read
 from support.errors import refused
 from support.sources import counting_source
 from support.stored import leftovers, listed_files, snapshot, starts
@@ -269,18 +269,9 @@ def _tidying(chunk, config):
 def test_a_running_pipeline_of_a_users_own_is_not_cleared(workspace):
     config = workspace.config(counting_source(4))
     shardmill.build(config)
-    with make_pipeline(read_options({}, [])) as pipeline:
-        _ = (
-            pipeline
-            | transforms.PlanBuild(workspace.config(counting_source(6)))
-            | transforms.ListBlocks()
-            | transforms.ReadBlocks()
-            | beam.Map(_tidying, config)
-            | transforms.WindowBlocks()
-            | transforms.ShuffleIntoShards()
-            | transforms.WriteShards()
-            | transforms.Commit()
-        )
+    pipeline = make_pipeline(read_options({}, []))
+    blocks = read(workspace.config(counting_source(6)), pipeline=pipeline)
+    finish(blocks | beam.Map(_tidying, config))
     assert starts_by_version(workspace.output) == {1: [0, 1], 2: [0, 1, 2, 3]}
 
 

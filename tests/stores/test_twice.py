@@ -4,16 +4,15 @@ import concurrent.futures
 import os
 import threading
 
-import apache_beam as beam
 import fsspec
 import pytest
 
 import shardmill
-from shardmill import transforms
 from shardmill.shuffling import run as runs
 from shardmill.shuffling import transports
 from shardmill.store.folder import Folder
 from shardmill.transforms import plan, shards
+from support.chains import finish, read
 from support.sources import counting_source
 from support.stored import shard_bytes
 
@@ -114,17 +113,7 @@ def test_a_commit_with_nothing_to_do_can_be_repeated(workspace, monkeypatch):
 
     monkeypatch.setattr(shards, "commit", repeated)
     for _ in range(2):
-        with beam.Pipeline(runner="FnApiRunner") as pipeline:  # `build` would start Beam once
-            (
-                pipeline
-                | transforms.PlanBuild(config, incremental=True)
-                | transforms.ListBlocks()
-                | transforms.ReadBlocks()
-                | transforms.WindowBlocks()
-                | transforms.ShuffleIntoShards()
-                | transforms.WriteShards()
-                | transforms.Commit()
-            )
+        finish(read(config, incremental=True))  # `build` would start Beam once
     assert [(x.status, x.version) for x in results] == [("built", 1)] * 2 + [("unchanged", 1)] * 2
 
 

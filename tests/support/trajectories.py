@@ -123,3 +123,16 @@ def assert_holds(trajectories, expected: list[dict]) -> None:
         assert found.keys() == arrays.keys()
         for name, values in arrays.items():
             np.testing.assert_array_equal(found[name], values, strict=True)
+
+
+SOURCE = {"trajectories": True}
+MESHES = [
+    particles(0, steps=6, nodes=4, edges=5, context=2),
+    particles(1, steps=9, nodes=11, edges=0, context=2),
+    particles(2, steps=5, nodes=1, edges=2, context=2),
+]
+START = np.datetime64("2020-01-01T00", "h")
+
+
+def dated(arrays, hours):
+    return as_dataset(arrays, time=(START + np.array(hours)).astype("M8[ns]"))

@@ -13,14 +13,8 @@ from shardmill.shuffling.commit import commit
 from shardmill.shuffling.receipts import Receipt
 from shardmill.transforms import (
     ChunksToBlocks,
-    Commit,
-    ListBlocks,
-    PlanBuild,
-    ReadBlocks,
-    ShuffleIntoShards,
-    WindowBlocks,
-    WriteShards,
 )
+from support.chains import finish, read, write
 from support.errors import refused
 from support.sources import counting_source, dates
 from support.stored import in_time_order, shard_bytes, snapshot, starts, windows
@@ -31,18 +25,6 @@ def small_blocks(workspace, transport="auto", **sections) -> dict:
     path = workspace.save(counting_source(18, cells=100), chunks={"time": 4})
     execution = {"block_size": 6 * 400, "transport": transport}
     return workspace.config(path, execution=execution, output={"shards": 2}, **sections)
-
-
-def read(config, selector=None):
-    return beam.Pipeline(FnApiRunner()) | PlanBuild(config, selector) | ListBlocks() | ReadBlocks()
-
-
-def write(blocks):
-    return blocks | WindowBlocks() | ShuffleIntoShards() | WriteShards()
-
-
-def finish(blocks) -> None:
-    (write(blocks) | Commit()).pipeline.run().wait_until_finish()
 
 
 def assert_fails(blocks, workspace, words: str) -> None:

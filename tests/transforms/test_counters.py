@@ -1,10 +1,8 @@
 """Beam's counters, as the local runner reports them."""
 
-import apache_beam as beam
 import pytest
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from shardmill import transforms
+from support.chains import finish, read
 from support.sources import counting_source, with_nan
 from support.stored import shard_bytes
 
@@ -18,19 +16,8 @@ def test_counters_say_what_a_build_did(workspace, transport):
         execution={"block_size": 6 * 400, "transport": transport},
         output={"shards": 2},
     )
-    pipeline = beam.Pipeline(FnApiRunner())
-    _ = (
-        pipeline
-        | transforms.PlanBuild(config)
-        | transforms.ListBlocks()
-        | transforms.ReadBlocks()
-        | transforms.WindowBlocks()
-        | transforms.ShuffleIntoShards()
-        | transforms.WriteShards()
-        | transforms.Commit()
-    )
 
-    counters = pipeline.run().metrics().query()["counters"]
+    counters = finish(read(config)).metrics().query()["counters"]
 
     ours = [each for each in counters if each.key.metric.namespace == "shardmill"]
     assert {each.key.metric.name: each.result for each in ours} == {

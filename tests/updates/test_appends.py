@@ -7,8 +7,8 @@ import xarray as xr
 from click.testing import CliRunner
 
 import shardmill
-from shardmill import transforms
 from shardmill.pipelines.cli import main
+from support.chains import finish, read
 from support.errors import refused
 from support.sources import counting_source, with_nan
 from support.stored import in_time_order, shard_lengths, starts, windows
@@ -280,18 +280,8 @@ def test_a_pipeline_of_your_own_appends_only_if_you_vouch_for_it(workspace):
     config = workspace.config(path := workspace.save(steps(source, 0, 6)))
 
     def run(**options):
-        with beam.Pipeline(runner="FnApiRunner") as pipeline:
-            _ = (
-                pipeline
-                | transforms.PlanBuild(config, **options)
-                | transforms.ListBlocks()
-                | transforms.ReadBlocks()
-                | beam.MapTuple(lambda key, block: (key, block.assign(t2m=block.t2m + 100)))
-                | transforms.WindowBlocks()
-                | transforms.ShuffleIntoShards()
-                | transforms.WriteShards()
-                | transforms.Commit()
-            )
+        add = beam.MapTuple(lambda key, block: (key, block.assign(t2m=block.t2m + 100)))
+        finish(read(config, **options) | add)
         return [each.status for each in shardmill.versions(workspace.output)]
 
     assert run() == run(incremental=True) == ["built"]
