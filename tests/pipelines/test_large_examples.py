@@ -11,11 +11,11 @@ import pytest
 import tensorflow as tf
 import xarray as xr
 import zarr
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from array_record.python.array_record_module import ArrayRecordReader
 
 import shardmill
 from shardmill import transforms
+from support.chains import read
 from support.errors import refused, warnings_with
 from support.processes import needs_proc, run_script
 from support.sources import dates
@@ -200,8 +200,7 @@ def test_an_op_refuses_a_value_in_a_slab(workspace):
 
 
 def tiles_of(config):
-    blocks = beam.Pipeline(FnApiRunner()) | transforms.PlanBuild(config) | transforms.ListBlocks()
-    return blocks | transforms.ReadBlocks() | transforms.WindowBlocks()
+    return read(config) | transforms.WindowBlocks()
 
 
 def finish(buckets) -> None:

@@ -14,6 +14,7 @@ import shardmill
 from shardmill import transforms
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
+from support.chains import finish, read
 from support.errors import refused, warnings_with
 from support.patches import cut, field_source, patch_cells, random_patches
 from support.sources import HOUR, START_SECONDS, dates
@@ -297,11 +298,6 @@ def test_mistakes(space, path, patches, words):
         space.plan(path, **SERIES, patches=patches)
 
 
-def finish(blocks) -> None:
-    shards = blocks | transforms.WindowBlocks() | transforms.ShuffleIntoShards()
-    (shards | transforms.WriteShards() | transforms.Commit()).pipeline.run().wait_until_finish()
-
-
 @pytest.mark.parametrize("layout", ["windows", "frames"])
 def test_a_users_chunks_are_cut_into_patches_that_wrap(workspace, layout):
     source, patches = field_source(steps=4), PADDED | {"wrap": ["lon"]}
@@ -320,8 +316,7 @@ def test_a_users_chunks_are_cut_into_patches_that_wrap(workspace, layout):
 
 def test_a_selector_keeps_the_patches_of_its_blocks(workspace, path):
     config = workspace.config(path, **SERIES, patches=PADDED, execution={"block_size": 1500})
-    plan = transforms.PlanBuild(config, shardmill.ShardSelector(1, 3))
-    finish(beam.Pipeline(FnApiRunner()) | plan | transforms.ListBlocks() | transforms.ReadBlocks())
+    finish(read(config, shardmill.ShardSelector(1, 3)))
     split = workspace.open()["train"]
     assert 0 < len(set(map(place, split))) == 2 * 6 * 9 - split.left_out["not_selected"] < 2 * 6 * 9
     assert_cut_from(split, field_source(), PADDED)

@@ -7,10 +7,9 @@ import xarray as xr
 import shardmill
 from support.errors import refused, warnings_with
 from support.stored import windows
-from support.trajectories import particles, write_hdf5
+from support.trajectories import SOURCE, particles, write_hdf5
 from support.trajectory_loop import assert_examples, loop
 
-SOURCE = {"trajectories": True}
 RUNS = [particles(number, steps=5 + number, nodes=2 + number % 3) for number in range(5)]
 
 

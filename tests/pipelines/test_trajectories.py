@@ -12,11 +12,11 @@ import shardmill
 from shardmill.pipelines.cli import main
 from shardmill.windowing import kernel
 from support.errors import refused, warnings_with
+from support.sources import HOUR, START_SECONDS
 from support.stored import in_time_order, shard_bytes
 from support.trajectories import (
     MESHES,
     SOURCE,
-    START,
     as_dataset,
     dated,
     particles,
@@ -28,7 +28,7 @@ from support.trajectory_loop import assert_examples, loop
 
 
 def seconds(hour):
-    return (START + hour).astype("M8[s]").astype(int)
+    return START_SECONDS + hour * HOUR
 
 
 def test_lagrangebench_gives_the_slices_of_h5py(workspace, public_data):

@@ -13,6 +13,7 @@ import xarray as xr
 from shardmill.config import model
 from shardmill.sources.files import Files
 from shardmill.sources.trajectories import open_trajectories
+from support.sources import dates
 
 DIMS = {
     "position": ("time", "node", "dim"),
@@ -131,8 +132,7 @@ MESHES = [
     particles(1, steps=9, nodes=11, edges=0, context=2),
     particles(2, steps=5, nodes=1, edges=2, context=2),
 ]
-START = np.datetime64("2020-01-01T00", "h")
 
 
 def dated(arrays, hours):
-    return as_dataset(arrays, time=(START + np.array(hours)).astype("M8[ns]"))
+    return as_dataset(arrays, time=dates(hours))

@@ -11,9 +11,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from shardmill import CustomSelector, ShardSelector, ShuffleSelector
 from shardmill.shuffling.commit import commit
 from shardmill.shuffling.receipts import Receipt
-from shardmill.transforms import (
-    ChunksToBlocks,
-)
+from shardmill.transforms import ChunksToBlocks
 from support.chains import finish, read, write
 from support.errors import refused
 from support.sources import counting_source, dates
