@@ -20,10 +20,10 @@ from rich.table import Table
 
 import shardmill
 from benchmarks import options
+from shardmill.cutting.cutters import Tiler
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import thread_count
-from shardmill.shuffling.tiles import Tiler
 from shardmill.windowing import kernel
 
 STEPS, GRID, WINDOW = 1536, (128, 256), 4

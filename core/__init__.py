@@ -8,21 +8,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _MODULES = {
-    "adapters.graph_dataset": "GraphDataset",
-    "adapters.streaming": "read_shuffled_shard read_timeseries",
+    "reading.adapters.graph_dataset": "GraphDataset",
+    "reading.adapters.streaming": "read_shuffled_shard read_timeseries",
     "arithmetic.batches": "batch_sizes_for_worker",
     "arithmetic.selectors": (
         "CompleteSelector ComposedSelector CustomSelector Selector ShardSelector ShuffleSelector"
     ),
     "config.loading": "load_config",
     "config.model": "Config",
-    "errors": "DamagedDatasetError ShardmillError",
+    "basics.errors": "DamagedDatasetError ShardmillError",
     "ops.users": "register_op",
     "pipelines.launch": "build",
     "updating.preview": "plan",
-    "dataset": "Dataset Split open_dataset",
+    "reading.dataset": "Dataset Split open_dataset",
     "reading.concat": "Concat",
-    "verification": "verify",
+    "reading.verification": "verify",
     "store.pieces": "merge_chunks",
     "store.splitters": "ComposableSplitter",
     "store.versions": "prune rollback versions",
@@ -67,8 +67,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from shardmill.adapters.graph_dataset import GraphDataset
-    from shardmill.adapters.streaming import read_shuffled_shard, read_timeseries
     from shardmill.arithmetic.batches import batch_sizes_for_worker
     from shardmill.arithmetic.selectors import (
         CompleteSelector,
@@ -78,18 +76,20 @@ if TYPE_CHECKING:
         ShardSelector,
         ShuffleSelector,
     )
+    from shardmill.basics.errors import DamagedDatasetError, ShardmillError
     from shardmill.config.loading import load_config
     from shardmill.config.model import Config
-    from shardmill.dataset import Dataset, Split, open_dataset
-    from shardmill.errors import DamagedDatasetError, ShardmillError
     from shardmill.ops.users import register_op
     from shardmill.pipelines.launch import build
+    from shardmill.reading.adapters.graph_dataset import GraphDataset
+    from shardmill.reading.adapters.streaming import read_shuffled_shard, read_timeseries
     from shardmill.reading.concat import Concat
+    from shardmill.reading.dataset import Dataset, Split, open_dataset
+    from shardmill.reading.verification import verify
     from shardmill.store.pieces import merge_chunks
     from shardmill.store.splitters import ComposableSplitter
     from shardmill.store.versions import prune, rollback, versions
     from shardmill.updating.preview import plan
-    from shardmill.verification import verify
     from shardmill.windowing.kernel import rolling_window_tensors
     from shardmill.windowing.samplers import Sampler, Splitter, Windower, WindowerAtOffsets
 

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 import shardmill
-from shardmill import urls
-from shardmill.errors import ShardmillError
+from shardmill.basics import urls
+from shardmill.basics.errors import ShardmillError
 
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _set_flag = click.option(
@@ -68,8 +68,8 @@ def init(sources: tuple[str, ...], overrides: tuple[str, ...]) -> None:
 
     Save it with `shardmill init data/ > config.yaml`.
     """
-    from shardmill.proposing.proposal import propose
-    from shardmill.proposing.text import as_yaml
+    from shardmill.assist.proposing.proposal import propose
+    from shardmill.assist.proposing.text import as_yaml
 
     click.echo(as_yaml(propose(sources, overrides)).encode())
 
@@ -124,7 +124,7 @@ def build(
 def inspect(dataset: str, version: int | None, as_json: bool) -> None:
     """Show a dataset's splits, keys and sizes."""
     from shardmill.pipelines.text import dataset_facts, describe_dataset
-    from shardmill.store.folder import Folder
+    from shardmill.store.folders.dataset import Folder
 
     folder = Folder(dataset)
     manifest = folder.manifest(version)
@@ -145,7 +145,7 @@ def inspect(dataset: str, version: int | None, as_json: bool) -> None:
 @_json_flag
 def report(dataset: str, output: str, version: int | None, as_json: bool) -> None:
     """Write an HTML page with a dataset's values, windows and shuffle."""
-    from shardmill.reporting.page import write_report
+    from shardmill.assist.reporting.page import write_report
 
     write_report(dataset, output, version)
     _print(as_json, {"output": urls.public(output)}, [f"wrote {urls.public(output)}"])
@@ -219,7 +219,7 @@ def rollback(dataset: str, version: int | None, as_json: bool) -> None:
 @_json_flag
 def prune(dataset: str, keep: int | None, grace: str, dry_run: bool, as_json: bool) -> None:
     """Delete old versions, and what dead builds have left."""
-    from shardmill.calendars import Duration
+    from shardmill.basics.calendars import Duration
     from shardmill.pipelines.text import describe_pruned
 
     try:

@@ -12,8 +12,8 @@ import rich.progress
 import rich.table
 from rich.text import Text
 
-from shardmill.phrases import printable
-from shardmill.tables import Table
+from shardmill.basics.text import printable
+from shardmill.reading.tables import Table
 
 
 def show(lines: Iterable[str | Table]) -> None:

@@ -14,8 +14,8 @@ from apache_beam.runners.dask.overrides import dask_overrides
 from apache_beam.runners.runner import PipelineResult, PipelineState
 from distributed.deploy.utils import nprocesses_nthreads
 
-from shardmill.errors import ShardmillError
-from shardmill.shuffling.run import release
+from shardmill.basics.errors import ShardmillError
+from shardmill.building.run import release
 from shardmill.transforms import PlanBuild
 from shardmill.transforms.threads import Threaded
 

@@ -23,8 +23,8 @@ from apache_beam.options.pipeline_options import (
 )
 from fsspec.core import split_protocol
 
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
 from shardmill.ops.parser import parse
 from shardmill.store.results import BuildResult
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray
 import yaml
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 _HEADING = "# Written by `shardmill demo`.\n"
 _STEPS = 1460  # a year of six-hourly steps

@@ -8,13 +8,13 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import DirectOptions
 
+from shardmill.basics.errors import ShardmillError
+from shardmill.building.run import release
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
 from shardmill.pipelines import dataflow
 from shardmill.pipelines.options import make_pipeline, read_options
 from shardmill.planning.plan import Plan
-from shardmill.shuffling.run import release
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.locks import new_build_id
 from shardmill.store.results import BuildResult
 from shardmill.transforms import (

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.memory import recycle_buffers, sparing_old_objects
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
-from shardmill.memory import recycle_buffers, sparing_old_objects
 from shardmill.store import locks, versions
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.results import BuildResult
 from shardmill.updating import update as updating
 

@@ -13,7 +13,7 @@ from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError, suggest
 
 
 class _Parser(pipeline_options._BeamArgumentParser):

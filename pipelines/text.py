@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from shardmill import tables
-from shardmill.phrases import counted, reasons
-from shardmill.sizes import format_size
-from shardmill.store.folder import Folder
+from shardmill.basics.text import counted, format_size, reasons
+from shardmill.reading import tables
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.manifest import Manifest
 from shardmill.store.results import BuildResult
 from shardmill.store.schema import Feature, Schema

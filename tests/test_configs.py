@@ -8,8 +8,8 @@ import xarray as xr
 import zarr
 
 import shardmill
-from shardmill.config.secrets import require_no_secrets
 from shardmill.pipelines.options import read_options
+from shardmill.remote.secrets import require_no_secrets
 from support.processes import needs_proc, run_script
 from support.trajectories import particles, write_hdf5, write_sequence_examples
 

@@ -7,10 +7,10 @@ import apache_beam as beam
 import xarray
 import xarray_beam
 
+from shardmill.basics.dates import with_dates
+from shardmill.building.overlaps import Reading, continues
+from shardmill.building.run import Run
 from shardmill.planning.blocks import Block
-from shardmill.reading.labelled import with_dates
-from shardmill.shuffling.overlaps import Reading, continues
-from shardmill.shuffling.run import Run
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey

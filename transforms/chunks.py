@@ -8,14 +8,14 @@ import apache_beam as beam
 import numpy as np
 import xarray
 
+from shardmill.basics.errors import ShardmillError
+from shardmill.building import handover
+from shardmill.building.run import Run
 from shardmill.config.loading import ConfigLike, load_config
-from shardmill.errors import ShardmillError
 from shardmill.planning.blocks import Block
 from shardmill.planning.plan import Plan
-from shardmill.shuffling import start
-from shardmill.shuffling.run import Run
-from shardmill.sources.opening import source_of
-from shardmill.store.folder import Folder
+from shardmill.sources.opening.members import source_of
+from shardmill.store.folders.dataset import Folder
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.runners import runner_kind
@@ -56,8 +56,8 @@ class ChunksToBlocks(beam.PTransform):
         del self._plan  # or Beam would pickle it into the graph, with this transform
         path = plan.config.output.path
         update = first_update(plan, max(Folder(path).versions(), default=0) + 1, has_own_steps=True)
-        run = start.begin_run(path, update, runner_kind(chunks.pipeline), None)
-        run = start.start(run, plan, update, can_resume=False)
+        run = handover.begin_run(path, update, runner_kind(chunks.pipeline), None)
+        run = handover.start(run, plan, update, can_resume=False)
         return (
             chunks
             | "Cut" >> beam.FlatMap(_cut, run)

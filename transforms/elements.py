@@ -8,10 +8,10 @@ from typing import Any
 import apache_beam as beam
 import xarray_beam
 
+from shardmill.building.receipts import Receipt
+from shardmill.building.run import Run
+from shardmill.cutting.tile import Tile
 from shardmill.planning.blocks import Block
-from shardmill.shuffling.encoding import Cutout
-from shardmill.shuffling.receipts import Receipt
-from shardmill.shuffling.run import Run
 from shardmill.store.history import Digest
 
 
@@ -31,12 +31,12 @@ class BlockKey(xarray_beam.Key):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tile:
+class Shipment:
     """Examples on their way to the shuffle. The last tile of a block has its receipt."""
 
     run: Run
     split: str
-    cutout: Cutout
+    cutout: Tile
     receipt: Receipt | None
     block: tuple[str, int] = ("", 0)  # its block's name, and how many examples that gives
 
@@ -45,17 +45,17 @@ class Tile:
         return self.cutout.nbytes
 
 
-class _TileCoder(beam.coders.Coder):
+class _ShipmentCoder(beam.coders.Coder):
     """Beam measures sampled elements by encoding them, unless their coder knows their size."""
 
-    def encode(self, value: Tile) -> bytes:
+    def encode(self, value: Shipment) -> bytes:
         return pickle.dumps(value)
 
     def decode(self, encoded: bytes) -> Any:
         return pickle.loads(encoded)
 
-    def estimate_size(self, value: Tile) -> int:
+    def estimate_size(self, value: Shipment) -> int:
         return value.nbytes
 
 
-beam.coders.registry.register_coder(Tile, _TileCoder)
+beam.coders.registry.register_coder(Shipment, _ShipmentCoder)

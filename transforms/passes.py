@@ -6,10 +6,10 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardmill.building import passes as drafting
+from shardmill.building.run import Run
 from shardmill.planning import survey
 from shardmill.planning.survey import Findings, SurveyBox
-from shardmill.shuffling import drafts as drafting
-from shardmill.shuffling.run import Run
 from shardmill.sources.copies import Column
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
 

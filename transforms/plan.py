@@ -8,15 +8,15 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from shardmill.arithmetic.selectors import Selector
+from shardmill.basics.errors import ShardmillError
+from shardmill.building import handover
+from shardmill.building.passes import draft_work, plan_copy, to_copy
+from shardmill.building.run import Run
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
-from shardmill.shuffling import start
-from shardmill.shuffling.drafts import draft_work, plan_copy, to_copy
-from shardmill.shuffling.run import Run
 from shardmill.store.locks import new_build_id
 from shardmill.transforms.passes import copied, merged, surveyed
 from shardmill.transforms.runners import require_fit_for_graph, runner_kind
@@ -49,12 +49,12 @@ class _Job:
 
     def begin(self) -> tuple[Run, Plan, Update]:
         plan, update = self.draft()
-        run = start.begin_run(self.config.output.path, update, self.runner, self.build)
+        run = handover.begin_run(self.config.output.path, update, self.runner, self.build)
         return run, plan, update
 
     def finish(self, run: Run, plan: Plan, update: Update) -> Run:
         plan = selected(plan, self.selector) if self.selector else plan
-        return start.start(run, plan, update, can_resume=not self.has_own_steps)
+        return handover.start(run, plan, update, can_resume=not self.has_own_steps)
 
 
 class PlanBuild(beam.PTransform):

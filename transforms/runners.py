@@ -4,7 +4,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.config.secrets import require_no_secrets
+from shardmill.remote.secrets import require_no_secrets
 
 
 def runner_kind(pipeline: beam.Pipeline) -> str:

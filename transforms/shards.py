@@ -8,15 +8,15 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.errors import ShardmillError
-from shardmill.shuffling.commit import commit
-from shardmill.shuffling.journal import Sent, read_note
+from shardmill.basics.errors import ShardmillError
+from shardmill.building.commit import commit
+from shardmill.building.journal import Sent, read_note
+from shardmill.building.receipts import Receipt
+from shardmill.building.run import Run, release
 from shardmill.shuffling.placing import Placements
-from shardmill.shuffling.receipts import Receipt
-from shardmill.shuffling.run import Run, release
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
-from shardmill.transforms.elements import Tile
+from shardmill.transforms.elements import Shipment
 from shardmill.transforms.runners import require_fit_for_graph
 from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress
 
@@ -41,11 +41,11 @@ class ShuffleIntoShards(beam.PTransform):
 class _Send(Threaded):
     def start_bundle(self) -> None:
         super().start_bundle()
-        self._batch: list[Tile] = []
+        self._batch: list[Shipment] = []
         self._blocks = _WholeBlocks()
         self._parcels: list[_Keyed] = []  # sent since the last note
 
-    def submit(self, element: Tile) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: Shipment) -> Iterable[tuple[Task, int]]:
         workspace = element.run.workspace
         if not element.split:
             yield workspace.workers.submit(_resend, element.run), workspace.threads
@@ -105,7 +105,7 @@ class _WholeBlocks:
         self.nbytes = 0
         self._lacking: dict[str, int] = {}  # examples, by the block's name
 
-    def add(self, tile: Tile) -> None:
+    def add(self, tile: Shipment) -> None:
         name, examples = tile.block
         self._lacking[name] = self._lacking.get(name, examples) - len(tile.cutout.ranks)
         self.run, self.nbytes = tile.run, self.nbytes + tile.nbytes
@@ -116,7 +116,7 @@ class _WholeBlocks:
         return [] if any(lacking.values()) else list(lacking)
 
 
-def _send(batch: list[Tile]) -> list[_Keyed]:
+def _send(batch: list[Shipment]) -> list[_Keyed]:
     run, split = batch[0].run, batch[0].split
     workspace = run.workspace
     tiles = [tile.cutout for tile in batch]

@@ -12,8 +12,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.errors import ShardmillError
-from shardmill.shuffling.run import Workspace
+from shardmill.basics.errors import ShardmillError
+from shardmill.building.run import Workspace
 
 Task = concurrent.futures.Future[list[Any]]
 _log = logging.getLogger("shardmill")

@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from shardmill.errors import ShardmillError
-from shardmill.shuffling.encoding import Cutout
-from shardmill.shuffling.receipts import Receipt
+from shardmill.basics.errors import ShardmillError
+from shardmill.building.receipts import Receipt
+from shardmill.cutting.tile import Tile
 from shardmill.transforms import counters
 from shardmill.transforms.blocks import Chunk
-from shardmill.transforms.elements import BlockKey, Tile
+from shardmill.transforms.elements import BlockKey, Shipment
 from shardmill.transforms.threads import Task, Threaded
 
 
@@ -20,7 +20,7 @@ class WindowBlocks(beam.PTransform):
     """From blocks to tiles of examples, with the TensorFlow kernel, on a GPU where there is one."""
 
     def expand(self, chunks: Any) -> Any:
-        return chunks | "Kernel" >> beam.ParDo(_Window()).with_output_types(Tile)
+        return chunks | "Kernel" >> beam.ParDo(_Window()).with_output_types(Shipment)
 
 
 class _Window(Threaded):
@@ -33,7 +33,7 @@ class _Window(Threaded):
             )
         workspace, split = key.run.workspace, key.block.split
         if not split:  # there is nothing to cut, but the commit has to be reached
-            nothing = Tile(key.run, split, Cutout(np.zeros(0, np.int64), {}), None)
+            nothing = Shipment(key.run, split, Tile(np.zeros(0, np.int64), {}), None)
             yield workspace.workers.submit(lambda: [nothing]), workspace.threads
             return
         counters.count_block(chunk)
@@ -47,8 +47,10 @@ class _Window(Threaded):
         whole = key.block.name, len(block.ranks)
         firsts = range(0, len(block.ranks), block.tile_size)
 
-        def cut(first: int) -> list[Tile]:
-            tiles = [Tile(key.run, split, each, None, whole) for each in tiler.cut(block, first)]
+        def cut(first: int) -> list[Shipment]:
+            tiles = [
+                Shipment(key.run, split, each, None, whole) for each in tiler.cut(block, first)
+            ]
             if first == firsts[-1]:
                 tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
             return tiles

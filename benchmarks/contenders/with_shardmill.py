@@ -14,7 +14,7 @@ for _module in (
     "xarray_beam",
     "shardmill.pipelines.graph",
     "shardmill.pipelines.launch",
-    "shardmill.shuffling.tiles",
+    "shardmill.cutting.cutters",
 ):
     importlib.import_module(_module)
 

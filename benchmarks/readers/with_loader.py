@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import shardmill
-import shardmill.dataset
+import shardmill.reading.dataset
 import shardmill.reading.loader
 from benchmarks.workloads import Workload
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-import shardmill.dataset
+import shardmill.reading.dataset
 from benchmarks.workloads import Workload
 
 _BUFFER_BYTES = 256e6

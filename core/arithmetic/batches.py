@@ -5,11 +5,11 @@ import functools
 
 import numpy as np
 
-from shardmill.arithmetic.checks import require_at_least, require_index
 from shardmill.arithmetic.permutation import permute
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.arithmetic.selectors import ShardSelector
-from shardmill.errors import ShardmillError
+from shardmill.basics.checks import require_at_least, require_index
+from shardmill.basics.errors import ShardmillError
 
 PADDING = -1
 

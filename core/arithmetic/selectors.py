@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from shardmill.arithmetic.checks import require_at_least, require_index
 from shardmill.arithmetic.permutation import permute, unpermute
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.checks import require_at_least, require_index
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from types import ModuleType
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 _lock = threading.Lock()
 

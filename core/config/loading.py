@@ -12,11 +12,11 @@ import fsspec
 import numpy as np
 import pydantic
 
-from shardmill import urls
+from shardmill.basics import urls
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Config, KeyMistake, Window
 from shardmill.config.secrets import with_secrets_aside
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
-from shardmill.errors import ShardmillError
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 

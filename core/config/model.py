@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
+from shardmill.basics.errors import suggest
 from shardmill.config.values import (
     Count,
     Distinct,
@@ -22,7 +23,6 @@ from shardmill.config.values import (
     Steps,
     WindowSize,
 )
-from shardmill.errors import suggest
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 

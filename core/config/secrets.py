@@ -1,20 +1,11 @@
 """Keeps all of a config's credentials in `source.storage_options`, which is never stored."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardmill import urls
+from shardmill.basics import urls
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
-
-# The entry of `storage_options` that has each URL as it was given, under its public form.
-GIVEN_URLS = "_given_urls"
-_HARMLESS = {
-    *("access", "account_name", "addressing_style", "cache_storage", "cache_type", "consistency"),
-    *("default_cache_type", "default_location", "endpoint_url", "mode", "profile", "project"),
-    *("region", "region_name", "requester_pays", "signature_version", "verify"),
-}
-_WAYS_TO_SIGN_IN = ("anon", "google_default", "cloud", "cache")  # what gcsfs's `token` may name
+from shardmill.remote.secrets import GIVEN_URLS, leaves
 
 
 def with_secrets_aside(config: Config) -> Config:
@@ -39,63 +30,10 @@ def with_secrets_aside(config: Config) -> Config:
         config = config.model_copy(
             update=update | ({"splits": splits} if splits != config.splits else {})
         )
-    for keys, value in _leaves(config.stored()):
+    for keys, value in leaves(config.stored()):
         if isinstance(value, str) and urls.public(value) != value:
             raise ShardmillError(
                 f"{'.'.join(keys)}: has a URL with credentials, and would be stored with the "
                 "dataset. Take them out, and give them in the environment or fsspec's config."
             )
     return config
-
-
-def require_no_secrets(storage_options: Mapping[str, Any]) -> None:
-    """For a remote runner, whose job graph is stored and shown to others."""
-    if given := storage_options.get(GIVEN_URLS):
-        place = f"source.path: the URL of {next(iter(given))} has"
-    elif keys := next((keys for keys, _ in _secret_leaves(storage_options)), None):
-        place = f"source.storage_options.{'.'.join(keys)}: may hold"
-    else:
-        return
-    raise ShardmillError(
-        f"{place} credentials, which a remote runner would keep in the job's graph. Take them "
-        "out, and give the workers their own: a service account, a role, or their environment."
-    )
-
-
-def scrubbed(text: str, storage_options: Mapping[str, Any]) -> str:
-    """A library's words, without the credentials that it was given."""
-    found: set[str] = set()
-    for keys, value in _secret_leaves(storage_options):
-        if isinstance(value, str):
-            is_url = keys[0] == GIVEN_URLS or "://" in value
-            found.update(urls.secrets_in(value) if is_url else [value, *value.split()[-1:]])
-    text = urls.public(text)
-    for secret in sorted(found, key=len, reverse=True):
-        if len(secret) > 5:  # or the r of `sp=r` would be struck from every word
-            text = text.replace(secret, "***")
-    return text
-
-
-def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _leaves(item, (*keys, str(key)))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item, keys)
-    else:
-        yield keys, value
-
-
-def _secret_leaves(options: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Text counts as a secret unless its option is known to be harmless."""
-    for keys, value in _leaves(options):
-        if isinstance(value, str):
-            is_harmless = keys[-1] in _HARMLESS and urls.public(value) == value
-            is_harmless |= keys[-1] == "token" and value in _WAYS_TO_SIGN_IN
-        elif value is None or isinstance(value, bool):
-            is_harmless = True
-        else:
-            is_harmless = isinstance(value, int | float) and not any(map(urls.is_secret_name, keys))
-        if not is_harmless:
-            yield keys, value

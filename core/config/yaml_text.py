@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 20

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.store.lanes import ByLane, of_lanes
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import NonNegativeInt
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.keys_and_shapes import rearranged

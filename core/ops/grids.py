@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from shardmill.coordinates import is_longitude, is_vertical
-from shardmill.errors import ShardmillError, suggest
+from shardmill.basics.coordinates import is_longitude, is_vertical
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import op

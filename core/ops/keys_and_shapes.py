@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import NonNegativeInt
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import keyed_op, op

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Node
 from shardmill.ops.keys_and_shapes import rearranged

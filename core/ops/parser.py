@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 _MAX_CHARACTERS = 50_000
 _MAX_OPS = 200

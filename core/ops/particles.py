@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from shardmill import graphs
-from shardmill.errors import ShardmillError
+from shardmill.basics import graphs
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import op

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     choices,
     grids,

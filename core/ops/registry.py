@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.ops.graph import Node
 from shardmill.ops.parser import Call
 from shardmill.ops.scope import Keys, Scope

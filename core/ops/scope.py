@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.patches import Outside, Patches
-from shardmill.calendars import Clock
-from shardmill.errors import ShardmillError, suggest
+from shardmill.basics.calendars import Clock
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling, evaluate
 from shardmill.store.lanes import ByLane, Lanes, of_lanes

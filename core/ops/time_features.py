@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.calendars import DAY, Clock
-from shardmill.coordinates import is_longitude
-from shardmill.errors import ShardmillError
+from shardmill.basics.calendars import DAY, Clock
+from shardmill.basics.coordinates import is_longitude
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.registry import op

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.parser import Call

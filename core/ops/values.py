@@ -6,7 +6,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Node, Scaling
 from shardmill.ops.registry import keyed_op, op

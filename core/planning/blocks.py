@@ -11,7 +11,7 @@ from shardmill.arithmetic.patches import Box, Patches
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.lazy import chunks_of
-from shardmill.sources.source import Source
+from shardmill.sources.member import Source
 from shardmill.windowing.samplers import Windower
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
-from shardmill.coordinates import is_vertical
-from shardmill.errors import ShardmillError
+from shardmill.basics.coordinates import is_vertical
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import Call
 from shardmill.planning.splits import SplitPlan, plan_split
 from shardmill.planning.windows import Part, Window
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.store.frame_plans import FramePlan
 from shardmill.store.schema import Feature, Schema
 

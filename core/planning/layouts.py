@@ -3,9 +3,9 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.text import format_size
 from shardmill.planning.preprocessing import with_frames
-from shardmill.sizes import format_size
 
 if TYPE_CHECKING:
     from shardmill.planning.plan import Plan

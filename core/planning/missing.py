@@ -18,11 +18,11 @@ import xarray
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
-from shardmill.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.windows import Window
 from shardmill.sources.axis import Flags
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.store.history import Digest
 from shardmill.store.ragged import Ragged
 from shardmill.store.statistics import Statistics

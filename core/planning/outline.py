@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
-from shardmill.calendars import Clock
+from shardmill.basics.calendars import Clock
+from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.errors import ShardmillError
 from shardmill.planning import missing
 from shardmill.planning.missing import Holes
 from shardmill.planning.ranges import Range, Ranges

@@ -1,9 +1,9 @@
 """A config's patches, resolved on a source."""
 
 from shardmill.arithmetic.patches import Cut, Patches
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.errors import ShardmillError, suggest
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.sources.edges import node_dim
 
 _MAX_PATCHES = 1_000_000

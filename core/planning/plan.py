@@ -8,23 +8,23 @@ from typing import Self
 import numpy as np
 
 from shardmill.arithmetic.patches import Patches
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
 from shardmill.ops.graph import Level
 from shardmill.ops.parser import Call, parse
 from shardmill.ops.program import Program
 from shardmill.planning import blocks, missing, preprocessing, slabs
 from shardmill.planning.blocks import Block
-from shardmill.planning.borrowed import borrow_statistics
+from shardmill.planning.foreign_statistics import borrow_statistics
 from shardmill.planning.layouts import require_sane_output
 from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
 from shardmill.planning.splits import SplitPlan, plan_splits
 from shardmill.planning.statistics import Recipe
-from shardmill.sources.claims import open_collection
-from shardmill.sources.collection import Collection
-from shardmill.sources.source import Source
+from shardmill.sources.catalog import Collection
+from shardmill.sources.member import Source
+from shardmill.sources.opening.catalogs import open_collection
 from shardmill.store.history import Digest
 from shardmill.store.manifest import Ids
 from shardmill.store.schema import in_records

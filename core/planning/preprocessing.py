@@ -3,9 +3,9 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.graphs import CONTEXT
 from shardmill.config.imports import import_module
-from shardmill.errors import ShardmillError
-from shardmill.graphs import CONTEXT
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
 from shardmill.planning import frames, static_data

@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.errors import ShardmillError, suggest
 from shardmill.sources.axis import Axis, Flags
-from shardmill.sources.claims import find_trajectories
-from shardmill.sources.collection import TRAJECTORY, Collection, Trajectories
-from shardmill.sources.source import Source
+from shardmill.sources.catalog import TRAJECTORY, Collection, Trajectories
+from shardmill.sources.member import Source
+from shardmill.sources.opening.catalogs import find_trajectories
 
 
 @dataclasses.dataclass(frozen=True)

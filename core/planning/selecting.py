@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from shardmill.arithmetic.selectors import Selector
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.planning.plan import Plan
 
 

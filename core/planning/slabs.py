@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.planning.blocks import Block, Slab
 from shardmill.planning.splits import SplitPlan
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.store.splitters import Hollow
 
 

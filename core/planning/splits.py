@@ -12,11 +12,11 @@ from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.arithmetic.selectors import ShardSelector, ShuffleSelector
+from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.errors import ShardmillError
 from shardmill.planning.ranges import Ranges, resolve_ranges
 from shardmill.planning.windows import Window, resolve_windows
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.sources.timeline import Timeline
 from shardmill.store.pieces import Pieces
 from shardmill.store.records import Template

@@ -9,7 +9,7 @@ import xarray
 from shardmill.arithmetic.patches import Patches
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, named_dims
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics

@@ -12,14 +12,14 @@ import xarray
 from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.coordinates import is_latitude, is_vertical
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.coordinates import is_latitude, is_vertical
-from shardmill.errors import ShardmillError, suggest
 from shardmill.planning.ranges import Range, covers
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags, holds_dates
-from shardmill.sources.collection import TRAJECTORY, Collection
-from shardmill.sources.source import Source
+from shardmill.sources.catalog import TRAJECTORY, Collection
+from shardmill.sources.member import Source
 from shardmill.store.statistics import Statistics
 
 # A variable, the order of its differences (0 for its values), and the first series of its group.

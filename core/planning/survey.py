@@ -13,7 +13,7 @@ from shardmill.planning import blocks, missing
 from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan
 from shardmill.planning.statistics import Key, Measure, add_moments
-from shardmill.sources.collection import Trajectories
+from shardmill.sources.catalog import Trajectories
 from shardmill.sources.digests import digests_of
 from shardmill.store.history import Digest
 

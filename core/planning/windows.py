@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.errors import ShardmillError, suggest
 from shardmill.planning.ranges import Range, Ranges
 from shardmill.sources.timeline import Timeline
 from shardmill.windowing.samplers import Splitter, Windower, WindowerAtOffsets, WindowSampler

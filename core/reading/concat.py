@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardmill import graphs
-from shardmill.arithmetic.checks import require_at_least
-from shardmill.errors import ShardmillError
+from shardmill.basics import graphs
+from shardmill.basics.checks import require_at_least
+from shardmill.basics.errors import ShardmillError
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema
 

@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.arithmetic.patches import within
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
-from shardmill.errors import DamagedDatasetError
+from shardmill.basics.errors import DamagedDatasetError
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.frame_plans import FramePlan
 from shardmill.store.manifest import SplitEntry

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.batches import PADDING, Schedule
-from shardmill.arithmetic.checks import require_at_least, require_index, require_one_of
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import ShardmillError
+from shardmill.basics.checks import require_at_least, require_index, require_one_of
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner

@@ -1,7 +1,7 @@
 """Ops that run as a dataset is read."""
 
-from shardmill.calendars import Clock
-from shardmill.errors import ShardmillError
+from shardmill.basics.calendars import Clock
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context

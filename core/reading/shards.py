@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
 from shardmill.reading.stored_records import LARGE_BYTES, StoredRecords
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
 from shardmill.store.records import Arrays, unstacked

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import DamagedDatasetError
-from shardmill.store import array_records, pieces, records, tfrecords
-from shardmill.store.folder import Folder
+from shardmill.basics.errors import DamagedDatasetError
+from shardmill.store import pieces, records
+from shardmill.store.folders.dataset import Folder
+from shardmill.store.formats import array_record, tfrecord
 from shardmill.store.manifest import Manifest, Shard, Storage
 from shardmill.store.records import Arrays, Template
 from shardmill.store.schema import in_records
@@ -61,7 +62,7 @@ class StoredRecords:
             if len(each) == 1:  # which may take most of the memory
                 return {key: np.asarray(values)[None] for key, values in each[0].items()}
             return {key: np.stack([x[key] for x in each]) for key in self._features}
-        if template.size >= LARGE_BYTES and tfrecords.can_read_in_place(folder, template):
+        if template.size >= LARGE_BYTES and tfrecord.can_read_in_place(folder, template):
             shapes: dict[str, Any] = {key: x.shape for key, x in self._features.items()}
             batch = {
                 key: np.empty((len(positions), *shape), self._features[key].numpy_dtype)
@@ -70,10 +71,10 @@ class StoredRecords:
             raw = {key: records.raw_rows(array) for key, array in batch.items()}
             for shard, numbers, places in self._by_shard(positions):
                 targets = [{key: rows[place] for key, rows in raw.items()} for place in places]
-                tfrecords.read_in_place(folder, shard, numbers, template, targets)
+                tfrecord.read_in_place(folder, shard, numbers, template, targets)
             return batch
         rows = np.empty((len(positions), template.size), np.uint8)
-        read = functools.partial(tfrecords.read_rows, size=template.size)
+        read = functools.partial(tfrecord.read_rows, size=template.size)
         for _, places, own in self._read_by_shard(read, positions):
             rows[places] = own
         return records.decode_rows(rows, self._features, template)
@@ -81,7 +82,7 @@ class StoredRecords:
     def each(self, positions: Ints) -> list[Arrays]:
         if self._template is not None:
             return records.unstacked(self.stacked(positions))
-        source = array_records if self._manifest.record_format == "array_record" else tfrecords
+        source = array_record if self._manifest.record_format == "array_record" else tfrecord
         found: dict[int, Arrays] = {}
         for shard, places, groups in self._read_by_shard(source.read_payloads, positions):
             for place, payloads in zip(places.tolist(), groups, strict=True):

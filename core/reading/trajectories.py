@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.reading.shards import SplitReader
 from shardmill.store.records import Arrays
 

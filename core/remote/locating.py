@@ -6,8 +6,8 @@ from typing import Any
 
 import fsspec
 
-from shardmill import urls
-from shardmill.config.secrets import GIVEN_URLS, scrubbed
+from shardmill.basics import urls
+from shardmill.remote.secrets import GIVEN_URLS, scrubbed
 
 _BUCKETS = ("gs://", "gcs://", "s3://", "s3a://")
 _EXTRAS = {"gcsfs": "gcp", "s3fs": "s3"}

@@ -1,1 +1,1 @@
-"""From tiles of examples to committed shards."""
+"""From tiles to shards: parcels, and the transports that carry them."""

@@ -4,45 +4,32 @@ An address is the example's position. In a split whose examples may span several
 `position << PIECE_BITS | piece << 1 | is_last`, so that a writer can tell that it has them all.
 """
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.cutting.tile import Tile
 from shardmill.planning.splits import SplitPlan
 from shardmill.store import records
 from shardmill.store.pieces import Pieces
-from shardmill.store.records import Arrays, Records
+from shardmill.store.records import Records
 from shardmill.store.schema import in_records
 
 PIECE_BITS = 24
-
-
-@dataclasses.dataclass(frozen=True)
-class Cutout:
-    """Examples of one shape, on the first axis of `arrays`. Or else one piece of one example."""
-
-    ranks: Ints
-    arrays: Arrays
-    piece: int | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
 
 
 def positions_of(addresses: Ints, split: SplitPlan) -> Ints:
     return addresses >> PIECE_BITS if split.in_pieces else addresses
 
 
-def encode(split: SplitPlan, cutout: Cutout) -> Iterator[tuple[Ints, Records]]:
-    positions, arrays = split.positions(cutout.ranks), cutout.arrays
-    if cutout.piece is not None:
-        pieces, numbers = split.pieces, [cutout.piece]
+def encode(split: SplitPlan, tile: Tile) -> Iterator[tuple[Ints, Records]]:
+    positions, arrays = split.positions(tile.ranks), tile.arrays
+    if tile.piece is not None:
+        pieces, numbers = split.pieces, [tile.piece]
         example = {key: values[0] for key, values in arrays.items()}
-        chunk = example[pieces.slab(cutout.piece)[0]] if cutout.piece else example
-        if not cutout.piece:  # the table travels with the first piece
+        chunk = example[pieces.slab(tile.piece)[0]] if tile.piece else example
+        if not tile.piece:  # the table travels with the first piece
             numbers += range(len(pieces.chunks), len(pieces))
         for number in numbers:
             yield _piece(pieces, positions[0], number, int(example["_id"]), chunk)

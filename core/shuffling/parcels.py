@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.shuffling.buckets import Bucket
 from shardmill.shuffling.encoding import PIECE_BITS
 from shardmill.store.records import Records, scatter

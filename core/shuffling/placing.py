@@ -17,7 +17,7 @@ from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.transports import Tiles, Transport, Written
 from shardmill.store import checksums, records, shard_writer
 from shardmill.store.checksums import Bytes, Words
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
 _MOST_PARTS = 500  # one system call takes 1024 buffers

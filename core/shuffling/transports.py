@@ -11,20 +11,22 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
+from shardmill.cutting.tile import Tile
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
-from shardmill.shuffling.encoding import Cutout, encode, positions_of
+from shardmill.shuffling.encoding import encode, positions_of
 from shardmill.shuffling.parcels import StoredParcel
-from shardmill.store import array_records, checksums, records, shard_writer
-from shardmill.store.folder import Folder
+from shardmill.store import checksums, records, shard_writer
+from shardmill.store.folders.base import PlainFolder
+from shardmill.store.folders.dataset import Folder
+from shardmill.store.formats import array_record
 from shardmill.store.manifest import Shard
-from shardmill.store.plain_folder import PlainFolder
 from shardmill.store.records import Records
 
-_WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_records.write_shard}
-Tiles = list[Cutout]
+_WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_record.write_shard}
+Tiles = list[Tile]
 Written = dict[int, Shard]
 
 
@@ -55,7 +57,7 @@ class Transport(abc.ABC):
     def _packed(
         self, split: SplitPlan, tiles: Tiles
     ) -> Iterator[tuple[int, int, list[memoryview]]]:
-        encoded = itertools.chain.from_iterable(encode(split, cutout) for cutout in tiles)
+        encoded = itertools.chain.from_iterable(encode(split, tile) for tile in tiles)
         if not split.in_pieces:
             yield from self._parcels(split, list(encoded))
             return

@@ -1,1 +1,1 @@
-"""Opening a source, and reading blocks from it."""
+"""What a source holds, and reading blocks from it."""

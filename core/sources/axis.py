@@ -11,7 +11,7 @@ import numpy.typing as npt
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.calendars import (
+from shardmill.basics.calendars import (
     NO_TIME,
     Clock,
     decode_dates,
@@ -19,9 +19,9 @@ from shardmill.calendars import (
     is_plain,
     looks_like_dates,
 )
+from shardmill.basics.coordinates import is_longitude
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config.model import Between
-from shardmill.coordinates import is_longitude
-from shardmill.errors import ShardmillError, suggest
 
 Flags = npt.NDArray[np.bool_]
 

@@ -16,7 +16,7 @@ import xarray
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import as_slice
 from shardmill.sources.lazy import chunks_of
-from shardmill.store.plain_folder import PlainFolder
+from shardmill.store.folders.base import PlainFolder
 
 PREFIX = "column-"
 

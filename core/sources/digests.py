@@ -7,9 +7,9 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.sources.listing import UNKNOWN
-from shardmill.sources.source import Source
+from shardmill.sources.member import Source
 from shardmill.store import checksums
 from shardmill.store.history import Digest
 

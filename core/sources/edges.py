@@ -5,9 +5,9 @@ from collections.abc import Container
 import numpy as np
 import xarray
 
-from shardmill import graphs
-from shardmill.errors import ShardmillError
-from shardmill.sources.source import Source
+from shardmill.basics import graphs
+from shardmill.basics.errors import ShardmillError
+from shardmill.sources.member import Source
 
 
 def _indices(dataset: xarray.Dataset) -> dict[str, xarray.Variable]:

@@ -15,16 +15,16 @@ from typing import Any
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.urls import is_web
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
-from shardmill.sources.container import Container, OpenFile, Parts, natural_order
-from shardmill.sources.hdf5 import open_if_plain
-from shardmill.sources.netcdf import ClassicNetcdf, Netcdf4
-from shardmill.sources.sequence_examples import SequenceExamples, is_record_header
-from shardmill.sources.zarr_store import ZarrStore
+from shardmill.sources.formats.base import Container, OpenFile, Parts, natural_order
+from shardmill.sources.formats.hdf5 import open_if_plain
+from shardmill.sources.formats.netcdf import ClassicNetcdf, Netcdf4
+from shardmill.sources.formats.sequence_examples import SequenceExamples, is_record_header
+from shardmill.sources.formats.zarr_store import ZarrStore
 from shardmill.store.records import HEADER
-from shardmill.urls import is_web
 
 _OPEN_FILES = 32
 _ZARR_GROUP_FILES = ("zarr.json", ".zgroup", ".zmetadata")

@@ -11,7 +11,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.calendars import FLOAT_FILL
+from shardmill.basics.calendars import FLOAT_FILL
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.files import Files

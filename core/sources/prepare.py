@@ -6,9 +6,9 @@ from collections.abc import Hashable
 
 import xarray
 
+from shardmill.basics.dates import with_dates
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.imports import import_module
-from shardmill.errors import ShardmillError
-from shardmill.reading.labelled import with_dates
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.lazy import chunks_of
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.calendars import (
+from shardmill.basics.calendars import (
     DAY,
     NO_TIME,
     Duration,
@@ -20,9 +20,9 @@ from shardmill.calendars import (
     looks_like_dates,
     unit_seconds,
 )
+from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.basics.text import counted
 from shardmill.config import model
-from shardmill.errors import ShardmillError, suggest
-from shardmill.phrases import counted
 from shardmill.sources.axis import Axis, Flags, is_dated, time_coordinate
 
 

@@ -7,8 +7,8 @@ import re
 import uuid
 from collections.abc import Iterator
 
-from shardmill.errors import ShardmillError
-from shardmill.store.folder import MARKER, Folder
+from shardmill.basics.errors import ShardmillError
+from shardmill.store.folders.dataset import MARKER, Folder
 
 _BUILD = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(?P<unlocked>-u)?")
 

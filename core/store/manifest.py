@@ -8,7 +8,7 @@ import pydantic
 
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
-from shardmill.errors import DamagedDatasetError, ShardmillError
+from shardmill.basics.errors import DamagedDatasetError, ShardmillError
 from shardmill.store.schema import Schema, Stored
 
 FORMAT_VERSION = 1

@@ -17,7 +17,7 @@ import fsspec
 import numpy as np
 import zstandard
 
-from shardmill.errors import DamagedDatasetError, ShardmillError
+from shardmill.basics.errors import DamagedDatasetError, ShardmillError
 from shardmill.store import records
 from shardmill.store.checksums import Bytes
 from shardmill.store.records import Arrays

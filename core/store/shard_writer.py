@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.store import checksums
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.manifest import File, Shard
 from shardmill.store.records import Records
 

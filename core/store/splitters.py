@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 FieldTags = tuple[str | int, ...]
 # Of one key in a record, beside its name and its values: the protobuf's, and zstd's at worst.

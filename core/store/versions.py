@@ -6,10 +6,10 @@ import os
 import time
 from collections.abc import Callable
 
-from shardmill.arithmetic.checks import require_at_least
-from shardmill.errors import ShardmillError
+from shardmill.basics.checks import require_at_least
+from shardmill.basics.errors import ShardmillError
 from shardmill.store import locks
-from shardmill.store.folder import Folder
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.manifest import now
 
 # Longer than any build that is still running goes without writing a file.

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardmill.arithmetic.runs import as_slice
 from shardmill.sources.axis import Axis
-from shardmill.sources.collection import Collection, Trajectories
+from shardmill.sources.catalog import Collection, Trajectories
 from shardmill.sources.listing import hashed
-from shardmill.sources.source import Source
+from shardmill.sources.member import Source
 from shardmill.store.manifest import Manifest
 from shardmill.store.static import Static
 

@@ -6,9 +6,9 @@ from typing import Self
 import pydantic
 import zstandard
 
-from shardmill.errors import DamagedDatasetError
-from shardmill.sources.collection import Collection
-from shardmill.store.folder import Folder
+from shardmill.basics.errors import DamagedDatasetError
+from shardmill.sources.catalog import Collection
+from shardmill.store.folders.dataset import Folder
 from shardmill.store.history import History
 from shardmill.store.manifest import Manifest
 from shardmill.store.static import Static

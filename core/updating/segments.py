@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.runs import Ints
 from shardmill.planning.splits import SplitPlan
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.store.history import Extent
 from shardmill.updating.settings import digest
 

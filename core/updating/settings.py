@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.basics.errors import ShardmillError
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
-from shardmill.errors import ShardmillError
 from shardmill.ops.registry import users_code
 from shardmill.planning.plan import Plan
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.sources.digests import checksum
 from shardmill.store.ragged import Stack
 from shardmill.store.static import Static

@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Iterable
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.planning.plan import Plan
-from shardmill.sources.collection import Collection
+from shardmill.sources.catalog import Collection
 from shardmill.sources.digests import recheck
 from shardmill.store.history import Digest
 from shardmill.updating import numbering, settings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 
 HOST = "/CPU:0"
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.arithmetic.checks import require_at_least
-from shardmill.errors import ShardmillError
-from shardmill.memory import aligned_empty
+from shardmill.basics.checks import require_at_least
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.memory import aligned_empty
 from shardmill.windowing import devices
 
 _tracing = threading.Lock()

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.arithmetic.checks import require_at_least
 from shardmill.arithmetic.runs import Runs
-from shardmill.errors import ShardmillError
+from shardmill.basics.checks import require_at_least
+from shardmill.basics.errors import ShardmillError
 
 
 class Sampler(abc.ABC):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError
 from shardmill.ops.graph import Level, Node, ancestry, evaluate
 from shardmill.ops.program import Program
 from shardmill.windowing import devices

@@ -27,7 +27,7 @@ def _wait_for(condition):
 
 def _watch_the_kernel(root):
     """On a worker: each tile leaves the worker's pid in `cutters/`, and obeys two flag files."""
-    from shardmill.shuffling.tiles import Tiler
+    from shardmill.cutting.cutters import Tiler
 
     cut, pid = Tiler.cut, str(os.getpid())
 

@@ -132,7 +132,9 @@ def _has_shape(shape: tuple, claim: str) -> None:
 def _is_lazy(value: object) -> bool:
     """A framework's dataset, which has done nothing until it is iterated."""
     kind = type(value)
-    is_foreign = kind.__module__.startswith(("tensorflow", "torch", "grain", "shardmill.adapters"))
+    is_foreign = kind.__module__.startswith(
+        ("tensorflow", "torch", "grain", "shardmill.reading.adapters")
+    )
     return is_foreign and kind.__name__.endswith(("Dataset", "DataLoader", "Batches"))
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from shardmill.config import model
 from shardmill.sources.files import Files
-from shardmill.sources.trajectories import open_trajectories
+from shardmill.sources.opening.trajectories import open_trajectories
 from support.sources import dates
 
 DIMS = {

@@ -9,8 +9,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
 from shardmill import CustomSelector, ShardSelector, ShuffleSelector
-from shardmill.shuffling.commit import commit
-from shardmill.shuffling.receipts import Receipt
+from shardmill.building.commit import commit
+from shardmill.building.receipts import Receipt
 from shardmill.transforms import ChunksToBlocks
 from support.chains import finish, read, write
 from support.errors import refused

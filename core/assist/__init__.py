@@ -1,0 +1,1 @@
+"""What helps before and after a build: `init` and `report`."""

@@ -1,0 +1,243 @@
+"""Finds the keys of `source` with which an unknown archive opens."""
+
+import contextlib
+import dataclasses
+import glob
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import xarray
+
+from shardmill.assist.proposing import overlaps, time_axes
+from shardmill.assist.proposing.paths import folder_of_splits, named_as_splits, patterns_for
+from shardmill.basics.coordinates import is_vertical
+from shardmill.basics.errors import ShardmillError
+from shardmill.config.loading import load_config
+from shardmill.config.model import Config
+from shardmill.sources.catalog import Collection
+from shardmill.sources.files import Files
+from shardmill.sources.lazy import lazy_dataset
+from shardmill.sources.member import Source
+from shardmill.sources.opening.catalogs import open_collection
+from shardmill.sources.opening.trajectories import split_files
+
+_SERIES = re.compile(
+    r"(n_?)?(member|ensemble|ensemble_member|ens|realization|number|station|site|location|gauge"
+    r"|basin|catchment|buoy|platform|run|trajectory|simulation)s?(_?(id|name|number|code|index))?"
+)
+# Up to this share of steps, or one, a time that is repeated with other values is a slip.
+_MOST_SLIPS = 0.001
+
+
+@dataclasses.dataclass
+class Archive:
+    """`keys` grows into the config's `source`, and `reasons` says why a key is there."""
+
+    keys: dict[str, Any]
+    overrides: Sequence[str]  # the user's, which go before any guess
+    reasons: dict[str, str] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def config(self, **sections: Any) -> Config:
+        # One shard and a named layout, so that no size of output is refused.
+        output = {"path": "unused", "shards": 1, "layout": "windows"}
+        whole = {"source": self.keys, "window": {"size": 1}, "output": output} | sections
+        return load_config(whole, self.overrides)
+
+    def open(self) -> Collection:
+        return open_collection(self.config(), ())[1]
+
+    def is_given(self, key: str) -> bool:
+        """Whether the user has settled it."""
+        bare = dataclasses.replace(self, keys={"path": self.keys["path"]})
+        return key in bare.config().source.model_fields_set
+
+    def guess(self, key: str, value: Any, reason: str) -> None:
+        if not self.is_given(key):
+            self.keys[key], self.reasons[key] = value, reason
+
+
+def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archive, Collection]:
+    for each in overrides:
+        if not each.strip().startswith("source.") or each.strip().startswith("source.path"):
+            raise ShardmillError(
+                f"--set {each.partition('=')[0]}: `init` takes only keys of `source`, other than "
+                "its path. Edit the rest in the config that it prints."
+            )
+    archive = Archive({"path": list(paths)}, overrides)
+    source = archive.config().source
+    with contextlib.closing(Files(source.group, source.storage_options)) as files:
+        patterns = [patterns_for(path, files) for path in paths]
+        archive.keys["path"] = [x for own, _ in patterns for x in own]
+        if passed := [x for _, own in patterns for x in own]:
+            archive.warnings.append(
+                f"Files of another kind are left out: {', '.join(passed)}. To use them, give "
+                "`init` their globs too."
+            )
+        found = files.expand(archive.config().source.path or [])
+        if not archive.is_given("trajectories") and (folder := folder_of_splits(found, files)):
+            typed = posixpath.dirname(archive.keys["path"][0]) or "."
+            archive.keys["path"], found = [folder if glob.has_magic(typed) else typed], [folder]
+        if names := named_as_splits(found):
+            archive.warnings.append(
+                f"Files are named as splits ({', '.join(names)}), but `splits` below does not go "
+                "by those names. To keep them apart, give each split only a `path` of its files."
+            )
+        ends = _guess_from_ends(archive, files, found)
+        first = next(iter(split_files(files, found[0]).values()), found[0])
+        is_unnamed = not files.kind(first).names_dims
+    try:
+        collection = _opened(archive, len(found), list(ends.values()))
+    except ShardmillError:
+        time_axes.require_one_name(ends)
+        raise
+    if is_unnamed and not archive.is_given("sample_dim"):
+        time_axes.require_time_first(collection.first)
+    if not archive.config().source.trajectories and (dims := _series_dims(collection.first)):
+        archive.guess("series_dims", dims, "each entry is a series, with examples of its own")
+        collection.first.series_dims = archive.config().source.series_dims or []
+    archive.warnings += time_axes.other_times(collection.first)
+    return archive, collection
+
+
+def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[str, xarray.Dataset]:
+    """Gives the first and the last file, where their dimensions have names."""
+    if split_files(files, paths[0]):
+        archive.guess("trajectories", True, "the folder has a file of runs for each split")
+        return {}
+    parts = files.parts(paths[0])
+    label, part = next(iter(parts.by_label.items()), ("", ""))
+    if len(parts.by_label) > 1 or (part and not label.startswith("/")):
+        if not archive.is_given("trajectories"):
+            time_axes.require_no_step_groups(paths[0], list(parts.by_label))
+        archive.guess("trajectories", True, "each group or record is a run of its own")
+    elif part and any(set(files.parts(x).by_label.values()) - {part, ""} for x in paths[1:]):
+        archive.guess("trajectories", True, "each group is a run of its own")
+    elif part:
+        archive.guess("group", part, "the variables are in this group")
+        if parts.skipped:
+            archive.warnings.append(
+                f"Other groups are left out: {', '.join(parts.skipped)}. `source.group` takes one."
+            )
+    given = archive.config().source
+    if given.prepare or not files.kind(paths[0]).names_dims:
+        return {}
+    # The first or the last may be a file of static fields.
+    ends = {x: lazy_dataset(files, x, part) for x in (paths[0], paths[0 if part else -1])}
+    for dataset in ends.values():
+        time_axes.require_not_ragged(dataset)
+    if not given.sample_dim and (dim := time_axes.unnamed_time(list(ends.values()))):
+        archive.guess("sample_dim", dim, "a guess from its name or units, as it has no dates")
+    return ends
+
+
+def _opened(archive: Archive, file_count: int, ends: list[xarray.Dataset]) -> Collection:
+    """As one series in time if the files allow that, and else as a run in each."""
+    archive.guess("duplicates", "first", "")
+    may_be_runs = file_count > 1 and "trajectories" not in archive.config().source.model_fields_set
+    try:
+        collection = archive.open()
+    except ShardmillError as error:
+        if not (may_be_runs and (runs := _as_runs(archive, "the files do not join in time"))):
+            raise
+        archive.warnings.append(f"As one series, the files give this error: {error}")
+        collection = runs
+    else:
+        if may_be_runs:
+            collection = _one_series_or_runs(archive, collection, ends)
+    if "duplicates" in archive.keys:
+        _settle_repeats(archive, collection)
+    return collection
+
+
+def _one_series_or_runs(
+    archive: Archive, joined: Collection, ends: list[xarray.Dataset]
+) -> Collection:
+    source = joined.first
+    if source.timeline.axis.kind == "position":
+        why = "nothing says that the files follow each other in time"
+        return _as_runs(archive, why, source.variables) or joined
+    if _has_many_repeats(joined) and _repeats_differ(archive, joined):
+        why = "the files have other values for the same times"
+        return _as_runs(archive, why, source.variables) or joined  # which `_settle_repeats` refuses
+    if time_axes.are_forecasts(ends, source.dim):
+        why = "the files are forecasts from different starts"
+    elif mixed := overlaps.mixed_steps(source):
+        why = f"{' and '.join(mixed)} cover the same period with different steps"
+    else:
+        return joined
+    if runs := _as_runs(archive, why, source.variables):
+        return runs
+    raise ShardmillError(
+        f"source.path: {why}. Give only the files of one series, or add "
+        "`--set source.trajectories=false` to join them all the same."
+    )
+
+
+def _has_many_repeats(collection: Collection) -> bool:
+    steps = sum(map(len, collection.timelines))
+    return collection.steps_left_out["duplicate"] > max(1, _MOST_SLIPS * steps)
+
+
+def _repeats_differ(archive: Archive, first: Collection) -> bool:
+    last = dataclasses.replace(archive, keys=archive.keys | {"duplicates": "last"}).open()
+    with contextlib.closing(first.files), contextlib.closing(last.files):
+        return any(map(overlaps.repeats_differ, first.members, last.members))
+
+
+def _settle_repeats(archive: Archive, collection: Collection) -> None:
+    if not (count := collection.steps_left_out["duplicate"]):
+        del archive.keys["duplicates"]
+        return
+    differ = _repeats_differ(archive, collection)
+    if differ and _has_many_repeats(collection):
+        raise ShardmillError(
+            f"source: {count:,} times are repeated with other values, as where members, stations "
+            "or scenarios are mixed. Give only the files of one series, or add "
+            "`--set source.duplicates=first` to keep the first of each. If another coordinate is "
+            "the time, add `--set source.sample_dim=NAME`."
+        )
+    found = f"repeated times: {count:,}{', with other values' * differ}"
+    archive.reasons["duplicates"] = f"{found}; or `last`, or `fail` to see where"
+
+
+def _as_runs(archive: Archive, why: str, needed: Iterable[str] = ()) -> Collection | None:
+    archive.guess("trajectories", True, f"{why}, so each is a run of its own")
+    runs = None
+    with contextlib.suppress(ShardmillError):
+        runs = archive.open()
+    if runs and runs.first.variables.keys() >= set(needed):
+        _require_no_levels(runs)
+        return runs
+    del archive.keys["trajectories"]
+    return None
+
+
+def _require_no_levels(runs: Collection) -> None:
+    """As runs, the levels of a variable would be mixed under one key."""
+    coords = runs.first.dataset.coords
+    differing = [name for name in runs.per_series if name in coords]
+    if differing and all(is_vertical(name, coords[name].attrs) for name in differing):
+        raise ShardmillError(
+            f"source.path: the files differ in `{differing[0]}`, and files are not joined along "
+            "levels. Merge them into files that have all levels, or give those of one level. To "
+            "take each file as a run of its own, add `--set source.trajectories=true`."
+        )
+
+
+def _series_dims(source: Source) -> list[str]:
+    largest = max(source.variables.values(), key=lambda each: each.nbytes)
+    marked = {
+        dim
+        for each in source.dataset.variables.values()
+        if each.attrs.get("cf_role") in ("timeseries_id", "trajectory_id")
+        or each.attrs.get("standard_name") == "realization"
+        for dim in each.dims[:1]
+    }
+    return [
+        str(dim)
+        for dim in largest.dims
+        if dim != source.dim and (dim in marked or _SERIES.fullmatch(str(dim).lower()))
+    ]

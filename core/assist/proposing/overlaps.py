@@ -1,0 +1,51 @@
+"""Whether files that cover the same times are pieces of one series."""
+
+import numpy as np
+import xarray
+
+from shardmill.sources.lazy import whereabouts
+from shardmill.sources.member import Source
+
+_COMPARED_STEPS, _COMPARED_VALUES = 8, 2**18  # for each variable, and in each of its steps
+_PACKING = 1e-4  # of the values' range: two downloads round to 16 bits differently
+
+
+def repeats_differ(first: Source, last: Source) -> bool:
+    """From a sample of the repeated times. The sources keep the first and the last of each."""
+    for name, one in first.variables.items():
+        other = last.variables[name]
+        own, others = whereabouts(one, first.dim), whereabouts(other, first.dim)
+        if not (own and others):  # `prepare` hides where a step comes from
+            continue
+        rows = np.flatnonzero((own[1] != others[1]) | (own[2] != others[2]))
+        if len(rows):
+            rows = np.unique(rows[np.linspace(0, len(rows) - 1, _COMPARED_STEPS, dtype=int)])
+            a, b = (_middle(each, first.dim, rows.tolist()) for each in (one, other))
+            finite = a[np.isfinite(a)].real
+            slack = _PACKING * np.ptp(finite) if len(finite) else 0
+            if not np.allclose(a, b, 2e-7, slack, equal_nan=True):
+                return True
+    return False
+
+
+def _middle(variable: xarray.Variable, dim: str, rows: list[int]) -> np.ndarray:
+    half = int(_COMPARED_VALUES ** (1 / max(variable.ndim - 1, 1))) // 2 + 1
+    box = {x: slice(max(n // 2 - half, 0), n // 2 + half) for x, n in variable.sizes.items()}
+    return np.stack([variable.isel(box | {dim: row}).values for row in rows]) * np.float64(1)
+
+
+def mixed_steps(source: Source) -> tuple[str, str] | None:
+    """Two files of one variable whose times alternate although their steps differ."""
+    times = source.timeline.axis.values
+    for variable in source.variables.values():
+        if not (found := whereabouts(variable, source.dim)):
+            continue
+        pieces, numbers, _ = found
+        visits = np.bincount(numbers[np.diff(numbers, prepend=-1) != 0])
+        steps = sorted(
+            (np.median(np.diff(times[numbers == number])), pieces[number].path)
+            for number in np.flatnonzero(visits > 2).tolist()
+        )
+        if steps and steps[-1][0] > 1.5 * steps[0][0]:
+            return steps[0][1], steps[-1][1]
+    return None

@@ -1,0 +1,69 @@
+"""From a folder to the globs that name its data files."""
+
+import glob
+import posixpath
+import re
+
+from shardmill.basics.errors import ShardmillError
+from shardmill.sources.files import Files
+from shardmill.sources.opening.trajectories import split_files
+
+# The first family that a folder has is taken to be its data.
+_FAMILIES = (
+    (".nc", ".nc4", ".nc3", ".cdf", ".netcdf"),
+    (".zarr",),
+    (".h5", ".hdf5", ".hdf", ".he5"),
+    (".tfrecord", ".tfrecords"),
+    (".zip",),
+    (".grib", ".grib2", ".grb", ".grb2"),  # for the error that says to convert them
+)
+_DEEPEST = 12  # CMIP6 has ten levels
+_OWN_FOLDER = "shardmill.txt"
+
+
+def patterns_for(path: str, files: Files) -> tuple[list[str], list[str]]:
+    """`path` itself, unless it is a plain folder of data files; and the globs passed over."""
+    if not files.names_in(path) or len(split_files(files, path)) > 1:
+        return [path], []
+    folder = path.rstrip("/")
+    globs = {
+        f"{glob.escape(folder)}/{'*/' * depth}*{ending}": ending.lower()
+        for depth, ending in sorted(_endings(folder, files, _DEEPEST))
+    }
+    for family in _FAMILIES:
+        if own := [x for x, ending in globs.items() if ending in family]:
+            return own, [x for x in globs if x not in own]
+    raise ShardmillError(
+        f"{path}: holds no file that ends in .nc, .zarr, .h5, .tfrecord or the like. "
+        f"If its data files have other names, give a glob in quotes, such as '{folder}/*'."
+    )
+
+
+def folder_of_splits(paths: list[str], files: Files) -> str | None:
+    """The folder, if the files are exactly its train, valid and test."""
+    folder = posixpath.dirname(paths[0])
+    is_whole = len(paths) > 1 and set(split_files(files, folder).values()) == set(paths)
+    return folder if is_whole else None
+
+
+def named_as_splits(paths: list[str]) -> list[str]:
+    """The names of splits in the paths below their common folder, if there are several."""
+    start = len(posixpath.commonprefix(paths).rpartition("/")[0])
+    words = {word for path in paths for word in re.findall("[a-z]+", path[start:].lower())}
+    names = [x for x in ("train", "training", "val", "valid", "validation", "test") if x in words]
+    return names if len(names) > 1 else []
+
+
+def _endings(folder: str, files: Files, levels: int) -> set[tuple[int, str]]:
+    """The endings of names below a folder, each with its depth."""
+    names, found = files.names_in(folder), set[tuple[int, str]]()
+    for name in () if _OWN_FOLDER in names else names:
+        ending = posixpath.splitext(name)[1]
+        if name.startswith("."):
+            continue
+        if any(ending.lower() in family for family in _FAMILIES):
+            found.add((0, ending))
+        elif levels:
+            below = _endings(f"{folder}/{name}", files, levels - 1)
+            found |= {(depth + 1, own) for depth, own in below}
+    return found

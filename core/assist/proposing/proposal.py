@@ -1,0 +1,106 @@
+"""Chooses a config for an archive, and plans it to make sure that it builds."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardmill.assist.proposing import splits
+from shardmill.assist.proposing.opening import Archive, open_archive
+from shardmill.basics.errors import ShardmillError
+from shardmill.planning import missing, survey
+from shardmill.planning.layouts import Layouts, compare_layouts
+from shardmill.planning.plan import Plan
+from shardmill.sources.catalog import Collection
+
+_REMEDY = re.compile(r"[ `]source\.(?!path)[a-z]")  # an error's advice to set a key
+_SIZES = (4, 2, 1)
+SURVEYED_BYTES = 500_000_000  # of a larger source, no value is read
+_SHARD_BYTES, _MOST_SHARDS = 256_000_000, 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Values:
+    """What a pass over all the values has found."""
+
+    holed: list[str]  # the variables with missing values
+    masked: list[str]  # those with a permanent mask
+    infinite: list[str]  # those with infinity in `train`
+    dropped: int | None  # the examples that `drop` leaves out; None if a split would lose all
+    should_drop: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Proposal:
+    archive: Archive
+    size: int
+    splits: splits.Splits
+    plan: Plan
+    values: Values | None
+    layouts: Layouts
+    output: dict[str, Any]
+
+
+def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
+    try:
+        archive, collection = open_archive(paths, overrides)
+    except ShardmillError as error:
+        if "--set" in str(error) or not _REMEDY.search(str(error)):
+            raise
+        raise ShardmillError(
+            f"{error} `init` takes such keys as `--set source.KEY=VALUE`."
+        ) from None
+    size, chosen, plan = _first_that_plans(archive, collection)
+    values = _survey(plan) if collection.nbytes <= SURVEYED_BYTES else None
+    layouts = compare_layouts(plan)
+    output = {"path": _unused("dataset"), "layout": layouts.recommended}
+    gigabytes = getattr(layouts, layouts.recommended) / _MOST_SHARDS / 1e9
+    if gigabytes > _SHARD_BYTES / 1e9:
+        output["shard_size"] = f"{int(gigabytes) + 1}GB"
+    return Proposal(archive, size, chosen, plan, values, layouts, output)
+
+
+def _first_that_plans(archive: Archive, collection: Collection) -> tuple[int, splits.Splits, Plan]:
+    # Trajectories are opened anew, as their splits decide which of them there are.
+    source = None if archive.config().source.trajectories else collection.first
+    for size in _SIZES:
+        for own in splits.candidates(collection, size):
+            config = archive.config(
+                window={"size": size}, splits=own, missing="drop", statistics=True
+            )
+            try:
+                return size, own, Plan.draft(config, source)
+            except ShardmillError as error:
+                failure = error
+    raise failure
+
+
+def _survey(plan: Plan) -> Values:
+    """Dropping is proposed where it keeps at least half of each split."""
+    with contextlib.closing(plan.collection.files):
+        boxes = survey.list_boxes(plan)
+        findings = survey.Findings.merged(survey.survey_box(plan, box) for box in boxes)
+        statics = missing.static_nans(plan.collection, plan.patches)
+    holes = missing.find_holes(findings.nans | statics)
+    holed = [name for name, own in holes.items() if len(own.runs)]
+    masked = [name for name, _ in missing.find_masks(findings.nans)]
+    moments = findings.moments.items()
+    infinite = sorted({key[0] for key, x in moments if np.isinf([x.min, x.max]).any()})
+    try:
+        kept = plan.with_holes(holes).splits
+    except ShardmillError:
+        return Values(holed, masked, infinite, None, False)
+    dropped = sum(len(split) - len(kept[name]) for name, split in plan.splits.items())
+    is_enough = all(2 * len(kept[name]) >= len(split) for name, split in plan.splits.items())
+    return Values(holed, masked, infinite, dropped, bool(holed) and is_enough)
+
+
+def _unused(name: str) -> str:
+    """So that a build replaces no dataset that is there."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if not os.path.lexists(each))

@@ -1,0 +1,141 @@
+"""The timeline: which steps the source had, and where each split's examples start."""
+
+import dataclasses
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Runs
+from shardmill.assist.reporting.places import Places
+from shardmill.assist.reporting.plots import Path, Scale, bars
+from shardmill.assist.reporting.starts import format_row, has_trajectories, starts_of, timeline_of
+from shardmill.assist.reporting.time_scales import time_scale
+from shardmill.reading.shards import StoredVersion
+
+SOURCE, UNFIT, DROPPED = "#8792a2", "#e69f00", "#d1361b"
+_BINS, _ROUGH_BINS = 500, 50
+_MOST_TRAJECTORIES = 1000  # to plan again
+_LISTED_GAPS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Band:
+    paths: list[Path]
+    marks: list[Path]  # under it, where anything is left out, however little
+    is_exact: bool = True
+    is_located: bool = True  # whether the starts left out are drawn
+    extent: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Gap:
+    after: str
+    before: str
+    steps: int
+    trajectory: str
+
+
+def _all_steps(stored: StoredVersion) -> np.ndarray:
+    steps = stored.static.named("steps")
+    return np.asarray(steps.values if has_trajectories(stored) else steps)
+
+
+def step_scale(stored: StoredVersion) -> Scale:
+    """Over all the steps of the source, those in gaps included."""
+    steps = _all_steps(stored)
+    low, high = int(steps.min()), int(steps.max()) + 1
+    if has_trajectories(stored):
+        return Scale.of([low, high], "steps from the start of each trajectory", whole=True)
+    return time_scale(timeline_of(stored), 0, len(steps) - 1, low, high)
+
+
+def _edges(scale: Scale, bins: int, shift: int = 1) -> np.ndarray:
+    """Bins of whole steps, and of whole shifts where those are shorter, so no comb appears."""
+    width = np.ceil((scale.high - scale.low) / bins)
+    width = width if shift > 4 * width else np.ceil(width / shift) * shift
+    return np.r_[np.arange(scale.low, scale.high, width), scale.high]
+
+
+def _density(
+    first: np.ndarray, end: np.ndarray, counts: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """For each bin, the count per step, where each count is spread from its first to its end."""
+    knots, slopes = np.r_[edges, first, end], counts / np.maximum(end - first, 1e-9)
+    order = np.argsort(knots, kind="stable")
+    rates = np.cumsum(np.r_[np.zeros(len(edges)), slopes, -slopes][order])
+    totals = np.empty(len(knots))
+    totals[order] = np.r_[0, np.cumsum(rates[:-1] * np.diff(knots[order]))]
+    return np.asarray(np.diff(totals[: len(edges)]) / np.diff(edges))
+
+
+def _of_runs(runs: list[Runs], shift: int, edges: np.ndarray) -> np.ndarray:
+    first, counts = (np.concatenate([getattr(x, k) for x in runs]) for k in ("first", "count"))
+    return _density(first, first + counts * shift, counts, edges)
+
+
+def source_band(stored: StoredVersion, scale: Scale) -> Band:
+    steps, edges = _all_steps(stored), _edges(scale, _BINS)
+    present = np.histogram(steps, edges)[0] / np.diff(edges)
+    rows = np.flatnonzero(np.diff(steps) > 1)
+    absent = _density(steps[rows] + 1, steps[rows + 1], steps[rows + 1] - steps[rows] - 1, edges)
+    x = scale.share(edges)
+    marks = [bars(x, (absent * np.diff(edges) > 0.01) * 1.0, UNFIT, "mark")] * bool(len(rows))
+    return Band([bars(x, present / present.max(), SOURCE)], marks)
+
+
+def gaps_of(stored: StoredVersion) -> tuple[int, int, list[Gap]]:
+    """How many there are, their steps, and the longest."""
+    absent = np.diff(_all_steps(stored)) - 1
+    rows, listed = np.flatnonzero(absent > 0), []
+    for row in np.sort(rows[np.argsort(-absent[rows], kind="stable")[:_LISTED_GAPS]]).tolist():
+        series, own, name = 0, row, ""
+        if has_trajectories(stored):
+            firsts = stored.static.named("steps").starts
+            series = int(firsts.searchsorted(row, "right")) - 1
+            labels = stored.static.layout["variables"][stored.manifest.series_dim]
+            own, name = row - firsts[series], str(stored.static.arrays[labels["array"]][series])
+        timeline = timeline_of(stored, series)
+        ends = format_row(timeline, own), format_row(timeline, own + 1)
+        listed.append(Gap(*ends, int(absent[row]), name))
+    return len(rows), int(absent[rows].sum()), listed
+
+
+def split_band(places: Places, scale: Scale, colour: str) -> Band:
+    reader, shift, stored = places.reader, places.shift, places.reader.version
+    members = np.unique(places.series).tolist() if has_trajectories(stored) else [0]
+    if has_trajectories(stored) and len(stored.manifest.splits) == 1:  # also those without example
+        members = list(range(len(stored.static.named("steps"))))
+    starts = starts_of(reader, members) if len(members) <= _MOST_TRAJECTORIES else None
+    whole = Runs.joined(starts.whole) if starts else Runs([], [])
+    is_planned = bool(starts and len(whole) * starts.lanes == len(reader))
+    is_exact = is_planned or places.is_exact
+    edges = _edges(scale, _BINS if is_exact else _ROUGH_BINS, shift)
+    x, kept = scale.share(edges), _density(*places.spans(), edges)
+    first, last = places.starts.min(), places.starts.max()
+    if is_planned:
+        first, last = whole.first.min(), whole.stop.max() - 1
+    extent = _extent(places, int(first), int(last))
+    if starts is None:
+        is_located = not any(reader.entry.left_out.values())
+        return Band([bars(x, kept / kept.max(), colour)], [], is_exact, is_located, extent)
+    asked, fit = (
+        starts.lanes * _of_runs(own, shift, edges) for own in (starts.asked, starts.whole)
+    )
+    kept = fit if is_planned else np.minimum(kept, fit)
+    layers = ((asked, UNFIT), (fit, DROPPED), (kept, colour))
+    paths = [bars(x, density / asked.max(), own) for density, own in layers]
+    lacking = [*[(fit - kept, DROPPED)] * is_exact, (asked - fit, UNFIT)]
+    marks = [bars(x, (n * np.diff(edges) > 0.01) * 1.0, own, "mark") for n, own in lacking]
+    return Band(paths, marks, is_exact, True, extent)
+
+
+def _extent(places: Places, first: int, last: int) -> str:
+    """From the first step of the earliest window to the last step of the latest."""
+    stored, features = places.reader.version, places.reader.entry.features
+    offsets = [offset for each in features.values() for offset in each.offsets or ()]
+    if has_trajectories(stored) or not offsets:
+        return ""
+    timeline = timeline_of(stored)
+    rows = timeline.steps.searchsorted([first + min(offsets), last + max(offsets)])
+    ends = " to ".join(format_row(timeline, min(row, len(timeline) - 1)) for row in rows)
+    ranges = len(stored.manifest.config["splits"][places.reader.name].get("ranges", ()))
+    return ends + f", in {ranges:,} ranges" * (ranges > 1)

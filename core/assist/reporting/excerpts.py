@@ -1,0 +1,191 @@
+"""Parts of stored records: an example's `_id`, or the first values of each of its arrays.
+
+A part cannot be checked against its record's checksum. `shardmill verify` does that.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import zstandard
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.basics.errors import ShardmillError
+from shardmill.reading.shards import SplitReader
+from shardmill.store.formats import array_record, tfrecord
+from shardmill.store.manifest import Shard
+from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, Template, enter_field
+from shardmill.store.schema import in_records
+
+_ENTRY_BYTES = 4096  # hold a key and the lengths around it
+_ZSTD_BLOCK = 2**17 + 32  # zstd gives out whole blocks only
+
+
+@dataclasses.dataclass(frozen=True)
+class _Record:
+    """A serialised example, of which only what is asked for is fetched."""
+
+    read: Callable[[int, int], bytes]  # from a start, at most this many bytes
+
+    def entries(self) -> Iterator[tuple[str, int, bytes, int]]:
+        """Each key, where its value starts, the value's first bytes, and its size."""
+        head = self.read(0, _ENTRY_BYTES)
+        position, end = enter_field(head, 0)
+        head = head[position:]
+        while position < end:
+            key_start, key_end = enter_field(head, enter_field(head, 0)[0])
+            start, stop = enter_field(head, enter_field(head, enter_field(head, key_end)[0])[0])
+            yield head[key_start:key_end].decode(), position + start, head[start:stop], stop - start
+            position += stop
+            head = self.read(position, _ENTRY_BYTES) if position < end else b""
+
+    @functools.cached_property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        return {key: (start, size) for key, start, _, size in self.entries()}
+
+    def value(self, key: str) -> bytes:
+        return self.read(*self.spans[key])
+
+    def leading(self, key: str, count: int, is_compressed: bool) -> bytes:
+        """The first `count` bytes of a value, or all of it."""
+        start, size = self.spans[key]
+        if not is_compressed:
+            return self.read(start, min(size, count))
+        packed = self.read(start, min(size, count + count // 128 + _ZSTD_BLOCK))
+        return zstandard.ZstdDecompressor().stream_reader(packed).read(count)
+
+
+class Excerpts:
+    """Positions count the records' examples, which in the `frames` layout are frames."""
+
+    def __init__(self, reader: SplitReader) -> None:
+        self._folder, self._manifest = reader.version.folder, reader.version.manifest
+        self._storage, self._shards = reader.entry.frames or reader.entry, reader.shards
+        self._features = in_records(self._storage.features)
+        self._bounds = np.cumsum([0, *(shard.examples for shard in self._shards)])
+        self.template = Template.of(self._features) if self._storage.record_size else None
+        # ArrayRecord's library gives out whole records.
+        self.reads_ranges = self._manifest.record_format == "tfrecord"
+
+    def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
+        """Each shard, its examples' numbers, and their places among `positions`."""
+        order = np.argsort(positions)
+        shards = self._bounds.searchsorted(positions[order], "right") - 1
+        numbers, firsts = np.unique(shards, return_index=True)
+        for number, places in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
+            yield self._shards[number], positions[places] - self._bounds[number], places
+
+    @contextlib.contextmanager
+    def _parsing(self, shard: Shard) -> Iterator[None]:
+        try:
+            yield
+        except ShardmillError:
+            raise
+        except (LookupError, ValueError, OverflowError, zstandard.ZstdError):
+            raise self._folder.damage(shard, "holds a record that cannot be parsed") from None
+
+    def _ranged(self, shard: Shard, first: int, end: int) -> Callable[[int, int], bytes]:
+        def read(start: int, count: int) -> bytes:
+            if (count := min(count, min(end, shard.size) - first - start)) <= 0:
+                return b""
+            starts, sizes = np.array([first + start]), np.array([count])
+            return tfrecord.read_ranges(self._folder, shard, starts, sizes)
+
+        return read
+
+    def _whole(self, shard: Shard, number: int) -> _Record:
+        [[payload]] = array_record.read_payloads(self._folder, shard, np.array([number]))
+        return _Record(lambda start, count: payload[start : start + count])
+
+    def _records(self, shard: Shard, number: int) -> Iterator[Callable[[], _Record]]:
+        """What opens each of an example's records."""
+        start, stop = number, number + 1
+        if shard.index is not None:
+            numbers = np.array([number, shard.examples - 1][: 2 - self.reads_ranges])
+            starts, stops = tfrecord.read_index(self._folder, shard.index, numbers)
+            start, stop = int(starts[0]), int(stops[0])
+            if not 0 <= start < stop <= shard.size:
+                raise self._folder.damage(shard.index, "has an offset outside its shard")
+        if not self.reads_ranges:
+            if shard.index is not None:  # so that each piece counts as an example
+                shard = shard.model_copy(update={"index": None, "examples": int(stops[-1])})
+            yield from (functools.partial(self._whole, shard, n) for n in range(start, stop))
+            return
+        while start < stop:
+            end = stop - FOOTER
+            if self._storage.in_pieces:
+                length = self._ranged(shard, start, stop)(0, 8)
+                end = start + HEADER + int.from_bytes(length, "little")
+            yield functools.partial(_Record, self._ranged(shard, start + HEADER, end))
+            start = end + FOOTER
+
+    def ids(self, shard: Shard, numbers: Ints) -> Ints:
+        if self.template is not None:
+            starts = numbers * self.template.size + self.template.payloads["_id"].start
+            content = tfrecord.read_ranges(self._folder, shard, starts, np.full(len(starts), 8))
+            return np.frombuffer(content, "<i8")
+        found = []
+        with self._parsing(shard):
+            for number in numbers.tolist():
+                entries = next(self._records(shard, number))().entries()
+                # A piece's label starts with the `_id`.
+                heads = (head for key, _, head, _ in entries if key in ("_id", "_piece"))
+                found.append(np.frombuffer(next(heads, b""), "<i8", 1)[0])
+        return np.array(found, np.int64)
+
+    def leading(self, position: int, allowances: Mapping[str, int]) -> tuple[Arrays, bool]:
+        """Of each array the largest box at its origin that its bytes allow; and if any is cut."""
+        [(shard, numbers, _)] = self.by_shard(np.array([position]))
+        with self._parsing(shard):
+            openers = list(self._records(shard, int(numbers[0])))
+            first, arrays = openers[0](), {}
+            chunks = _chunks(openers) if "_piece" in first.spans else []
+            fetched, is_cut = 0, False
+            for key, feature in self._features.items():
+                shape = _shape(key, feature.shape, first, chunks)
+                size = feature.numpy_dtype.itemsize
+                count = min(math.prod(shape), max(1, allowances.get(key, 0) // size)) * size
+                is_packed = bool(self._manifest.compression and shape)
+                content = first.leading(key, count, is_packed) if key in first.spans else b""
+                for opener, chunk in zip(openers, chunks, strict=False):
+                    if chunk["path"][:1] == [key] and len(content) < count:
+                        if not self.reads_ranges and fetched > sum(allowances.values()):
+                            break
+                        content += opener().leading("_chunk", count - len(content), is_packed)
+                        fetched += chunk["size"]
+                if content or not count:
+                    arrays[key] = _box(np.frombuffer(content, feature.numpy_dtype), shape)
+                is_cut |= len(content) < math.prod(shape) * size
+        return arrays, is_cut
+
+
+def _chunks(openers: Sequence[Callable[[], _Record]]) -> list[dict]:
+    """The entries of the table, which is in an example's last pieces."""
+    text = b""
+    for opener in reversed(openers):
+        record = opener()
+        text = record.value("_table") + text
+        with contextlib.suppress(ValueError):  # until the text is whole
+            return list(json.loads(text)["chunks"])
+    raise KeyError("_table")
+
+
+def _shape(key: str, declared: Sequence[int | None], first: _Record, chunks: list) -> list[int]:
+    if chunks:
+        return list(chunks[0]["arrays"][key][1])
+    if None in declared:
+        return list(np.frombuffer(first.value(SHAPE_PREFIX + key), "<i8").tolist())
+    return [size or 0 for size in declared]
+
+
+def _box(values: np.ndarray, shape: list[int]) -> np.ndarray:
+    """The most of an array's first values, in C order, that make a box."""
+    if len(values) == math.prod(shape):
+        return values.reshape(shape)
+    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= len(values))
+    box = [1] * axis + [len(values) // math.prod(shape[axis + 1 :]), *shape[axis + 1 :]]
+    return values[: math.prod(box)].reshape(box)

@@ -1,0 +1,1 @@
+"""Errors, time, text and buffers. Nothing here reads or writes a file."""

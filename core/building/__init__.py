@@ -1,0 +1,1 @@
+"""One run of a build: its workers, what it notes on the way, and its commit."""

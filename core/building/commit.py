@@ -1,0 +1,68 @@
+"""Checks a build's receipts against its plan and its source, and makes its version appear."""
+
+import hashlib
+import itertools
+import logging
+import uuid
+from typing import Any
+
+from shardmill.basics.errors import DamagedDatasetError, ShardmillError
+from shardmill.building.manifests import history_of, manifest_of
+from shardmill.building.receipts import Receipt
+from shardmill.building.run import Run
+from shardmill.store import versions
+from shardmill.store.folders.dataset import Folder
+from shardmill.store.results import BuildResult
+from shardmill.updating.stability import require_stable
+
+_log = logging.getLogger("shardmill")
+
+
+def commit(
+    run: Run, receipt: Receipt, storage_options: dict[str, Any] | None = None
+) -> BuildResult:
+    folder = Folder(run.output)
+    if run.unchanged:
+        folder.abandon(run.build)
+        return BuildResult.of(folder, folder.manifest(run.unchanged), "unchanged")
+    if not folder.has_committed(run.build, run.version):  # else this is a second attempt
+        try:
+            _publish(folder, run, receipt, storage_options)
+        except FileNotFoundError:
+            if not folder.has_committed(run.build, run.version):  # a twin has cleared the plan
+                raise
+    manifest = folder.manifest(run.version)
+    listed = {file.path for file in manifest.files()}
+    folder.delete(list(folder.data_files(run.build).keys() - listed))  # of lost attempts
+    if keep := manifest.config["output"].get("keep"):
+        try:
+            versions.delete(folder, keep, lambda *_: False)
+        except ShardmillError as error:  # the version stands, so the build has not failed
+            _log.warning(f"output.keep: old versions were not deleted. {error}")
+    folder.remove(f"scratch/{run.build}")
+    return BuildResult.of(folder, manifest)
+
+
+def _publish(
+    folder: Folder, run: Run, receipt: Receipt, storage_options: dict[str, Any] | None
+) -> None:
+    work = run.workspace.work
+    if storage_options:
+        work.plan.collection.files.storage_options = storage_options
+    history = history_of(work, receipt)
+    manifest = manifest_of(run, work, receipt, history)
+    # What was kept was checked as the build began, and counts as read then.
+    read = [x.digests for own in history.segments.values() for x in own]
+    require_stable(work.plan, work.update, itertools.chain(work.plan.surveyed, *read))
+    content = history.to_bytes()
+    # A store may let a twin's manifest replace this one, so there both name the same files.
+    attempt = uuid.uuid4().hex if folder.is_local else hashlib.sha256(content).hexdigest()
+    name = f"data/{run.build}/history-{attempt[:8]}.json.zst"
+    manifest = manifest.model_copy(update={"history": folder.write(name, content)})
+    try:
+        folder.check_sizes(manifest.files())
+    except DamagedDatasetError:
+        folder.require_next(run.build, run.version)  # whose `keep` may have taken old files
+        if not folder.has_committed(run.build, run.version):  # a twin has cleared this one's
+            raise
+    folder.commit(manifest)

@@ -1,0 +1,139 @@
+"""A version's manifest and history, from its plan and its receipts."""
+
+import importlib.metadata
+from collections import Counter
+
+import numpy as np
+
+from shardmill.building.receipts import Receipt
+from shardmill.building.run import Run, Work
+from shardmill.planning import missing
+from shardmill.planning.notices import warnings_of
+from shardmill.planning.splits import short_members
+from shardmill.shuffling.parcels import lost_or_repeated
+from shardmill.store.history import History, Mask, SegmentHistory
+from shardmill.store.manifest import Frames, Manifest, Segment, SplitEntry, Time, now
+from shardmill.store.schema import in_records
+from shardmill.updating import numbering, resurvey
+from shardmill.updating.division import SegmentPlan
+
+_LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
+
+
+def history_of(work: Work, receipt: Receipt) -> History:
+    plan, update = work.plan, work.update
+    found = missing.merged(receipt.nans.values())
+    masks = plan.known.masks if plan.known else plan.masks or missing.find_masks(found)
+
+    def of_segment(segment: SegmentPlan) -> SegmentHistory:
+        if segment.kept is not None:
+            return segment.history
+        key = segment.written.key
+        counts = missing.count_missing(receipt.nans.get(key, {}), None if plan.known else masks)
+        digests = sorted(set(receipt.digests.get(key, ())))
+        counts = dict(sorted(counts.items()))  # threads find them in any order
+        return segment.history.model_copy(update={"digests": digests, "missing": counts})
+
+    return History(
+        settings=update.settings,
+        series=numbering.series_names(plan.collection),
+        shapes=update.shapes,
+        static=work.static,
+        segments={name: list(map(of_segment, own)) for name, own in update.segments.items()},
+        masks=[
+            Mask(variable=name, patch=patch, cells=cells, bits=bits.tobytes())
+            for (name, patch), (cells, bits) in sorted(masks.items())
+        ],
+        survey=resurvey.survey_of(plan),
+    )
+
+
+def _segment(work: Work, segment: SegmentPlan, seed: int | None, receipt: Receipt) -> Segment:
+    written, shards = segment.written, segment.kept
+    if shards is None:
+        found = [receipt.shards.get((written.key, number)) for number in range(written.shards)]
+        if [shard and shard.examples for shard in found] != np.diff(written.bounds).tolist():
+            raise lost_or_repeated(written.name)
+        shards = list(filter(None, found))
+    return Segment(
+        examples=len(segment.examples),
+        seed=seed,
+        shards=shards,
+        frames=len(written) if written.holds_frames else None,
+        plan=work.files.get(f"{written.key}-plan"),
+    )
+
+
+def _entry(work: Work, name: str, receipt: Receipt) -> SplitEntry:
+    plan = work.plan
+    split, written = plan.splits[name], plan.stored[name]
+    in_pieces, frames = written.in_pieces, None
+    record_size = written.record_size if written.has_one_size else None
+    if written.holds_frames:
+        frames = Frames(
+            features=in_records(written.schema),
+            record_size=record_size,
+            in_pieces=in_pieces,
+            tiles=written.patches,
+            ids=plan.ids_of(written),
+        )
+    return SplitEntry(
+        features=split.schema,
+        record_size=None if frames else record_size,
+        in_pieces=in_pieces and not frames,
+        left_out=dict(split.left_out),
+        series=int(np.count_nonzero(split.examples.counts())),
+        short_trajectories=len(short_members(split.ranges, split.windows)),
+        frames=frames,
+        segments=[_segment(work, x, split.seed, receipt) for x in work.update.segments[name]],
+    )
+
+
+def _kept_values(history: History) -> list[str]:
+    counts: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+    for segment in (each for own in history.segments.values() for each in own):
+        for name, own in segment.missing.items():
+            counts[0][name] += own[0]
+            counts[1][name] += own[1]
+    return sorted(missing.describe_kept({x: (counts[0][x], counts[1][x]) for x in counts[0]}))
+
+
+def manifest_of(run: Run, work: Work, receipt: Receipt, history: History) -> Manifest:
+    """Without the history's file, which is written once the source has proved stable."""
+    plan, update, previous = work.plan, work.update, work.update.manifest
+    collection, timeline = plan.collection, plan.collection.first.timeline
+    return Manifest(
+        version=run.version,
+        build=run.build,
+        created=now(),
+        status=update.status,
+        reasons=update.reasons,
+        first_built=previous.first_built if previous else run.version,
+        has_own_steps=update.has_own_steps,
+        time=Time(
+            dim=collection.dim,
+            kind=timeline.kind,
+            units=None if timeline.kind == "position" else timeline.axis.units or None,
+            calendar=timeline.axis.clock.calendar if timeline.axis.clock else None,
+            step=float(timeline.step),
+        ),
+        record_format=plan.config.output.format,
+        compression=plan.config.output.compression,
+        series_dim=collection.series_dim,
+        layout=plan.config.output.layout or "windows",
+        patches=plan.patches,
+        ids=plan.ids,
+        splits={name: _entry(work, name, receipt) for name in plan.splits},
+        static=work.files["static"],
+        outline=work.files.get("outline"),
+        steps_left_out=dict(collection.steps_left_out),
+        warnings=[*warnings_of(plan), *_kept_values(history)],
+        config=plan.config.stored(),
+        source_fingerprint=collection.fingerprint,
+        libraries={
+            name: found.version
+            for name in _LIBRARIES
+            for found in importlib.metadata.distributions(name=name)
+        },
+        devices=sorted(receipt.devices | set(previous.devices if previous else ())),
+    )

@@ -1,0 +1,106 @@
+"""From a block's chunk to arrays that the kernel can cut: filled, in patches, and padded."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.patches import Outside, within
+from shardmill.basics.memory import aligned_empty, is_aligned
+from shardmill.planning.blocks import Block
+from shardmill.planning.missing import Found, NaNs
+from shardmill.planning.plan import Plan
+from shardmill.planning.ranges import covers
+from shardmill.planning.splits import SplitPlan
+from shardmill.windowing import kernel
+
+
+def rounded_up(size: int) -> int:
+    """To a power of two, so that sizes which vary cost a few compilations and not one each."""
+    return 1 << max(size - 1, 7).bit_length()
+
+
+@dataclasses.dataclass
+class BlockArrays:
+    """Each holds the block's rows for one series after another, and that for each patch."""
+
+    plan: Plan
+    split: SplitPlan
+    block: Block
+
+    def __post_init__(self) -> None:
+        block = self.block
+        self.source = self.plan.collection.members[block.member]
+        self.series, self.rows = self.source.series_in(block.box), block.box[self.source.dim]
+        self.patches = self.split.patches.numbers(block.patches)
+        self._counted = covers(self.split.ranges[block.member], self.series, self.rows)
+        self._counted[:, : block.first_new_row - self.rows.start] = False
+        self.steps = len(self.patches) * self._counted.size
+        self.nans: Found = {}
+
+    def starts(self, series: Any, rows: Any, patches: Any) -> Any:
+        """Where these steps are in the arrays."""
+        lanes = self.patches.searchsorted(patches) * len(self.series)
+        lanes += self.series.searchsorted(series)
+        return lanes * (self.rows.stop - self.rows.start) + rows - self.rows.start
+
+    def sizes(self, name: str) -> dict[str, int]:
+        """Of one step, without padding."""
+        return self.split.patches.shaped(self.source.step_sizes(name, self.block.box))
+
+    def load(self, chunk: xarray.Dataset, name: str, capacity: int, device: str) -> Any:
+        source, patches, box = self.source, self.split.patches, self.block.box
+        stacked, sizes = source.stacked(chunk, name, box), self.sizes(name)
+        varying, dtype = self.plan.collection.varying, source.variables[name].dtype
+        shape = [rounded_up(n) if dim in varying else n for dim, n in sizes.items()]
+        is_plain = (
+            not patches and name not in self.plan.fills and stacked.dtype == dtype.newbyteorder("=")
+        )
+        is_full = stacked.size == capacity * math.prod(shape) and dtype.kind in "biufc"
+        if is_plain and is_full and is_aligned(stacked):  # then the kernel reads the chunk itself
+            if self.plan.keeps_missing:
+                self._count_nans(name, stacked.reshape(*self._counted.shape, *shape), 0)
+            return kernel.share(stacked.reshape(capacity, *shape), device)
+        if is_text := dtype.kind in "OSUT":
+            padded = np.full((capacity, *shape), "", object)
+        else:
+            padded = aligned_empty((capacity, *shape), dtype.newbyteorder("="))
+            padded[0 if varying.keys() & sizes.keys() else self.steps :] = 0
+        lanes = padded[: self.steps].reshape(len(self.patches), *self._counted.shape, *shape)
+        leading, dims = stacked.shape[: stacked.ndim - len(sizes)], list(sizes)
+        # Ops might refuse a zero, so they get a real value there, and the zeros come after them.
+        outside: Outside = "constant" if self.plan.static is None else "edge"
+        inside: Any = (..., *map(slice, sizes.values()))
+        for values, patch in zip(lanes, self.patches.tolist(), strict=True):
+            target = values.reshape(*leading, *shape)[inside]
+            np.copyto(target, patches.cut(stacked, dims, patch, box, outside))
+            if is_text:
+                values[values != values] = ""  # xarray reads absent text as NaN
+            elif name in self.plan.fills:
+                np.copyto(values[inside], self._fill(name, patch), where=np.isnan(values[inside]))
+            elif self.plan.keeps_missing:
+                self._count_nans(name, values[inside], patch)
+        return kernel.from_numpy(padded) if is_text else kernel.share(padded, device)
+
+    def _fill(self, name: str, patch: int) -> np.ndarray:
+        fill, sizes = self.plan.fills[name], self.source.step_sizes(name)
+        fill = fill[self.series, None] if fill.ndim > len(sizes) else fill
+        whole = np.broadcast_to(fill, np.broadcast_shapes(fill.shape, tuple(sizes.values())))
+        if self.split.patches:
+            return self.split.patches.cut(whole, list(sizes), patch, outside="edge")
+        return whole[within(self.block.box, sizes)]
+
+    def _count_nans(self, name: str, values: np.ndarray, patch: int) -> None:
+        sizes, region = self.source.step_sizes(name), patch
+        if patches := self.split.patches:
+            real = patches.real_sizes(patch)
+            values = values[within({dim: slice(size) for dim, size in real.items()}, sizes)]
+        elif self.block.slab and math.prod(sizes.values()):
+            corner = [self.block.box[dim].start if dim in self.block.box else 0 for dim in sizes]
+            region = int(np.ravel_multi_index(corner, list(sizes.values()))) if sizes else 0
+        counted = self._counted & (self.block.slab.new_rows[name] if self.block.slab else True)
+        mask = self.plan.known.mask(name, region) if self.plan.known else None
+        found = NaNs.find(values, counted, self.series, self.rows.start, mask)
+        self.nans[name, region] = found.totals()

@@ -1,0 +1,1 @@
+"""From a config's paths to a catalog."""

@@ -1,0 +1,167 @@
+"""Opens a source in which each file, group or record is a series with its own sizes."""
+
+import dataclasses
+import itertools
+import posixpath
+from collections.abc import Container, Iterator
+
+import xarray
+
+from shardmill.basics.errors import ShardmillError
+from shardmill.config import model
+from shardmill.sources.catalog import TRAJECTORY
+from shardmill.sources.edges import check_graph
+from shardmill.sources.files import Files
+from shardmill.sources.formats.zarr_chunks import describe_absent, written_part
+from shardmill.sources.lazy import lazy_dataset, with_dims
+from shardmill.sources.member import Source
+from shardmill.sources.opening.common_form import made_alike
+from shardmill.sources.opening.dim_names import infer_dims
+from shardmill.sources.opening.members import NoStepsError, choose, raw_dim
+from shardmill.sources.opening.variables import choose_variables, require_known
+
+_SPLITS = ("train", "valid", "test")
+_SUFFIXES = (".tfrecord", ".h5", ".hdf5")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trajectory:
+    name: str  # such as `train.h5/00000`, `run12.nc` or `train.tfrecord[3]`
+    path: str  # of its file
+    source: Source
+
+
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    name: str
+    path: str
+    part: str
+
+
+def split_files(files: Files, path: str) -> dict[str, str]:
+    """The file of each split, if `path` is a folder that has them under the splits' names."""
+    names = files.names_in(path)
+    found: dict[str, str] = {}
+    for split in _SPLITS:
+        for name in (split + suffix for suffix in _SUFFIXES if split + suffix in names):
+            found.setdefault(split, posixpath.join(path, name))
+    return found
+
+
+def open_trajectories(
+    config: model.Source, files: Files, paths: list[str], texts: Container[str] = ()
+) -> tuple[list[Trajectory], list[str]]:
+    """The trajectories in expanded files, in order and alike but for their sizes; and warnings."""
+    select = {dim: each for dim, each in config.select.items() if dim != TRAJECTORY}
+    opener = _Opener(config.model_copy(update={"select": select}), files, texts)
+    places: list[_Place] = []
+    unnamed: dict[str, xarray.Dataset] = {}
+    for path, short in zip(paths, _short_names(paths), strict=True):
+        for place in opener.places(path, short):
+            places.append(place)
+            dataset = lazy_dataset(files, path, place.part)
+            if files.kind(path).names_dims:
+                opener.add(place, dataset)
+            else:
+                unnamed[place.name] = dataset
+    dims, doubts = infer_dims(unnamed, config.variables)
+    for place in places:
+        if place.name in unnamed:
+            opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
+    kept = [place for place in places if place.name in opener.sources]
+    if not kept:
+        within = " within source.select" if select else ""
+        raise ShardmillError(
+            f"source: no trajectory in {_listed(paths)} has a step{within}. Check source.path"
+            f"{' and the selection' if select else ''}."
+        )
+    sources, warnings = made_alike({place.name: opener.sources[place.name] for place in kept})
+    trajectories = [Trajectory(place.name, place.path, sources[place.name]) for place in kept]
+    return trajectories, list(dict.fromkeys([*doubts, *opener.warnings(), *warnings]))
+
+
+def _short_names(paths: list[str]) -> list[str]:
+    """Without the folders that all share."""
+    split = [path.rstrip("/").split("/") for path in paths]
+    levels = zip(*(each[:-1] for each in split), strict=False)
+    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+    names = ["/".join(each[shared:]) for each in split]
+    return names if len(set(names)) == len(names) else paths
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+class _Opener:
+    """Opens one trajectory after another, and gathers what there is to say about them."""
+
+    def __init__(self, config: model.Source, files: Files, texts: Container[str]) -> None:
+        self._config, self._files, self._texts = config, files, texts
+        self.sources: dict[str, Source] = {}
+        self._skipped: list[str] = []
+        self._empty: list[str] = []
+        self._lacking: dict[str, str] = {}
+        self._notes: list[str] = []
+
+    def places(self, path: str, short: str) -> Iterator[_Place]:
+        parts = self._files.parts(path)
+        self._skipped += [short + label for label in parts.skipped]
+        if not parts.by_label:
+            self._empty.append(short)
+        for label, part in parts.by_label.items():
+            yield _Place(short + label, path, part)
+
+    def add(self, place: _Place, dataset: xarray.Dataset) -> None:
+        try:
+            source = self._open(place, dataset)
+            check_graph(source, self._config.select, place.name)
+        except NoStepsError:
+            self._empty.append(place.name)
+        except ShardmillError as error:
+            if place.name in str(error):
+                raise
+            raise ShardmillError(f"{error} This is in the trajectory {place.name}.") from error
+        else:
+            self.sources[place.name] = source
+
+    def _open(self, place: _Place, dataset: xarray.Dataset) -> Source:
+        config, warnings = self._config, list[str]()
+        if not dataset.data_vars:
+            raise ShardmillError(f"source.path: {place.name} has no data variable. Leave it out.")
+        dim = raw_dim([dataset], config)
+        if dim and not dataset.sizes[dim]:
+            raise NoStepsError
+        if dim and not config.prepare:
+            require_known(config.variables, [dataset])
+            dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
+        written = written_part(self._files, place.path, dataset, dim, place.part)
+        dataset = written.of(dataset, dim)
+        source = choose(self._files, dataset, dim, config, self._texts, is_one_of_many=True)
+        source.steps_left_out.update(written.left_out)
+        source.places = [(place.path, place.part)]
+        source.warnings[:0] = warnings + written.warnings
+        self._notes += source.warnings
+        if lacking := describe_absent(written.absent, source.timeline.axis):
+            source.warnings += lacking
+            self._lacking[place.name] = " ".join(lacking)
+        return source
+
+    def warnings(self) -> list[str]:
+        warnings = list(self._notes)
+        if self._skipped:
+            warnings.append(
+                f"Groups that share no variable with the trajectories are left out "
+                f"({len(self._skipped):,}): {_listed(self._skipped)}."
+            )
+        if self._empty:
+            within = " within source.select" if self._config.select else ""
+            warnings.append(
+                f"Trajectories that have no step{within} are left out ({len(self._empty):,}): "
+                f"{_listed(self._empty)}."
+            )
+        if self._lacking:
+            first, *others = self._lacking
+            more = f" Chunks are also absent in {_listed(others)}." if others else ""
+            warnings.append(f"In the trajectory {first}, {self._lacking[first]}{more}")
+        return warnings

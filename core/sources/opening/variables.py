@@ -1,0 +1,78 @@
+"""Which of a source's variables a build takes."""
+
+from collections.abc import Container, Hashable, Iterable
+
+import xarray
+
+from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.sources.axis import holds_dates, unused_dates
+from shardmill.sources.formats.base import REPEATED
+from shardmill.store.schema import OWN_KEYS
+
+# Larger coordinates that change with time are data, and too large to store once.
+_TIMED_COORDINATE_VALUES = 8
+
+
+def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) -> None:
+    datasets = list(datasets)
+    for name in wanted or ():
+        if not any(name in dataset.variables for dataset in datasets):
+            known = dict.fromkeys(each for dataset in datasets for each in dataset.data_vars)
+            raise ShardmillError(
+                f"source.variables: the source has no variable {name!r}. {suggest(name, known)}"
+            )
+
+
+def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None:
+    if name in OWN_KEYS:
+        return "shardmill uses that name itself"
+    if any(f"{each}{REPEATED}" in variable.dims for each in variable.dims):
+        return "it has one dimension twice"
+    if dim not in variable.dims:
+        return None
+    if holds_dates(variable) or variable.dtype.kind == "m":
+        return "it holds dates or durations"
+    if variable.dtype.kind not in "biufc" or variable.dtype.char in "gG":
+        return "it holds text or another type that is no plain number"
+    return None
+
+
+def choose_variables(
+    dataset: xarray.Dataset, wanted: list[str] | None, dim: str, texts: Container[str] = ()
+) -> tuple[xarray.Dataset, list[str]]:
+    """The wanted variables, or all that can be stored, with their coordinates; and warnings.
+
+    `texts` may hold text, because an op will turn it into numbers.
+    """
+    warnings = unused_dates(dataset, dim)
+    if wanted is not None:
+        named = [name for name in wanted if name in dataset.variables and name not in dataset.dims]
+        dataset = dataset.reset_coords([name for name in named if name in dataset.coords])
+    names = []
+    for name in map(str, dataset.data_vars) if wanted is None else named:
+        obstacle = _obstacle(name, dataset.variables[name], dim)
+        if name in texts and dataset[name].dtype.kind in "OSUT":
+            obstacle = None
+        if obstacle and wanted is not None:
+            raise ShardmillError(
+                f"source.variables: `{name}` cannot be stored, because {obstacle}. "
+                "Leave it out, or convert it in `source.prepare`."
+            )
+        if obstacle:
+            warnings.append(f"`{name}` is left out, because {obstacle}.")
+        else:
+            names.append(name)
+    dims = {each for name in names for each in dataset[name].dims}
+    coords = [str(name) for name, coord in dataset.coords.items() if set(coord.dims) <= dims]
+    bounds = [dataset[name].attrs.get("bounds") for name in coords]
+    coords += [str(name) for name in dataset.coords if name not in coords and name in bounds]
+    for name in list(coords):
+        sizes = dataset[name].sizes
+        if dim in sizes and dataset[name].size > _TIMED_COORDINATE_VALUES * sizes[dim]:
+            coords.remove(name)
+            warnings.append(
+                f"The coordinate `{name}` is left out, because it is large and changes with "
+                "time. Name it in source.variables to have it in each example."
+            )
+    kept = dataset.drop_vars([name for name in dataset.variables if name not in (*names, *coords)])
+    return kept, warnings

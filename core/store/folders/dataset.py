@@ -1,0 +1,181 @@
+"""A dataset's folder: its versions, the checks of their files, and the commit."""
+
+import contextlib
+import functools
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from shardmill.basics.errors import DamagedDatasetError, ShardmillError
+from shardmill.store import checksums
+from shardmill.store.folders.base import PlainFolder
+from shardmill.store.manifest import File, Manifest
+
+MARKER = "shardmill.txt"
+_PIECE = 8 * 2**20
+_OURS = {MARKER, "versions", "data", "scratch"}
+# File browsers and file systems put these into any folder.
+_INCIDENTAL = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+# Users put files beside the shards, such as another library's indexes.
+_DATA_FILE = re.compile(
+    r"data/[^/]+/[^/]+-[0-9a-f]{8,}\.(tfrecord|index|array_record|npz|json\.zst)"
+)
+
+
+class Folder(PlainFolder):
+    """It holds `versions/N.json`, and each build's files in `data/BUILD` and `scratch/BUILD`."""
+
+    def data_files(self, build: str = "") -> dict[str, dict[str, Any]]:
+        """Those that shardmill has written, of one build or of all."""
+        found = self.files_in(f"data/{build}".rstrip("/"))
+        return {name: info for name, info in found.items() if _DATA_FILE.fullmatch(name)}
+
+    def is_marked(self) -> bool:
+        return MARKER in self.entries()
+
+    def versions(self) -> list[int]:
+        names = self.entries("versions")
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[1-9]\d*\.json", name))
+
+    def manifest(self, version: int | None = None) -> Manifest:
+        versions = self.versions()
+        if not versions:
+            raise ShardmillError(
+                f"{self.location}: holds no shardmill dataset. "
+                "Give the `output.path` of a build that has finished."
+            )
+        if version is not None and version not in versions:
+            known = ", ".join(map(str, versions))
+            raise ShardmillError(f"{self.location}: has no version {version!r}; it has {known}.")
+        name = f"versions/{version or versions[-1]}.json"
+        return Manifest.parse(self.fetch(name), self.path(name))
+
+    def damage(self, file: File, what: str) -> DamagedDatasetError:
+        return DamagedDatasetError(
+            f"{self.path(file.path)}: {what}. "
+            "Restore the file, or build the dataset again with --full."
+        )
+
+    def check_size(self, file: File) -> None:
+        try:
+            with self.reading(file.path):
+                size = self.fs.size(self.path(file.path))
+        except FileNotFoundError:
+            size = None
+        self._require_size(file, size)
+
+    def _require_size(self, file: File, size: int | None) -> None:
+        if size is None:
+            raise self.damage(file, "is absent")
+        if size != file.size:
+            raise self.damage(file, f"has {size:,} bytes and should have {file.size:,}")
+
+    def check_sizes(self, files: Iterable[File]) -> None:
+        """With one listing for each folder, and not a request for each file."""
+        listings = functools.cache(self.files_in)
+        for file in files:
+            if listings(posixpath.dirname(file.path)).get(file.path, {}).get("size") != file.size:
+                self.check_size(file)
+
+    def read(self, file: File) -> bytes:
+        """A whole file, checked against the manifest."""
+        try:
+            content = self.fetch(file.path)
+        except FileNotFoundError:
+            raise self.damage(file, "is absent") from None
+        self._require_size(file, len(content))
+        if checksums.crc(content) != file.crc32c:
+            raise self.damage(file, "does not match its checksum")
+        return content
+
+    def damage_to(self, file: File) -> DamagedDatasetError | None:
+        """Reads all of it, a piece at a time."""
+        try:
+            self.check_size(file)
+            crc = 0
+            for start in range(0, file.size, _PIECE):
+                piece = self.fetch(file.path, start, min(start + _PIECE, file.size))
+                crc = checksums.extend(crc, piece)
+        except DamagedDatasetError as error:
+            return error
+        except OSError as error:
+            return self.damage(file, f"cannot be read ({error.strerror or error})")
+        return None if crc == file.crc32c else self.damage(file, "does not match its checksum")
+
+    def is_whole(self, file: File) -> bool:
+        return self.damage_to(file) is None
+
+    def check_usable(self) -> None:
+        """Refuses a folder that holds anything but a dataset. Writes nothing."""
+        if self.fs.isfile(self._root):
+            raise ShardmillError(f"output.path: {self.location} is a file. Name a folder.")
+        entries = set(self.entries()) - _INCIDENTAL
+        if foreign := sorted(entries - _OURS if MARKER in entries else entries):
+            raise ShardmillError(
+                f"output.path: {self.location} holds files that shardmill did not write "
+                f"({', '.join(foreign[:3])}). Name a new or empty folder, or move them."
+            )
+        if self.versions():
+            self.manifest()
+
+    def mark(self) -> None:
+        if not self.is_marked():
+            self.check_usable()
+            self.make("")
+            self.write(MARKER, b"A shardmill dataset. The highest of versions/ lists its files.\n")
+
+    def begin(self, build: str) -> None:
+        """Makes room for a build's files."""
+        self.check_usable()
+        self.mark()
+        for name in ("versions", f"scratch/{build}", f"data/{build}"):
+            self.make(name)
+
+    def has_committed(self, build: str, version: int) -> bool:
+        return version in self.versions() and self.manifest(version).build == build
+
+    def version_of(self, build: str) -> int | None:
+        newest_first = reversed(self.versions())
+        return next((each for each in newest_first if self.manifest(each).build == build), None)
+
+    def is_in_use(self, build: str) -> bool:
+        """Its own version may be pruned while later ones still list its files."""
+        return any(build in self.manifest(each).builds() for each in reversed(self.versions()))
+
+    def require_next(self, build: str, version: int) -> None:
+        """That no other build has made this version, or a later one while `prune` took this one."""
+        if max(self.versions(), default=0) >= version and not self.has_committed(build, version):
+            raise ShardmillError(
+                f"output.path: another build committed version {version} of {self.location} "
+                "while this one ran. That version stands; build again to add one."
+            )
+
+    def commit(self, manifest: Manifest) -> None:
+        """Makes the manifest appear, whole and in one step, unless its version exists."""
+        content = manifest.model_dump_json(indent=1).encode()
+        target = self.path(f"versions/{manifest.version}.json")
+        self.require_next(manifest.build, manifest.version)
+        for name in (f"data/{manifest.build}", "data", ""):
+            self.sync(name)
+        with self.writing(), contextlib.suppress(FileExistsError):
+            if self.is_local:
+                draft = f"scratch/{manifest.build}/{uuid.uuid4().hex}.json"
+                try:
+                    self.write(draft, content)
+                    os.link(self.path(draft), target)
+                except (ShardmillError, FileNotFoundError):  # a twin that commits clears scratch
+                    if not self.has_committed(manifest.build, manifest.version):
+                        raise
+            elif manifest.version not in self.versions():  # not every store enforces the mode
+                self.fs.pipe_file(target, content, mode="create")
+        self.sync("versions")
+        self.require_next(manifest.build, manifest.version)
+
+    def abandon(self, build: str) -> None:
+        """Removes what a failed build wrote, unless it failed only after its commit."""
+        if not self.is_in_use(build):
+            self.remove(f"data/{build}")
+        self.remove(f"scratch/{build}")
