@@ -124,9 +124,9 @@ def build(
 def inspect(dataset: str, version: int | None, as_json: bool) -> None:
     """Show a dataset's splits, keys and sizes."""
     from shardmill.pipelines.text import dataset_facts, describe_dataset
-    from shardmill.store.folders.dataset import Folder
+    from shardmill.store.folders import open_folder
 
-    folder = Folder(dataset)
+    folder = open_folder(dataset)
     manifest = folder.manifest(version)
     _print(as_json, dataset_facts(folder, manifest), describe_dataset(folder, manifest))
 

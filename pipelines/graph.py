@@ -14,8 +14,8 @@ from shardmill.config.model import Config
 from shardmill.pipelines import dataflow
 from shardmill.pipelines.options import make_pipeline, read_options
 from shardmill.planning.plan import Plan
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.locks import new_build_id
+from shardmill.store.build_ids import new_build_id
+from shardmill.store.folders import open_folder
 from shardmill.store.results import BuildResult
 from shardmill.transforms import (
     Commit,
@@ -63,7 +63,7 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
         from shardmill.windowing import kernel  # a remote job's launcher needs no TensorFlow
 
         kernel.start_up(config.execution.device)
-    build_id = new_build_id(is_locked=is_local and Folder(config.output.path).is_local)
+    build_id = new_build_id(is_locked=is_local and open_folder(config.output.path).is_local)
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead
     secrets = config.source.storage_options
@@ -89,7 +89,7 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
 
 
 def _waited(pipeline: Any, job: Any, config: Config, build_id: str) -> BuildResult:
-    folder = Folder(config.output.path)
+    folder = open_folder(config.output.path)
     try:
         (job or pipeline.run(test_runner_api=False)).wait_until_finish()
     except BaseException as error:

@@ -8,8 +8,8 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.memory import recycle_buffers, sparing_old_objects
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
-from shardmill.store import locks, versions
-from shardmill.store.folders.dataset import Folder
+from shardmill.store import build_ids, versions
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.results import BuildResult
 from shardmill.updating import update as updating
 
@@ -31,12 +31,12 @@ def build(
     """
     recycle_buffers()  # before any thread starts
     config = load_config(config)
-    folder = Folder(config.output.path)
+    folder = open_folder(config.output.path)
     is_template = _makes_template(config, beam_args)
     with contextlib.ExitStack() as stack:
         # A new folder is made only once the config has proved good.
         if was_there := folder.is_local and folder.is_marked() and not is_template:
-            stack.enter_context(locks.locked(folder))
+            stack.enter_context(folder.locked())
         draft = None
         if not is_template and folder.versions():
             draft = updating.begin(config, full=full)
@@ -46,7 +46,7 @@ def build(
 
         def claim() -> str | None:
             if not was_there:
-                stack.enter_context(locks.locked(folder))
+                stack.enter_context(folder.locked())
             return _clear_leftovers(folder, config, keeps_newest=True)
 
         _log.info("Starting Beam")  # which takes seconds
@@ -70,11 +70,11 @@ def _clear_leftovers(folder: Folder, config: Config, keeps_newest: bool) -> str 
     if not folder.is_local or not (begun := folder.entries("scratch")):
         return None
     try:
-        dead = [x for x in begun if locks.is_dead(folder, x)]
+        dead = [x for x in begun if build_ids.is_dead(folder, x)]
         unfinished = [x for x in dead if not folder.is_in_use(x)]
         newest = max(unfinished, default=None) if keeps_newest else None
         keep = config.output.keep if unfinished != dead else None  # one was killed after its commit
-        versions.delete(folder, keep, lambda x, _: locks.is_dead(folder, x) and x != newest)
+        versions.delete(folder, keep, lambda x, _: build_ids.is_dead(folder, x) and x != newest)
     except ShardmillError as error:  # an old manifest that is damaged need not stop a build
         _log.warning(f"What earlier builds have left was not cleared. {error}")
         return None

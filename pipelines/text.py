@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.basics.text import counted, format_size, reasons
 from shardmill.reading import tables
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
 from shardmill.store.manifest import Manifest
 from shardmill.store.results import BuildResult
 from shardmill.store.schema import Feature, Schema

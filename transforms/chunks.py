@@ -15,7 +15,7 @@ from shardmill.config.loading import ConfigLike, load_config
 from shardmill.planning.blocks import Block
 from shardmill.planning.plan import Plan
 from shardmill.sources.opening.members import source_of
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import open_folder
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.runners import runner_kind
@@ -55,7 +55,9 @@ class ChunksToBlocks(beam.PTransform):
         plan = self._plan
         del self._plan  # or Beam would pickle it into the graph, with this transform
         path = plan.config.output.path
-        update = first_update(plan, max(Folder(path).versions(), default=0) + 1, has_own_steps=True)
+        update = first_update(
+            plan, max(open_folder(path).versions(), default=0) + 1, has_own_steps=True
+        )
         run = handover.begin_run(path, update, runner_kind(chunks.pipeline), None)
         run = handover.start(run, plan, update, can_resume=False)
         return (

@@ -17,7 +17,7 @@ from shardmill.config.model import Config
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
-from shardmill.store.locks import new_build_id
+from shardmill.store.build_ids import new_build_id
 from shardmill.transforms.passes import copied, merged, surveyed
 from shardmill.transforms.runners import require_fit_for_graph, runner_kind
 from shardmill.transforms.threads import marking_mistakes

@@ -54,6 +54,11 @@ class Wire:
         """The first with this number. An absent field is an empty one."""
         return next(self.fields(message, number), range(0))
 
+    def number(self, message: range, number: int) -> int:
+        """The first whole number in a field, packed or not. An absent field is 0."""
+        content = self.field(message, number)
+        return self.varint(content.start, content.stop)[0] if content else 0
+
     def mapping(self, message: range) -> dict[str, range]:
         """Of a message whose first field maps text to messages."""
         return {

@@ -1,9 +1,7 @@
 """Checks a build's receipts against its plan and its source, and makes its version appear."""
 
-import hashlib
 import itertools
 import logging
-import uuid
 from typing import Any
 
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
@@ -11,7 +9,7 @@ from shardmill.building.manifests import history_of, manifest_of
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Run
 from shardmill.store import versions
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.results import BuildResult
 from shardmill.updating.stability import require_stable
 
@@ -21,7 +19,7 @@ _log = logging.getLogger("shardmill")
 def commit(
     run: Run, receipt: Receipt, storage_options: dict[str, Any] | None = None
 ) -> BuildResult:
-    folder = Folder(run.output)
+    folder = open_folder(run.output)
     if run.unchanged:
         folder.abandon(run.build)
         return BuildResult.of(folder, folder.manifest(run.unchanged), "unchanged")
@@ -33,7 +31,7 @@ def commit(
                 raise
     manifest = folder.manifest(run.version)
     listed = {file.path for file in manifest.files()}
-    folder.delete(list(folder.data_files(run.build).keys() - listed))  # of lost attempts
+    folder.delete(list(versions.data_files(folder, run.build).keys() - listed))  # of lost attempts
     if keep := manifest.config["output"].get("keep"):
         try:
             versions.delete(folder, keep, lambda *_: False)
@@ -55,9 +53,7 @@ def _publish(
     read = [x.digests for own in history.segments.values() for x in own]
     require_stable(work.plan, work.update, itertools.chain(work.plan.surveyed, *read))
     content = history.to_bytes()
-    # A store may let a twin's manifest replace this one, so there both name the same files.
-    attempt = uuid.uuid4().hex if folder.is_local else hashlib.sha256(content).hexdigest()
-    name = f"data/{run.build}/history-{attempt[:8]}.json.zst"
+    name = f"data/{run.build}/history-{folder.attempt_at(content)}.json.zst"
     manifest = manifest.model_copy(update={"history": folder.write(name, content)})
     try:
         folder.check_sizes(manifest.files())

@@ -14,8 +14,8 @@ from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.routes import transports_of
 from shardmill.shuffling.transports import Inline
 from shardmill.sources import copies
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.locks import new_build_id
+from shardmill.store.build_ids import new_build_id
+from shardmill.store.folders import open_folder
 from shardmill.store.manifest import File
 from shardmill.updating import settings
 from shardmill.updating.update import Update
@@ -25,13 +25,13 @@ _log = logging.getLogger("shardmill")
 
 def begin_run(output: str, update: Update, runner: str, build: str | None) -> Run:
     build = build or new_build_id()
-    Folder(output).begin(build)
+    open_folder(output).begin(build)
     return Run(output, build, update.version, runner)
 
 
 def start(run: Run, plan: Plan, update: Update, can_resume: bool) -> Run:
     """A step may run twice, and the source may have grown between: then the first plan stands."""
-    folder, pointer = Folder(run.output), f"scratch/{run.build}/run"
+    folder, pointer = open_folder(run.output), f"scratch/{run.build}/run"
     first: Run | None = None if run.runner == "local" else read_note(folder, pointer)
     if first:
         return first
@@ -68,7 +68,7 @@ def _key(run: Run, plan: Plan, update: Update) -> str:
 
 
 def _resumed(run: Run, work: Work) -> Work:
-    folder, plan = Folder(run.output), work.plan
+    folder, plan = open_folder(run.output), work.plan
     transports = transports_of(plan, run.runner, folder, run.build, work.key)
     buckets, resumed = Buckets(plan), Resumed()
     can_resume = not any(isinstance(each, Inline) for each in transports.values())
@@ -103,7 +103,7 @@ def _store(run: Run, work: Work, static: bytes) -> dict[str, File]:
                     segment.examples, plan.splits[name].windows, segment.written.examples
                 )
                 contents[f"{segment.written.key}-plan"] = own.to_bytes()
-    folder, attempt = Folder(run.output), uuid.uuid4().hex[:8]
+    folder, attempt = open_folder(run.output), uuid.uuid4().hex[:8]
     return files | {
         x: folder.write(f"data/{run.build}/{x}-{attempt}.npz", contents[x]) for x in contents
     }

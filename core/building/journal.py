@@ -15,7 +15,7 @@ from shardmill.building.receipts import Receipt
 from shardmill.planning.plan import Plan
 from shardmill.sources.digests import recheck
 from shardmill.store import checksums
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
 from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 

@@ -16,7 +16,7 @@ from shardmill.planning.summary import thread_count
 from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.routes import transports_of
 from shardmill.shuffling.transports import Transport
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import open_folder
 from shardmill.store.manifest import File
 from shardmill.updating.update import Update
 
@@ -52,7 +52,7 @@ class Run:
 
     def with_work(self, work: Work) -> Self:
         name = f"scratch/{self.build}/plan-{uuid.uuid4().hex}"
-        with Folder(self.output).create(name, durable=False) as file:
+        with open_folder(self.output).create(name, durable=False) as file:
             file.write(pickle.dumps(work))
         return dataclasses.replace(self, plan_file=name)
 
@@ -72,7 +72,7 @@ class Workspace:
 
     def __init__(self, run: Run) -> None:
         recycle_buffers()
-        self.folder = Folder(run.output)
+        self.folder = open_folder(run.output)
         self.work: Work = pickle.loads(self.folder.fetch(run.plan_file))
         self.plan = self.work.plan
         self.buckets = Buckets(self.plan)

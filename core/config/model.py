@@ -23,6 +23,7 @@ from shardmill.config.values import (
     Steps,
     WindowSize,
 )
+from shardmill.store.formats import RECORD_FORMATS
 
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
@@ -299,9 +300,22 @@ class Statistics(Section):
         return self
 
 
+def _known_format(name: object) -> object:
+    if name not in list(RECORD_FORMATS):
+        raise ValueError(f"should be {' or '.join(map(repr, RECORD_FORMATS))}, not {name!r:.80}")
+    return name
+
+
+FormatName = Annotated[
+    str,
+    pydantic.BeforeValidator(_known_format),
+    pydantic.WithJsonSchema({"enum": list(RECORD_FORMATS), "type": "string"}),
+]
+
+
 class Output(Section):
     path: Location
-    format: Literal["tfrecord", "array_record"] = "tfrecord"
+    format: FormatName = "tfrecord"
     compression: Literal["zstd"] | None = None
     layout: Literal["windows", "frames"] | None = None  # None is `windows`, if that is sane
     shards: Count | None = None

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.catalog import Collection
 from shardmill.sources.opening.agreement import are_same_units
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import open_folder
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
@@ -15,7 +15,7 @@ from shardmill.store.statistics import Statistics
 def borrow_statistics(path: str, collection: Collection) -> Statistics:
     """They must be in the same units, and on the same labels of each kept dimension."""
     try:
-        folder = Folder(path)
+        folder = open_folder(path)
         manifest = folder.manifest()
         static = Static.from_bytes(folder.read(manifest.static))
     except ShardmillError as error:

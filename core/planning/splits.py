@@ -18,6 +18,8 @@ from shardmill.planning.ranges import Ranges, resolve_ranges
 from shardmill.planning.windows import Window, resolve_windows
 from shardmill.sources.catalog import Collection
 from shardmill.sources.timeline import Timeline
+from shardmill.store.formats import RECORD_FORMATS
+from shardmill.store.formats.base import RecordFormat
 from shardmill.store.pieces import Pieces
 from shardmill.store.records import Template
 from shardmill.store.schema import Feature, Schema, in_records
@@ -91,9 +93,13 @@ class SplitPlan:
         return sum(len(key.encode()) + 8 * rank + 24 for key, rank in varying.items())
 
     @property
+    def record_format(self) -> RecordFormat:
+        return RECORD_FORMATS[self.output.format]
+
+    @property
     def has_one_size(self) -> bool:
         """Whether a record's place in its shard follows from its position."""
-        is_plain = self.output.format == "tfrecord" and not self.output.compression
+        is_plain = self.record_format.is_framed and not self.output.compression
         return is_plain and not self._shape_bytes and not self.in_pieces
 
     @property

@@ -14,7 +14,7 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading import tables
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.manifest import SplitEntry
 from shardmill.store.schema import Schema
@@ -37,7 +37,7 @@ def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "D
     split = shardmill.open_dataset("out/")["train"]
     split[0]["t2m"].shape  # (steps, lat, lon)
     """
-    return Dataset(Folder(path), version)
+    return Dataset(open_folder(path), version)
 
 
 class Dataset(Mapping[str, "Split"]):

@@ -86,7 +86,7 @@ class FramesReader(SplitReader):
             own = plan.frames.patch_by_patch(series, rows, tiles)
             positions, first = np.where(own < 0, positions, first + own), first + len(plan.frames)
         expected = self._frames.ids.pack(series, self._at("steps", series, rows), tiles)
-        frames = self._records.stacked(positions) if positions.min() >= 0 else {}
+        frames = self.records.stacked(positions) if positions.min() >= 0 else {}
         if not np.array_equal(frames.get("_id", ()), expected):
             raise DamagedDatasetError(
                 f"{self.version.folder.location}: the frames of `{self.name}` are not where its "

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
 from shardmill.reading.stored_records import LARGE_BYTES, StoredRecords
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
 from shardmill.store.records import Arrays, unstacked
@@ -31,11 +31,11 @@ class SplitReader:
         self.label = name  # tells its examples from those of any other reader of this version
         self.entry = entry = entry or version.manifest.splits[name]
         self.shards = entry.shards
-        self._records = StoredRecords(
+        self.records = StoredRecords(
             version.folder, version.manifest, entry.frames or entry, self.shards
         )
         self.has_one_shape = not any(each.varies for each in entry.features.values())
-        stored = self._records.mean_bytes * self._records_per_example
+        stored = self.records.mean_bytes * self._records_per_example
         self.example_bytes = max(stored, sum(x.nbytes for x in entry.features.values()))
 
     @property
@@ -70,10 +70,10 @@ class SplitReader:
         return unstacked(self.batch(positions))
 
     def _stacked(self, positions: Ints) -> Arrays:
-        return self._records.stacked(positions)
+        return self.records.stacked(positions)
 
     def _each(self, positions: Ints) -> list[Arrays]:
-        return self._records.each(positions)
+        return self.records.each(positions)
 
     @functools.cached_property
     def static_features(self) -> dict[str, ByLane]:

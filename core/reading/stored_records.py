@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.checks import require_one_of
 from shardmill.basics.errors import DamagedDatasetError
 from shardmill.store import pieces, records
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.formats import array_record, tfrecord
+from shardmill.store.folders import Folder, LocalFolder
+from shardmill.store.formats import RECORD_FORMATS, tfrecord
 from shardmill.store.manifest import Manifest, Shard, Storage
 from shardmill.store.records import Arrays, Template
 from shardmill.store.schema import in_records
@@ -27,12 +28,14 @@ class StoredRecords:
         self, folder: Folder, manifest: Manifest, storage: Storage, shards: list[Shard]
     ) -> None:
         self._folder, self._manifest, self._shards = folder, manifest, shards
-        self._features, self._in_pieces = in_records(storage.features), storage.in_pieces
+        self.features, self._in_pieces = in_records(storage.features), storage.in_pieces
+        require_one_of("record_format", manifest.record_format, *RECORD_FORMATS)
+        self.format = RECORD_FORMATS[manifest.record_format]
         self._bounds = np.cumsum([0, *(shard.examples for shard in shards)])
-        self._template = Template.of(self._features) if storage.record_size else None
+        self.template = Template.of(self.features) if storage.record_size else None
         self.mean_bytes = sum(shard.size for shard in shards) // int(self._bounds[-1])
 
-    def _by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
+    def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
         """Each shard, its records' numbers, and their places among `positions`."""
         shards = self._bounds.searchsorted(positions, "right") - 1
         order = np.argsort(shards, kind="stable")
@@ -50,26 +53,30 @@ class StoredRecords:
             return shard, places, read(self._folder, shard, numbers)
 
         if self._folder.is_local or len(positions) == 1:
-            return map(one, self._by_shard(positions))
+            return map(one, self.by_shard(positions))
         with concurrent.futures.ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-            return list(pool.map(one, self._by_shard(positions)))
+            return list(pool.map(one, self.by_shard(positions)))
 
     def stacked(self, positions: Ints) -> Arrays:
         """They must have one shape."""
-        folder, template = self._folder, self._template
+        folder, template = self._folder, self.template
         if template is None:
             each = self.each(positions)
             if len(each) == 1:  # which may take most of the memory
                 return {key: np.asarray(values)[None] for key, values in each[0].items()}
-            return {key: np.stack([x[key] for x in each]) for key in self._features}
-        if template.size >= LARGE_BYTES and tfrecord.can_read_in_place(folder, template):
-            shapes: dict[str, Any] = {key: x.shape for key, x in self._features.items()}
+            return {key: np.stack([x[key] for x in each]) for key in self.features}
+        if (
+            template.size >= LARGE_BYTES
+            and isinstance(folder, LocalFolder)
+            and tfrecord.can_read_in_place(template)
+        ):
+            shapes: dict[str, Any] = {key: x.shape for key, x in self.features.items()}
             batch = {
-                key: np.empty((len(positions), *shape), self._features[key].numpy_dtype)
+                key: np.empty((len(positions), *shape), self.features[key].numpy_dtype)
                 for key, shape in shapes.items()
             }
             raw = {key: records.raw_rows(array) for key, array in batch.items()}
-            for shard, numbers, places in self._by_shard(positions):
+            for shard, numbers, places in self.by_shard(positions):
                 targets = [{key: rows[place] for key, rows in raw.items()} for place in places]
                 tfrecord.read_in_place(folder, shard, numbers, template, targets)
             return batch
@@ -77,25 +84,24 @@ class StoredRecords:
         read = functools.partial(tfrecord.read_rows, size=template.size)
         for _, places, own in self._read_by_shard(read, positions):
             rows[places] = own
-        return records.decode_rows(rows, self._features, template)
+        return records.decode_rows(rows, self.features, template)
 
     def each(self, positions: Ints) -> list[Arrays]:
-        if self._template is not None:
+        if self.template is not None:
             return records.unstacked(self.stacked(positions))
-        source = array_record if self._manifest.record_format == "array_record" else tfrecord
         found: dict[int, Arrays] = {}
-        for shard, places, groups in self._read_by_shard(source.read_payloads, positions):
+        for shard, places, groups in self._read_by_shard(self.format.read_payloads, positions):
             for place, payloads in zip(places.tolist(), groups, strict=True):
                 found[place] = self._decoded(payloads, shard)
         return [found[place] for place in range(len(positions))]
 
     def _decoded(self, payloads: list[Any], shard: Shard) -> Arrays:
         if len(payloads) == 1 and not (self._in_pieces and pieces.is_piece(payloads[0])):
-            return records.decode(payloads[0], self._features, self._manifest.compression)
+            return records.decode(payloads[0], self.features, self._manifest.compression)
         try:
             merged = pieces.merge(payloads)
         except DamagedDatasetError as error:
             if shard.index:
                 self._folder.read(shard.index)  # which names the index, if the damage is there
             raise self._folder.damage(shard, str(error)) from None
-        return {key: merged[key][()] for key in self._features}
+        return {key: merged[key][()] for key in self.features}

@@ -6,7 +6,7 @@ import os
 from shardmill.basics.checks import require_at_least
 from shardmill.basics.errors import DamagedDatasetError
 from shardmill.reading.shards import StoredVersion
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import open_folder
 
 
 def verify(
@@ -18,7 +18,7 @@ def verify(
     for each that differs.
     """
     require_at_least(0, source=source)
-    folder = Folder(path)
+    folder = open_folder(path)
     try:
         manifest = folder.manifest(version)
     except DamagedDatasetError as error:

@@ -15,9 +15,10 @@ from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.transports import Tiles, Transport, Written
-from shardmill.store import checksums, records, shard_writer
+from shardmill.store import checksums, records
 from shardmill.store.checksums import Bytes, Words
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
+from shardmill.store.formats import tfrecord
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
 _MOST_PARTS = 500  # one system call takes 1024 buffers
@@ -82,7 +83,7 @@ class Placed(Transport):
         return np.array(crcs, np.uint32)
 
     def _name(self, split: SplitPlan, shard: int) -> str:
-        return shard_writer.shard_name(self._stem(split, shard, self._key))
+        return tfrecord.shard_name(self._stem(split, shard, self._key))
 
     def _file(self, split: SplitPlan, shard: int) -> contextlib.AbstractContextManager[IO[bytes]]:
         """A few stay open: after each system call, a thread has to wait for the GIL."""
@@ -114,7 +115,7 @@ class Placed(Transport):
         parcels.require_each_once(placed.positions, first, bounds[bucket.shards.stop], bucket)
         crcs = placed.crcs[np.argsort(placed.positions)]
         return {
-            shard: shard_writer.publish_placed_shard(
+            shard: tfrecord.publish_placed_shard(
                 self._folder,
                 self._stem(bucket.split, shard, self._key),
                 crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),

@@ -4,8 +4,8 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.placing import Placed
-from shardmill.shuffling.transports import Inline, Staged, Transport
-from shardmill.store.folders.dataset import Folder
+from shardmill.shuffling.transports import Inline, Staged, StagedInStore, Transport
+from shardmill.store.folders import Folder
 
 # Smaller records cost more in system calls, written one by one, than in being staged.
 _PLACED_RECORD_BYTES = 32_000
@@ -25,6 +25,7 @@ def transports_of(
 def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:
     if choice == "inline" or (choice == "auto" and runner == "dataflow"):
         return Inline
+    if not folder.is_local:
+        return StagedInStore
     is_large = split.has_one_size and split.record_size >= _PLACED_RECORD_BYTES
-    can_place = runner == "local" and folder.is_local and is_large
-    return Placed if choice == "auto" and can_place else Staged
+    return Placed if choice == "auto" and runner == "local" and is_large else Staged

@@ -18,14 +18,11 @@ from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
 from shardmill.shuffling.encoding import encode, positions_of
 from shardmill.shuffling.parcels import StoredParcel
-from shardmill.store import checksums, records, shard_writer
-from shardmill.store.folders.base import PlainFolder
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.formats import array_record
+from shardmill.store import checksums, records
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Shard
 from shardmill.store.records import Records
 
-_WRITERS = {"tfrecord": shard_writer.write_shard, "array_record": array_record.write_shard}
 Tiles = list[Tile]
 Written = dict[int, Shard]
 
@@ -94,7 +91,7 @@ class Transport(abc.ABC):
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
         return {
-            shard: _WRITERS[bucket.split.output.format](
+            shard: bucket.split.record_format.write_shard(
                 self._folder, self._stem(bucket.split, shard, attempt), sections
             )
             for shard, sections in parcels.in_order(bucket, stored, self.batch_bytes)
@@ -111,7 +108,7 @@ class Transport(abc.ABC):
             return spool.read(stop - start)
 
         stored = []
-        with PlainFolder(tempfile.gettempdir()).writing("TMPDIR"):
+        with open_folder(tempfile.gettempdir()).writing("TMPDIR"):
             for count, content in arrivals:
                 stored.append(StoredParcel(read, spool.tell(), count))
                 spool.write(content)
@@ -162,12 +159,13 @@ class Staged(Transport):
     def _staged(self) -> dict[str, Any]:
         return self._folder.files_in("scratch")
 
+    def _is_there(self, name: str, stop: int) -> bool:
+        return bool(self._staged.get(name, {"size": 0})["size"] >= stop + 4)
+
     def holds(self, bucket: Bucket, parcel: Any) -> bool:
         name, start, stop, count = parcel
-        if self._staged.get(name, {"size": 0})["size"] < stop + 4:
+        if not self._is_there(name, stop):
             return False
-        if not self._folder.is_local:  # an object appears whole or not at all
-            return True
         stored, heading = self._read(name, start, stop + 4), 8 * (2 * count + 1)
         if checksums.crc(stored[:heading]).to_bytes(4) != stored[-4:]:
             return False
@@ -177,12 +175,21 @@ class Staged(Transport):
         return len(records.unframed(content) or ()) == count
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
-        pointers = list(arrivals)
-        if not self._folder.is_local:  # one request per parcel, and not three per section
-            fetched = ((count, self._read(*place)) for *place, count in pointers)
-            return lambda: self._spool(bucket, fetched)()
         stored = [
             StoredParcel(functools.partial(self._read, name), start, count)
-            for name, start, _, count in pointers
+            for name, start, _, count in arrivals
         ]
         return functools.partial(self._write, bucket, stored)
+
+
+class StagedInStore(Staged):
+    """Where an object appears whole or not at all, and each request takes long."""
+
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        name, _, stop, _ = parcel
+        return self._is_there(name, stop)
+
+    def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
+        # One request for each parcel, and not three for each section.
+        fetched = ((count, self._read(*place)) for *place, count in list(arrivals))
+        return lambda: self._spool(bucket, fetched)()

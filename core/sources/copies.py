@@ -16,7 +16,7 @@ import xarray
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import as_slice
 from shardmill.sources.lazy import chunks_of
-from shardmill.store.folders.base import PlainFolder
+from shardmill.store.folders import open_folder
 
 PREFIX = "column-"
 
@@ -58,13 +58,13 @@ class Copy:
     columns: dict[str, list[Column]]  # by variable
 
     def write(self, column: Column, variable: xarray.Variable) -> None:
-        folder, values = PlainFolder(self.output), variable.transpose(*column.box).values
+        folder, values = open_folder(self.output), variable.transpose(*column.box).values
         # A second attempt writes the same bytes, and must not cut a file that is being read.
-        with folder.update(column.file) if folder.is_local else folder.create(column.file) as file:
+        with folder.update(column.file) as file:
             file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
     def read(self, name: str, like: xarray.Variable, box: Mapping[str, slice]) -> xarray.Variable:
-        folder, columns = PlainFolder(self.output), self.columns[name]
+        folder, columns = open_folder(self.output), self.columns[name]
         wanted = {
             dim: np.r_[box.get(dim, slice(0, like.sizes[dim]))] % like.sizes[dim]
             for dim in columns[0].box

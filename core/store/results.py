@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
 from shardmill.store.manifest import Manifest
 
 

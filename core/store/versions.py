@@ -3,13 +3,16 @@
 import dataclasses
 import datetime
 import os
+import re
 import time
 from collections.abc import Callable
+from typing import Any
 
 from shardmill.basics.checks import require_at_least
 from shardmill.basics.errors import ShardmillError
-from shardmill.store import locks
-from shardmill.store.folders.dataset import Folder
+from shardmill.store import build_ids
+from shardmill.store.folders import Folder, open_folder
+from shardmill.store.formats import RECORD_FORMATS
 from shardmill.store.manifest import now
 
 # Longer than any build that is still running goes without writing a file.
@@ -36,7 +39,7 @@ class Pruned:
 
 def versions(path: str | os.PathLike[str]) -> list[Version]:
     """The versions of a dataset, oldest first. The last is the current one."""
-    folder, found, seen = Folder(path), [], set[str]()
+    folder, found, seen = open_folder(path), [], set[str]()
     folder.manifest()
     for manifest in map(folder.manifest, folder.versions()):
         sizes = {file.path: file.size for file in manifest.files()}
@@ -60,9 +63,9 @@ def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
 
     It returns the new version's number. No file is copied or deleted.
     """
-    folder = Folder(path)
+    folder = open_folder(path)
     folder.manifest()
-    with locks.locked(folder):
+    with folder.locked():
         *earlier, current = folder.versions()
         if version == current or not earlier:
             what = f"version {current} is the current one"
@@ -71,7 +74,7 @@ def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
             )
         old = folder.manifest(earlier[-1] if version is None else version)
         folder.check_sizes(old.files())
-        build = locks.new_build_id(folder.is_local)
+        build = build_ids.new_build_id(folder.is_local)
         # An older `keep` might make the next prune delete more than is wanted now.
         output = old.config["output"] | {"keep": folder.manifest().config["output"].get("keep")}
         changes = {
@@ -109,7 +112,7 @@ def prune(
     `keep` is by default the dataset's `output.keep`, or else all. A build that held no lock counts
     as dead once it has written nothing for `grace`. No file of a kept version is deleted.
     """
-    folder = Folder(path)
+    folder = open_folder(path)
     if not folder.is_marked():
         folder.manifest()
     if keep is not None:
@@ -119,12 +122,20 @@ def prune(
 
     def is_dead(build: str, last_write: float) -> bool:
         return (
-            locks.is_dead(folder, build)
+            build_ids.is_dead(folder, build)
             or max(time.time() - last_write, 0) >= grace.total_seconds()
         )
 
-    with locks.locked(folder):
+    with folder.locked():
         return delete(folder, keep, is_dead, dry_run)
+
+
+def data_files(folder: Folder, build: str = "") -> dict[str, dict[str, Any]]:
+    """Those that shardmill has written: users put others beside them, such as their indexes."""
+    endings = "|".join(map(re.escape, [*RECORD_FORMATS, "index", "npz", "json.zst"]))
+    ours = re.compile(rf"data/[^/]+/[^/]+-[0-9a-f]{{8,}}\.({endings})")
+    found = folder.files_in(f"data/{build}".rstrip("/"))
+    return {name: info for name, info in found.items() if ours.fullmatch(name)}
 
 
 def delete(
@@ -132,7 +143,7 @@ def delete(
 ) -> Pruned:
     """`is_dead` takes a build that has no version, and the time of its last write."""
     # Files first: one that a build commits meanwhile is then either not listed here, or kept.
-    files = folder.data_files() | folder.files_in("scratch")
+    files = data_files(folder) | folder.files_in("scratch")
     builds = {x: dict[str, int]() for top in ("data", "scratch") for x in folder.entries(top)}
     manifests = {number: folder.manifest(number) for number in folder.versions()}
     old = list(manifests)[:-keep] if keep else []
@@ -150,8 +161,10 @@ def delete(
     for name, info in files.items():
         builds.setdefault(name.split("/")[1], {})[name] = info["size"]
     doomed, over = dict[str, int](), []
-    for build in filter(locks.is_build_id, builds):
-        last_write = max([locks.begun_at(build), *(files[name]["time"] for name in builds[build])])
+    for build in filter(build_ids.is_build_id, builds):
+        last_write = max(
+            [build_ids.begun_at(build), *(files[name]["time"] for name in builds[build])]
+        )
         if build in ended or is_dead(build, last_write):
             doomed |= {name: size for name, size in builds[build].items() if name not in kept}
             over.append(build)

@@ -8,7 +8,7 @@ import zstandard
 
 from shardmill.basics.errors import DamagedDatasetError
 from shardmill.sources.catalog import Collection
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
 from shardmill.store.history import History
 from shardmill.store.manifest import Manifest
 from shardmill.store.static import Static

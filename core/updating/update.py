@@ -11,8 +11,8 @@ from shardmill.config.model import Config
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.sources.digests import recheck
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.formats import array_record
+from shardmill.store.folders import open_folder
+from shardmill.store.formats import RECORD_FORMATS
 from shardmill.store.history import Digest, History
 from shardmill.store.manifest import Manifest
 from shardmill.updating import numbering, resurvey, settings
@@ -78,10 +78,9 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
 
     With `has_own_steps`, steps that shardmill knows nothing of may change the values.
     """
-    folder = Folder(config.output.path)
+    folder = open_folder(config.output.path)
     folder.check_usable()
-    if config.output.format == "array_record":
-        array_record.library()
+    RECORD_FORMATS[config.output.format].require()
     manifest = folder.manifest() if folder.versions() else None
     previous = Previous.of(folder, manifest) if manifest else None
     same_files = previous and settings.has_same_files(previous.manifest.config, config)

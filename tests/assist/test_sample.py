@@ -8,8 +8,7 @@ from shardmill.assist.reporting import sample
 from shardmill.assist.reporting.places import Places
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import StoredVersion
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.formats import tfrecord
+from shardmill.store.folders import Folder, open_folder
 from support.sources import dates
 from support.trajectories import particles, write_hdf5
 
@@ -17,7 +16,7 @@ PIECES = {"max_record_size": 100_000}
 
 
 def drawn(path, budget):
-    folder = Folder(path)
+    folder = open_folder(path)
     reader = reader_of(StoredVersion(folder, folder.manifest()), "train")
     return sample.draw_sample(reader, Places(reader, 1, budget), budget)
 
@@ -49,13 +48,13 @@ def test_a_large_example_gives_its_first_values(workspace, report, monkeypatch, 
     dims, times = ("time", "y", "x"), {"time": dates(range(5))}
     source = xr.Dataset({"T": (dims, noise[0]), "u": (dims, noise[1])}, times)
     workspace.build(source, window={"size": 4}, output=output)  # 3.2 MB in each example
-    fetched, read = [], tfrecord.read_ranges
+    fetched, read = [], Folder.read_ranges
 
     def counting(folder, file, starts, sizes):
         fetched.append(sizes.sum())
         return read(folder, file, starts, sizes)
 
-    monkeypatch.setattr(tfrecord, "read_ranges", counting)
+    monkeypatch.setattr(Folder, "read_ranges", counting)
     found = drawn(workspace.output, 500_000)
     assert sum(fetched) < 1_000_000
     assert 400_000 < sum(x.nbytes for each in found.examples for x in each.values()) < 501_000

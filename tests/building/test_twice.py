@@ -10,7 +10,7 @@ import pytest
 import shardmill
 from shardmill.building import run as runs
 from shardmill.shuffling import transports
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import LocalFolder, open_folder
 from shardmill.transforms import plan, shards
 from support.chains import finish, read
 from support.sources import counting_source
@@ -46,7 +46,8 @@ def test_every_step_twice_gives_the_same_dataset(
     sections = {"preprocess": "normalize", "output": {"shards": 2}}
     expected = shard_bytes(workspace.train(path, **sections))
     url = str(workspace.output) if scheme == "local" else f"{servers.new(scheme).url}/out"
-    kind, calls = getattr(transports, transport.title()), []
+    name = transport.title() + "InStore" * (transport == "staged" and scheme != "local")
+    kind, calls = getattr(transports, name), []
     receive = kind.receive
 
     def receive_twice(self, bucket, arrivals):
@@ -71,13 +72,17 @@ def test_every_step_twice_gives_the_same_dataset(
     fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
     assert [fs.cat_file(file) for file in shardmill.open_dataset(url)["train"].files] == expected
     assert (result.version, shardmill.verify(url)) == (1, [])
-    listed = {"shardmill.txt", "versions/1.json", *(x.path for x in Folder(url).manifest().files())}
+    listed = {
+        "shardmill.txt",
+        "versions/1.json",
+        *(x.path for x in open_folder(url).manifest().files()),
+    }
     assert {name.removeprefix(f"{root}/") for name in fs.find(root)} == listed
 
 
 @pytest.mark.parametrize(
     ("owner", "step"),
-    [(Folder, "fetch"), (Folder, "check_sizes"), (Folder, "sync"), (os, "link")],
+    [(LocalFolder, "fetch"), (LocalFolder, "check_sizes"), (LocalFolder, "sync"), (os, "link")],
 )
 def test_a_commit_succeeds_when_its_twin_overtakes_it(workspace, monkeypatch, owner, step):
     commit, original, overtaken = shards.commit, getattr(owner, step), []
@@ -119,7 +124,7 @@ def test_a_commit_with_nothing_to_do_can_be_repeated(workspace, monkeypatch):
 
 @pytest.mark.parametrize("twin", ["adds", "removes"])
 def test_a_folder_is_removed_while_a_twin_changes_it(workspace, monkeypatch, twin):
-    folder, unlink = Folder(workspace.output), os.unlink
+    folder, unlink = open_folder(workspace.output), os.unlink
     folder.begin("a")
     for name in "123":
         folder.write(f"scratch/a/{name}", b"")

@@ -31,13 +31,13 @@ def split(shared):
 @pytest.fixture
 def reads(monkeypatch):
     """The stored positions of each read."""
-    found, by_shard = [], StoredRecords._by_shard
+    found, by_shard = [], StoredRecords.by_shard
 
     def recording(self, positions):
         found.append(positions.tolist())
         return by_shard(self, positions)
 
-    monkeypatch.setattr(StoredRecords, "_by_shard", recording)
+    monkeypatch.setattr(StoredRecords, "by_shard", recording)
     return found
 
 

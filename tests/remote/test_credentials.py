@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import shardmill
 from shardmill.basics.urls import public
 from shardmill.pipelines.cli import main
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import LocalFolder
 from shardmill.transforms import PlanBuild, ReadBlocks
 from support.errors import refused
 from support.sources import counting_source
@@ -41,7 +41,7 @@ def guarded(request, servers, workspace):
 def test_credentials_reach_the_store_and_nothing_else(workspace, guarded, monkeypatch, caplog):
     place, source = guarded
     config = workspace.config_file("", source=source, statistics=True)
-    monkeypatch.setattr(Folder, "remove", lambda *_: None)  # which keeps the scratch files
+    monkeypatch.setattr(LocalFolder, "remove", lambda *_: None)  # which keeps the scratch files
     caplog.set_level(logging.INFO)
     for command in (["plan", config], ["build", config], ["inspect", str(workspace.output)]):
         result = CliRunner().invoke(main, [*command, "--json"], catch_exceptions=False)

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import shardmill
 from shardmill.pipelines.cli import main
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import open_folder
 from support.errors import refused
 from support.sources import counting_source
 from support.stored import assert_same_split, shard_bytes, starts, windows
@@ -104,7 +104,7 @@ def test_the_top_of_a_bucket_can_be_the_output_unless_it_holds_other_files(works
 @pytest.mark.parametrize("size", [10, 6 * 2**20])
 def test_a_write_that_fails_half_way_publishes_nothing(bucket, size, quick_retries):
     def fail():
-        with Folder(bucket.url).create("half") as file:
+        with open_folder(bucket.url).create("half") as file:
             file.blocksize = 5 * 2**20
             file.write(bytes(size))
             raise KeyboardInterrupt
@@ -116,7 +116,7 @@ def test_a_write_that_fails_half_way_publishes_nothing(bucket, size, quick_retri
 
 def test_a_version_is_never_replaced_even_where_the_store_would_allow_it(workspace, bucket):
     built(workspace, bucket, counting_source(10))
-    folder, before = Folder(f"{bucket.url}/out"), bucket.contents("out/versions")
+    folder, before = open_folder(f"{bucket.url}/out"), bucket.contents("out/versions")
     with refused("another build committed version 1"):
         folder.commit(folder.manifest().model_copy(update={"build": "other"}))
     assert bucket.contents("out/versions") == before
@@ -151,7 +151,7 @@ def test_a_second_build_finds_nothing_to_do_and_a_third_appends(workspace, bucke
 
 @pytest.mark.parametrize("content", [b"a\r", b"a\n", b"a\r\n", b"\r"])
 def test_a_file_keeps_a_last_byte_that_looks_like_the_end_of_a_line(bucket, content):
-    folder = Folder(f"{bucket.url}/out")
+    folder = open_folder(f"{bucket.url}/out")
     folder.write("whole", content)
     with folder.create("streamed") as file:
         file.write(content)

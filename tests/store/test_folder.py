@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 import shardmill
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import FORMAT_VERSION, File, Ids, Manifest, Time
 from support.errors import refused
 
@@ -12,7 +12,7 @@ from support.errors import refused
 @pytest.fixture(params=["local", "remote"])
 def folder(request, workspace):
     is_local = request.param == "local"
-    folder = Folder(workspace.output if is_local else f"memory://{uuid.uuid4().hex}")
+    folder = open_folder(workspace.output if is_local else f"memory://{uuid.uuid4().hex}")
     yield folder
     folder.remove("")
 

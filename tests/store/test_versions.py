@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import apache_beam as beam
@@ -15,8 +16,9 @@ from click.testing import CliRunner
 import shardmill
 from shardmill.pipelines.cli import main
 from shardmill.pipelines.options import make_pipeline, read_options
-from shardmill.store import locks
-from shardmill.store.folders.dataset import Folder
+from shardmill.store import build_ids
+from shardmill.store.folders import LocalFolder, open_folder
+from shardmill.store.folders.object_store import ObjectStoreFolder
 from support.chains import finish, read
 from support.errors import refused
 from support.sources import counting_source
@@ -69,14 +71,15 @@ def size_of(out, names) -> int:
 
 def once_before(monkeypatch, method, action, applies=lambda *_: True):
     """Does something else first, the first time that a folder's method is called."""
-    real, waiting = getattr(Folder, method), [action]
+    waiting = [action]
 
-    def interposed(self, *arguments):
+    def interposed(self, real, *arguments):
         if waiting and applies(*arguments):
             waiting.pop()()
         return real(self, *arguments)
 
-    monkeypatch.setattr(Folder, method, interposed)
+    for kind in (LocalFolder, ObjectStoreFolder):
+        monkeypatch.setattr(kind, method, partialmethod(interposed, getattr(kind, method)))
 
 
 def test_versions_lists_what_each_has_and_adds(out):
@@ -190,7 +193,7 @@ def test_prune_refuses_if_it_cannot_read_every_manifest(out, version, old, new, 
 
 def test_a_damaged_old_manifest_stops_no_build(workspace, out, caplog):
     (out / "versions/1.json").write_text("")
-    (out / "scratch" / locks.new_build_id(is_locked=True)).mkdir()
+    (out / "scratch" / build_ids.new_build_id(is_locked=True)).mkdir()
     before = snapshot(out)
     assert workspace.build(counting_source(4), output={"keep": 1}).version == 4
     assert "versions/1.json" in caplog.text
@@ -242,10 +245,9 @@ def test_a_first_build_holds_the_lock_too(workspace, monkeypatch):
 
 _HOLDER = """
 import sys
-from shardmill.store.folders import dataset
-from shardmill.store import locks
+from shardmill.store.folders import open_folder
 
-with locks.locked(dataset.Folder(sys.argv[1])):
+with open_folder(sys.argv[1]).locked():
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -277,9 +279,9 @@ def test_a_running_pipeline_of_a_users_own_is_not_cleared(workspace):
 
 
 def test_a_build_without_the_lock_is_dead_only_after_the_grace_period(out):
-    just_begun, silent = locks.new_build_id(), "20200101T000000-0123abcd-u"
+    just_begun, silent = build_ids.new_build_id(), "20200101T000000-0123abcd-u"
     for build in (just_begun, silent):
-        Folder(out).begin(build)
+        open_folder(out).begin(build)
     (plan := out / f"scratch/{silent}/plan").write_text("a plan")
     os.utime(plan, (0, plan.stat().st_mtime - 2 * 3600))
     for flags in ([], ["--grace=3h"]):
@@ -290,9 +292,9 @@ def test_a_build_without_the_lock_is_dead_only_after_the_grace_period(out):
 
 
 def test_a_build_that_fails_after_its_commit_leaves_the_files_that_later_versions_use(out):
-    first = Folder(out).manifest(1).build
+    first = open_folder(out).manifest(1).build
     shardmill.prune(out, 2)
-    Folder(out).abandon(first)
+    open_folder(out).abandon(first)
     assert starts_by_version(out) == {2: STARTS[2], 3: STARTS[3]}
 
 

@@ -152,7 +152,7 @@ def serve():
 
     from shardmill.pipelines.cli import main
 
-    for name in ("pipelines.graph", "pipelines.launch", "pipelines.console", "shuffling.tiles"):
+    for name in ("pipelines.graph", "pipelines.launch", "pipelines.console", "cutting.cutters"):
         importlib.import_module(f"shardmill.{name}")
     for name in ("zarr", "dask.array"):
         with contextlib.suppress(ImportError):

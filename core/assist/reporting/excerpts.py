@@ -16,10 +16,9 @@ import zstandard
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.reading.shards import SplitReader
-from shardmill.store.formats import array_record, tfrecord
+from shardmill.store.formats.base import read_index
 from shardmill.store.manifest import Shard
-from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, Template, enter_field
-from shardmill.store.schema import in_records
+from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, enter_field
 
 _ENTRY_BYTES = 4096  # hold a key and the lengths around it
 _ZSTD_BLOCK = 2**17 + 32  # zstd gives out whole blocks only
@@ -64,20 +63,15 @@ class Excerpts:
 
     def __init__(self, reader: SplitReader) -> None:
         self._folder, self._manifest = reader.version.folder, reader.version.manifest
-        self._storage, self._shards = reader.entry.frames or reader.entry, reader.shards
-        self._features = in_records(self._storage.features)
-        self._bounds = np.cumsum([0, *(shard.examples for shard in self._shards)])
-        self.template = Template.of(self._features) if self._storage.record_size else None
-        # ArrayRecord's library gives out whole records.
-        self.reads_ranges = self._manifest.record_format == "tfrecord"
+        self._storage, self._stored = reader.entry.frames or reader.entry, reader.records
+        self.template, self.reads_ranges = self._stored.template, self._stored.format.is_framed
 
     def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
-        """Each shard, its examples' numbers, and their places among `positions`."""
+        """Each shard, its examples' ascending numbers, and their places among `positions`."""
         order = np.argsort(positions)
-        shards = self._bounds.searchsorted(positions[order], "right") - 1
-        numbers, firsts = np.unique(shards, return_index=True)
-        for number, places in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
-            yield self._shards[number], positions[places] - self._bounds[number], places
+        return (
+            (x, numbers, order[at]) for x, numbers, at in self._stored.by_shard(positions[order])
+        )
 
     @contextlib.contextmanager
     def _parsing(self, shard: Shard) -> Iterator[None]:
@@ -93,12 +87,12 @@ class Excerpts:
             if (count := min(count, min(end, shard.size) - first - start)) <= 0:
                 return b""
             starts, sizes = np.array([first + start]), np.array([count])
-            return tfrecord.read_ranges(self._folder, shard, starts, sizes)
+            return self._folder.read_ranges(shard, starts, sizes)
 
         return read
 
     def _whole(self, shard: Shard, number: int) -> _Record:
-        [[payload]] = array_record.read_payloads(self._folder, shard, np.array([number]))
+        [[payload]] = self._stored.format.read_payloads(self._folder, shard, np.array([number]))
         return _Record(lambda start, count: payload[start : start + count])
 
     def _records(self, shard: Shard, number: int) -> Iterator[Callable[[], _Record]]:
@@ -106,7 +100,7 @@ class Excerpts:
         start, stop = number, number + 1
         if shard.index is not None:
             numbers = np.array([number, shard.examples - 1][: 2 - self.reads_ranges])
-            starts, stops = tfrecord.read_index(self._folder, shard.index, numbers)
+            starts, stops = read_index(self._folder, shard.index, numbers)
             start, stop = int(starts[0]), int(stops[0])
             if not 0 <= start < stop <= shard.size:
                 raise self._folder.damage(shard.index, "has an offset outside its shard")
@@ -126,7 +120,7 @@ class Excerpts:
     def ids(self, shard: Shard, numbers: Ints) -> Ints:
         if self.template is not None:
             starts = numbers * self.template.size + self.template.payloads["_id"].start
-            content = tfrecord.read_ranges(self._folder, shard, starts, np.full(len(starts), 8))
+            content = self._folder.read_ranges(shard, starts, np.full(len(starts), 8))
             return np.frombuffer(content, "<i8")
         found = []
         with self._parsing(shard):
@@ -145,7 +139,7 @@ class Excerpts:
             first, arrays = openers[0](), {}
             chunks = _chunks(openers) if "_piece" in first.spans else []
             fetched, is_cut = 0, False
-            for key, feature in self._features.items():
+            for key, feature in self._stored.features.items():
                 shape = _shape(key, feature.shape, first, chunks)
                 size = feature.numpy_dtype.itemsize
                 count = min(math.prod(shape), max(1, allowances.get(key, 0) // size)) * size

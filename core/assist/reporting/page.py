@@ -22,7 +22,7 @@ from shardmill.reading import tables
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.remote.locating import reason_of
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Manifest, SplitEntry
 
 _MOST_PICTURES = 30
@@ -44,7 +44,7 @@ class _Split:
 
 def write_report(dataset: str, output: str, version: int | None = None) -> None:
     """Writes one HTML page about a version of a dataset, by default the current one."""
-    folder, target = Folder(dataset), Folder(output)
+    folder, target = open_folder(dataset), open_folder(output)
     stored = StoredVersion(folder, folder.manifest(version))
     _require_outside(target, folder)
     content = render(stored).encode(errors="replace")

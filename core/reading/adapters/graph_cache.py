@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shardmill
 from shardmill.basics.errors import ShardmillError, suggest
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import FORMAT_VERSION
 
 _SUFFIXES = (".tfrecord", ".h5")
@@ -30,15 +30,15 @@ def cached(raw: Folder, split: str, cache_dir: str | os.PathLike[str] | None) ->
     if cache_dir is None:
         cache_dir = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "shardmill"
     path = Path(cache_dir).expanduser() / f"{split}-{digest[:20]}"
-    if not Folder(path).versions():
+    if not open_folder(path).versions():
         _build(paths[0], path)
-    return Folder(path)
+    return open_folder(path)
 
 
 def _build(source: str, path: Path) -> None:
     import filelock
 
-    folder, lock = Folder(path), filelock.FileLock(f"{path}.lock")
+    folder, lock = open_folder(path), filelock.FileLock(f"{path}.lock")
     with folder.writing("cache_dir"):
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -24,7 +24,7 @@ from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.rewindowing import with_window
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.records import Arrays
 from shardmill.store.schema import OWN_KEYS, Feature, Schema
 
@@ -75,7 +75,7 @@ class GraphDataset:
             raise ShardmillError("data_path: give a built dataset, or a folder of trajectories.")
         if importlib.util.find_spec("torch") is None:
             raise ShardmillError("GraphDataset needs PyTorch. Install shardmill's `torch` extra.")
-        options, folder = Concat(offset_edges), Folder(data_path)
+        options, folder = Concat(offset_edges), open_folder(data_path)
         if folder.versions():
             reader = _open(folder, split)
         else:

@@ -84,7 +84,7 @@ def _signature(loader: Loader) -> Any:
 def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any:
     """Of TensorFlow's own ops alone, so that it can rewrite the graph and run it elsewhere."""
     manifest, folder = reader.version.manifest, reader.version.folder
-    if manifest.record_format != "tfrecord" or manifest.compression:
+    if not reader.records.format.is_framed or manifest.compression:
         raise ShardmillError(
             "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
             f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."

@@ -173,9 +173,7 @@ class _Record:
         return xarray.Dataset(data | {"key": xarray.Variable((), key)})
 
     def _key(self, feature: range) -> np.ndarray:
-        # Packed or not, the content of the field begins with the first number.
-        numbers = self._wire.field(self._wire.field(feature, _INT64_LIST), 1)
-        value = self._wire.varint(numbers.start, numbers.stop)[0] if numbers else 0
+        value = self._wire.number(self._wire.field(feature, _INT64_LIST), 1)
         return np.array(value % 2**64, np.uint64).astype(np.int64)
 
     def _values(self, name: str, feature: range) -> list[range]:

@@ -1,17 +1,19 @@
 """A dataset's folder: its versions, the checks of their files, and the commit."""
 
+import abc
 import contextlib
 import functools
-import os
 import posixpath
 import re
-import uuid
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
 from shardmill.store import checksums
-from shardmill.store.folders.base import PlainFolder
+from shardmill.store.folders.plain import PlainFolder
 from shardmill.store.manifest import File, Manifest
 
 MARKER = "shardmill.txt"
@@ -19,19 +21,10 @@ _PIECE = 8 * 2**20
 _OURS = {MARKER, "versions", "data", "scratch"}
 # File browsers and file systems put these into any folder.
 _INCIDENTAL = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-# Users put files beside the shards, such as another library's indexes.
-_DATA_FILE = re.compile(
-    r"data/[^/]+/[^/]+-[0-9a-f]{8,}\.(tfrecord|index|array_record|npz|json\.zst)"
-)
 
 
 class Folder(PlainFolder):
     """It holds `versions/N.json`, and each build's files in `data/BUILD` and `scratch/BUILD`."""
-
-    def data_files(self, build: str = "") -> dict[str, dict[str, Any]]:
-        """Those that shardmill has written, of one build or of all."""
-        found = self.files_in(f"data/{build}".rstrip("/"))
-        return {name: info for name, info in found.items() if _DATA_FILE.fullmatch(name)}
 
     def is_marked(self) -> bool:
         return MARKER in self.entries()
@@ -91,6 +84,29 @@ class Folder(PlainFolder):
             raise self.damage(file, "does not match its checksum")
         return content
 
+    def read_ranges(self, file: File, starts: Ints, sizes: Ints) -> bytes:
+        """Byte ranges of a file, end to end. Neighbours come in one read."""
+        first = np.flatnonzero(np.r_[True, starts[1:] != starts[:-1] + sizes[:-1]])
+        starts, sizes = starts[first], np.add.reduceat(sizes, first)
+        if len(content := b"".join(self._ranges(file, starts, sizes))) != sizes.sum():
+            raise self.damage(file, "is cut short")
+        return content
+
+    def _ranges(self, file: File, starts: Ints, sizes: Ints) -> list[bytes]:
+        paths = [self.path(file.path)] * len(starts)
+        with self.reading(file.path):
+            pieces: list[Any] = self.fs.cat_ranges(
+                paths, starts.tolist(), (starts + sizes).tolist()
+            )
+            if failure := next((each for each in pieces if isinstance(each, Exception)), None):
+                self.check_size(file)
+                raise failure
+        return pieces
+
+    @abc.abstractmethod
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps other builds out, where the folder has a lock."""
+
     def damage_to(self, file: File) -> DamagedDatasetError | None:
         """Reads all of it, a piece at a time."""
         try:
@@ -110,7 +126,7 @@ class Folder(PlainFolder):
 
     def check_usable(self) -> None:
         """Refuses a folder that holds anything but a dataset. Writes nothing."""
-        if self.fs.isfile(self._root):
+        if self.fs.isfile(self.location):
             raise ShardmillError(f"output.path: {self.location} is a file. Name a folder.")
         entries = set(self.entries()) - _INCIDENTAL
         if foreign := sorted(entries - _OURS if MARKER in entries else entries):
@@ -156,21 +172,14 @@ class Folder(PlainFolder):
     def commit(self, manifest: Manifest) -> None:
         """Makes the manifest appear, whole and in one step, unless its version exists."""
         content = manifest.model_dump_json(indent=1).encode()
-        target = self.path(f"versions/{manifest.version}.json")
         self.require_next(manifest.build, manifest.version)
         for name in (f"data/{manifest.build}", "data", ""):
             self.sync(name)
-        with self.writing(), contextlib.suppress(FileExistsError):
-            if self.is_local:
-                draft = f"scratch/{manifest.build}/{uuid.uuid4().hex}.json"
-                try:
-                    self.write(draft, content)
-                    os.link(self.path(draft), target)
-                except (ShardmillError, FileNotFoundError):  # a twin that commits clears scratch
-                    if not self.has_committed(manifest.build, manifest.version):
-                        raise
-            elif manifest.version not in self.versions():  # not every store enforces the mode
-                self.fs.pipe_file(target, content, mode="create")
+        try:
+            self.publish(f"versions/{manifest.version}.json", content, f"scratch/{manifest.build}")
+        except ShardmillError:  # a twin that commits clears scratch
+            if not self.has_committed(manifest.build, manifest.version):
+                raise
         self.sync("versions")
         self.require_next(manifest.build, manifest.version)
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import shutil
-import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +12,11 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.store import checksums
-from shardmill.store.folders.dataset import Folder
+from shardmill.store.folders import Folder
+from shardmill.store.formats.base import RecordFormat, encode_offsets, read_index
 from shardmill.store.formats.sparse_copies import sparse_copy
-from shardmill.store.formats.tfrecord import read_index
 from shardmill.store.manifest import Shard
 from shardmill.store.records import FOOTER, HEADER, Records
-from shardmill.store.shard_writer import encode_offsets
 
 _OPEN_READERS = 16  # per thread
 _local = threading.local()
@@ -35,48 +32,42 @@ def library() -> Any:
     return array_record_module
 
 
-def write_shard(folder: Folder, stem: str, sections: Iterable[Records]) -> Shard:
-    name, count, ends = f"{stem}.array_record", 0, [np.zeros(1, np.int64)]
-    in_pieces = False
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(folder.writing())
-        path = folder.path(name)
-        if not folder.is_local:  # the library writes to local paths only
-            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "shard")
-        try:
-            # One record to a group, so that reading one reads no other.
-            writer = library().ArrayRecordWriter(path, "group_size:1,uncompressed")
-            for records in sections:
-                for record in records:
-                    writer.write(record[HEADER:-FOOTER].tobytes())
-                if in_pieces := records.ends is not None:
-                    ends.append(count + records.example_ends())
-                count += len(records)
-            writer.close()
-        except RuntimeError as error:
-            raise OSError(str(error)) from error
-        with open(path, "rb") as file:
-            crc = checksums.of_stream(file)
-            size = file.tell()
-            if not folder.is_local:
-                file.seek(0)
-                with folder.create(name) as target:
-                    shutil.copyfileobj(file, target)
-    folder.sync(name)
-    if not in_pieces:
-        return Shard(path=name, size=size, crc32c=crc, examples=count)
-    index = folder.write(f"{stem}.index", encode_offsets(np.concatenate(ends)))
-    return Shard(path=name, size=size, crc32c=crc, examples=index.size // 8 - 1, index=index)
+class ArrayRecord(RecordFormat):
+    name = "array_record"
 
+    def require(self) -> None:
+        library()
 
-def read_payloads(folder: Folder, shard: Shard, numbers: Ints) -> list[list[bytes]]:
-    """Each example's records."""
-    if shard.index is None:
-        return [[payload] for payload in _read(folder, shard, numbers.tolist())]
-    starts, stops = read_index(folder, shard.index, numbers)
-    if not ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
-        raise folder.damage(shard.index, "does not match its checksum")
-    return [_read(folder, shard, each) for each in map(range, starts, stops)]
+    def write_shard(self, folder: Folder, stem: str, sections: Iterable[Records]) -> Shard:
+        name, count, ends = f"{stem}.{self.name}", 0, [np.zeros(1, np.int64)]
+        in_pieces = False
+        with folder.local_path(name) as path:
+            try:
+                # One record to a group, so that reading one reads no other.
+                writer = library().ArrayRecordWriter(path, "group_size:1,uncompressed")
+                for records in sections:
+                    for record in records:
+                        writer.write(record[HEADER:-FOOTER].tobytes())
+                    if in_pieces := records.ends is not None:
+                        ends.append(count + records.example_ends())
+                    count += len(records)
+                writer.close()
+            except RuntimeError as error:
+                raise OSError(str(error)) from error
+            with open(path, "rb") as file:
+                crc, size = checksums.of_stream(file), file.tell()
+        if not in_pieces:
+            return Shard(path=name, size=size, crc32c=crc, examples=count)
+        index = folder.write(f"{stem}.index", encode_offsets(np.concatenate(ends)))
+        return Shard(path=name, size=size, crc32c=crc, examples=index.size // 8 - 1, index=index)
+
+    def read_payloads(self, folder: Folder, shard: Shard, numbers: Ints) -> list[list[bytes]]:
+        if shard.index is None:
+            return [[payload] for payload in _read(folder, shard, numbers.tolist())]
+        starts, stops = read_index(folder, shard.index, numbers)
+        if not ((starts >= 0) & (starts < stops) & (stops <= shard.size)).all():
+            raise folder.damage(shard.index, "does not match its checksum")
+        return [_read(folder, shard, each) for each in map(range, starts, stops)]
 
 
 def _open(path: str) -> Any:

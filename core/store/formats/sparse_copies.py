@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,17 +16,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.store.folders.base import PlainFolder
-from shardmill.store.folders.dataset import Folder
-from shardmill.store.formats.tfrecord import read_ranges
+from shardmill.basics.wire import MalformedError, Wire
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Shard
 
 # Riegeli's layout. The last block starts with a postscript, which says where the footer is.
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER, _SIGNATURE = 2**16, 24, 40, 64
-_VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
-_POSTSCRIPT = re.compile(rb"\x08(%b)\x10\xde\xc0\xeb\xfe" % _VARINT)
-_FOOTER_START = re.compile(rb"\x00(%b)(%b)" % (_VARINT, _VARINT))
-_FOOTER_ENTRY = re.compile(rb"\x08(%b)(?:\x10%b)?\x18\x01" % (_VARINT, _VARINT))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +37,10 @@ def sparse_copy(folder: Folder, shard: Shard, numbers: Sequence[int]) -> Iterato
     skeleton, wanted = _skeleton(folder, shard), np.unique(np.asarray(numbers))
     wanted = wanted[wanted < len(skeleton.offsets) - 1]  # the library reports the others
     starts, sizes = skeleton.offsets[wanted], np.diff(skeleton.offsets)[wanted]
-    content = memoryview(read_ranges(folder, shard, starts, sizes) if len(wanted) else b"")
+    content = memoryview(folder.read_ranges(shard, starts, sizes) if len(wanted) else b"")
     with tempfile.TemporaryDirectory(prefix="shardmill-") as directory:
         path = os.path.join(directory, "shard")
-        with PlainFolder(directory).writing("TMPDIR"), open(path, "wb") as file:
+        with open_folder(directory).writing("TMPDIR"), open(path, "wb") as file:
             file.write(skeleton.head)
             for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
                 file.seek(start)
@@ -57,28 +51,34 @@ def sparse_copy(folder: Folder, shard: Shard, numbers: Sequence[int]) -> Iterato
         yield path
 
 
-def _number(varint: bytes) -> int:
-    return sum((byte & 127) << 7 * place for place, byte in enumerate(varint))
-
-
 @functools.lru_cache(maxsize=2048)
 def _skeleton(folder: Folder, shard: Shard) -> _Skeleton:
     def read(start: int, stop: int) -> bytes:
-        return read_ranges(folder, shard, np.array([start]), np.array([stop - start]))
+        return folder.read_ranges(shard, np.array([start]), np.array([stop - start]))
 
-    damage, last = folder.damage(shard, "has a damaged footer"), shard.size - _BLOCK
+    last = shard.size - _BLOCK
     postscript = read(last, shard.size)
-    if not (found := _POSTSCRIPT.search(postscript)) or (footer := _number(found[1])) >= last:
-        raise damage
-    tail = read(footer, last) + postscript
-    places = np.arange(footer, shard.size)
-    chunk = np.frombuffer(tail, np.uint8)[places % _BLOCK >= _BLOCK_HEADER].tobytes()
-    data = chunk[_CHUNK_HEADER:][: int.from_bytes(chunk[8:16], "little")]
-    if not (found := _FOOTER_START.match(data)):
-        raise damage
-    # After the sizes of its entries, and the first entry, which describes the file.
-    entries = _FOOTER_ENTRY.findall(data, found.end(1) + _number(found[1]) + _number(found[2]))
-    offsets = [*map(_number, entries), footer]
-    if offsets != sorted(set(offsets)):
-        raise damage
+    try:
+        if (footer := _first_numbers(postscript, last)[0]) >= last:
+            raise MalformedError
+        tail = read(footer, last) + postscript
+        offsets = [*_first_numbers(tail, footer)[1:], footer]  # the first describes the file
+        if offsets != sorted(set(offsets)):
+            raise MalformedError
+    except (MalformedError, IndexError):
+        raise folder.damage(shard, "has a damaged footer") from None
     return _Skeleton(read(0, _SIGNATURE), zlib.compress(tail, 1), np.array(offsets))
+
+
+def _first_numbers(content: bytes, offset: int) -> list[int]:
+    """The first field of each message in the uncompressed chunk that begins at `offset`."""
+    places = np.arange(offset, offset + len(content))
+    chunk = np.frombuffer(content, np.uint8)[places % _BLOCK >= _BLOCK_HEADER].tobytes()
+    wire, numbers = Wire(lambda start, stop: chunk[start:stop]), []
+    # A byte for the compression, the length of the sizes, the messages' sizes, and the messages.
+    length, at = wire.varint(_CHUNK_HEADER + 1, len(chunk))
+    start = end = at + length
+    while at < end:
+        size, at = wire.varint(at, end)
+        numbers.append(wire.number(range(start, start := start + size), 1))
+    return numbers

@@ -1,0 +1,134 @@
+"""A folder on this machine's file system."""
+
+import contextlib
+import errno
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import IO
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.basics.errors import ShardmillError
+from shardmill.store.folders.dataset import MARKER, Folder
+from shardmill.store.manifest import File
+
+
+class LocalFolder(Folder):
+    is_local = True
+
+    def reading(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def writing(self, setting: str = "output.path") -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._refusal(setting, error, "Check it") from error
+
+    @contextlib.contextmanager
+    def descriptor(self, file: File) -> Iterator[int]:
+        """Opened for each use: nothing stays open, however many shards and processes there are."""
+        try:
+            descriptor = os.open(self.path(file.path), os.O_RDONLY)
+        except FileNotFoundError:
+            raise self.damage(file, "is absent") from None
+        try:
+            if os.fstat(descriptor).st_size != file.size:
+                self.check_size(file)
+            yield descriptor
+        except OSError as error:  # which knows the descriptor, and not the file
+            raise self.damage(file, f"cannot be read ({error.strerror or error})") from error
+        finally:
+            os.close(descriptor)
+
+    def _ranges(self, file: File, starts: Ints, sizes: Ints) -> list[bytes]:
+        if not hasattr(os, "pread") or sizes.max() >= 2**30:
+            return super()._ranges(file, starts, sizes)
+        with self.descriptor(file) as own:
+            return list(map(os.pread, itertools.repeat(own), sizes.tolist(), starts.tolist()))
+
+    def make(self, name: str) -> None:
+        with self.writing():
+            os.makedirs(self.path(name), exist_ok=True)
+
+    @contextlib.contextmanager
+    def create(self, name: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
+        with self.writing(), open(self.path(name), "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def update(self, name: str) -> Iterator[IO[bytes]]:
+        flags = os.O_WRONLY | os.O_CREAT
+        with self.writing(), open(os.open(self.path(name), flags, 0o666), "wb") as file:
+            yield file
+
+    @contextlib.contextmanager
+    def local_path(self, name: str) -> Iterator[str]:
+        with self.writing():
+            yield self.path(name)
+        self.sync(name)
+
+    def publish(self, name: str, content: bytes, scratch: str) -> None:
+        draft = self.write(f"{scratch}/{uuid.uuid4().hex}.json", content)
+        with self.writing(), contextlib.suppress(FileExistsError):
+            os.link(self.path(draft.path), self.path(name))
+
+    def attempt_at(self, content: bytes) -> str:
+        return uuid.uuid4().hex[:8]
+
+    def sync(self, name: str) -> None:
+        with self.writing():
+            descriptor = os.open(self.path(name), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def remove(self, name: str) -> None:
+        shutil.rmtree(self.path(name), ignore_errors=True)  # goes on past what has vanished
+        try:
+            self.fs.rm(self.path(name), recursive=True)  # says why anything is left
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
+
+    def remove_if_empty(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.path(name))
+
+    def delete(self, names: list[str]) -> None:
+        for name in names:
+            with self.writing(), contextlib.suppress(FileNotFoundError):
+                os.remove(self.path(name))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock ends with its process. It is on the marker, as NFS shares none on a folder."""
+        import fcntl
+
+        self.mark()
+        marker = self.path(MARKER)
+        with self.writing():  # NFS wants it open for writing; a dry run may not be allowed that
+            descriptor = os.open(marker, os.O_RDWR if os.access(marker, os.W_OK) else os.O_RDONLY)
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ShardmillError(
+                    f"{self.location}: another build, prune or rollback is running here and "
+                    "holds the lock. Wait for it to end; the lock ends with its process."
+                ) from None
+            except OSError as error:
+                raise ShardmillError(
+                    f"{marker}: cannot be locked ({error.strerror}). "
+                    "Use a file system with `flock`."
+                ) from None
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares it
+            yield
