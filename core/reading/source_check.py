@@ -92,7 +92,11 @@ class _Examples:
                     )
                     steps = np.where(np.isnan(steps), fill.astype(steps.dtype), steps)
                 example[key] = steps.astype(str) if feature.dtype == "str" else steps
-        return self._program.apply(example, self._split.seed or 0, 0) if self._program else example
+        if not self._program:
+            return example
+        # The ops see the edge's cells in the padding, where a reader gets zeros.
+        unchanged = {key: example[key] for key in self._program.unchanged_statics()}
+        return self._program.apply(example, self._split.seed or 0, 0) | unchanged
 
 
 def _agree(stored: Any, expected: Any, after_ops: bool) -> bool:

@@ -320,3 +320,10 @@ def test_a_selector_keeps_the_patches_of_its_blocks(workspace, path):
     split = workspace.open()["train"]
     assert 0 < len(set(map(place, split))) == 2 * 6 * 9 - split.left_out["not_selected"] < 2 * 6 * 9
     assert_cut_from(split, field_source(), PADDED)
+
+
+@pytest.mark.parametrize("layout", ["windows", "frames"])
+def test_padded_coordinates_verify_after_ops(workspace, layout):
+    source = field_source(5).isel(member=0, drop=True)
+    workspace.build(source, patches=PADDED, preprocess="normalize", output={"layout": layout})
+    assert shardmill.verify(workspace.output, source=100) == []
