@@ -96,7 +96,7 @@ def reporting() -> Iterator[None]:
     logger, root = logging.getLogger("shardmill"), logging.getLogger()
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = lambda *_, **__: None
+        warnings.showwarning = lambda message, *_, **__: logger.warning(message)
         # With a handler of its own, the root logger prints nothing of what libraries send it.
         for target, handler in ((logger, _Handler()), (root, logging.NullHandler())):
             target.addHandler(handler)

@@ -1,7 +1,7 @@
 """Ops for text and class labels."""
 
-import codecs
 import io
+import json
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -45,9 +45,8 @@ def _array_entries(content: bytes, path: str, npzkey: str) -> list[str]:
 
 
 def _lines(content: bytes, path: str) -> list[str]:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if is_wide else "utf-8-sig").rstrip().splitlines()
+        return content.decode(json.detect_encoding(content)).rstrip().splitlines()
     except UnicodeDecodeError:
         raise ShardmillError(f"{path} is not UTF-8 text. Save it as that.") from None
 

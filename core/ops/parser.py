@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,10 +53,8 @@ def parse(text: str | None, where: str) -> list[Call]:
         raise ShardmillError(f"{where}: is too long; the limit is {_MAX_CHARACTERS:,} characters.")
     lines = text.split("\n")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            # The brackets let the text run over lines.
-            tree = ast.parse(f"(\n{text}\n)", mode="eval").body
+        # The brackets let the text run over lines.
+        tree = ast.parse(f"(\n{text}\n)", mode="eval").body
     except SyntaxError as error:
         number, column = (error.lineno or 2) - 2, (error.offset or 1) - 1
         if not 0 <= number < len(lines):

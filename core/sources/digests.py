@@ -8,8 +8,8 @@ import xarray
 
 from shardmill.arithmetic.patches import Box
 from shardmill.sources.catalog import Collection
-from shardmill.sources.listing import UNKNOWN
 from shardmill.sources.member import Source
+from shardmill.sources.stamps import UNKNOWN
 from shardmill.store import checksums
 from shardmill.store.history import Digest
 

@@ -1,4 +1,4 @@
-"""Finds a source's files, tells their kind, and keeps a few of them open."""
+"""Finds a source's files, tells their format, and keeps a few of them open."""
 
 import contextlib
 import glob
@@ -6,29 +6,25 @@ import os
 import posixpath
 import statistics
 import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
+import xarray
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.urls import is_web
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
-from shardmill.sources.formats.base import Container, OpenFile, Parts, natural_order
-from shardmill.sources.formats.hdf5 import open_if_plain
-from shardmill.sources.formats.netcdf import ClassicNetcdf, Netcdf4
-from shardmill.sources.formats.sequence_examples import SequenceExamples, is_record_header
-from shardmill.sources.formats.zarr_store import ZarrStore
-from shardmill.store.records import HEADER
+from shardmill.sources.formats import SOURCE_FORMATS
+from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
+from shardmill.sources.formats.written import Written
+from shardmill.sources.stamps import stamp_of
 
 _OPEN_FILES = 32
-_ZARR_GROUP_FILES = ("zarr.json", ".zgroup", ".zmetadata")
-_HDF5 = b"\x89HDF"
+_HEAD_BYTES = 1024
 # The NetCDF and HDF5 libraries are not safe for threads, in opening and closing as in reading.
 _NETCDF_LOCK = threading.RLock()
 
@@ -39,8 +35,8 @@ class Files:
     def __init__(self, group: str | None, storage_options: dict[str, Any] | None = None) -> None:
         self._group = group.strip("/") if group else None
         self.storage_options = storage_options or {}
-        self._open: OrderedDict[str, Container] = OrderedDict()
-        self._kinds: dict[str, type[Container]] = {}
+        self._open: OrderedDict[str, SourceFormat] = OrderedDict()
+        self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}
         self._infos: dict[str, dict[str, Any]] = {}
 
@@ -111,7 +107,7 @@ class Files:
         return self._stamps[path]
 
     def is_folder(self, path: str) -> bool:
-        """Whether it is a Zarr store whose chunks are files."""
+        """Whether its chunks are files, as in a Zarr store."""
         with self.reading(path):
             fs, name = self._locate(path)
             is_local = isinstance(fs, LocalFileSystem)
@@ -129,28 +125,35 @@ class Files:
         """What a plain folder holds. Nothing for a file, a glob or a Zarr store."""
         with self.reading(path):
             fs, name = self._locate(path)
-            if is_web(path) or not fs.isdir(name) or _zarr_file(fs, name):
+            if is_web(path) or not fs.isdir(name) or _marker(fs, name):
                 return set()
             return {posixpath.basename(each) for each in fs.ls(name, detail=False)}
 
     def parts(self, path: str) -> Parts:
         """A file's trajectories."""
-        with self.reading(path), _NETCDF_LOCK, warnings.catch_warnings(action="ignore"):
-            return self._container(path).parts()
+        with self.reading(path), _NETCDF_LOCK:
+            return self._opened(path).parts()
 
-    def kind(self, path: str) -> type[Container]:
+    def written(self, path: str, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
+        if not self.kind(path).may_lack_chunks:  # so it need not be opened again
+            return Written()
+        with self.open(path, part) as file:
+            return file.written(part, dataset, dim)
+
+    def kind(self, path: str) -> type[SourceFormat]:
         if path not in self._kinds:
             with self.reading(path), _NETCDF_LOCK:
-                self._container(path)
+                self._opened(path)
         return self._kinds[path]
 
     @contextlib.contextmanager
-    def open(self, path: str, part: str = "") -> Iterator[OpenFile]:
+    def open(self, path: str, part: str) -> Iterator[SourceFormat]:
+        """With this part opened too."""
         with self.reading(path):
             with _NETCDF_LOCK:
-                container = self._container(path)
-                file = container.open(part)
-                if not container.is_thread_safe:
+                file = self._opened(path)
+                file.dataset(part)
+                if not file.is_thread_safe:
                     yield file
                     return
             yield file
@@ -160,83 +163,41 @@ class Files:
             while self._open:
                 self._open.popitem()[1].close()
 
-    def _container(self, path: str) -> Container:
+    def _opened(self, path: str) -> SourceFormat:
         if path not in self._open:
-            with warnings.catch_warnings(action="ignore"):
-                self._open[path] = self._open_new(path)
-            self._kinds[path] = type(self._open[path])
+            candidate = self._folder(path) if self.is_folder(path) else self._file(path)
+            found = (kind.open_if_own(candidate) for kind in SOURCE_FORMATS)
+            file = next(filter(None, found))
+            self._open[path], self._kinds[path] = file, type(file)
             if len(self._open) > _OPEN_FILES:
                 self._open.popitem(last=False)[1].close()
         self._open.move_to_end(path)
         return self._open[path]
 
-    def _open_new(self, path: str) -> Container:
+    def _folder(self, path: str) -> Candidate:
         fs, name = self._locate(path)
-        is_local = isinstance(fs, LocalFileSystem)
-        info = self._info(path)
-        if self.is_folder(path):
-            if is_web(path) or _zarr_file(fs, name):
-                return ZarrStore(path, fs, name, self._group)
-            endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
-            ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
-            raise ShardmillError(
-                f"source.path: {path} is a folder, but no Zarr group. "
-                f"To read the files in it, give a glob such as {path}/*{ending}."
-            )
+        if marker := self._info(path).get("marker") or _marker(fs, name):
+            return Candidate(path, fs, name, self._group, marker)
+        endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
+        ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
+        raise ShardmillError(
+            f"source.path: {path} is a folder, but no Zarr group. "
+            f"To read the files in it, give a glob such as {path}/*{ending}."
+        )
+
+    def _file(self, path: str) -> Candidate:
+        fs, name = self._locate(path)
         self.stamp(path)
-        content = name if is_local else RangedFile(fs, name, info["size"])
-        if isinstance(content, str):
-            head = fs.cat_file(name, start=0, end=516)
-        else:
-            head = content.read(516)
-            content.seek(0)
-        # MATLAB puts 512 bytes of its own before the HDF5.
-        if _HDF5 in (head[:4], head[512:]):
-            return _hdf5(path, content, self._group)
-        if is_record_header(head[:HEADER]) or ".tfrecord" in posixpath.basename(name):
-            return SequenceExamples(path, fs, name)
-        if head.startswith(b"PK"):
-            archive = ZipFileSystem(
-                fs.open(name) if is_local else content, skip_instance_cache=True
-            )
-            return ZarrStore(path, archive, _store_in(archive, path), self._group)
-        if head.startswith(b"GRIB"):
-            raise ShardmillError(f"source.path: {path} is GRIB. Convert it to NetCDF or Zarr.")
-        return ClassicNetcdf(path, content, self._group, head[:4])
+        if isinstance(fs, LocalFileSystem):
+            return Candidate(path, fs, name, self._group, head=fs.head(name, _HEAD_BYTES))
+        remote = RangedFile(fs, name, self._info(path)["size"])
+        return Candidate(path, fs, name, self._group, None, remote.read(_HEAD_BYTES), remote)
 
 
-def stamp_of(fs: Any, name: str, info: dict[str, Any]) -> list[str]:
-    """A file's size, and what changes whenever it is written."""
-    if isinstance(fs, LocalFileSystem):
-        # A copy can keep the time of the last write, but not that of the inode's last change.
-        stat = os.stat(name)
-        return [str(x) for x in (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)]
-    keys = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified", "created")
-    return next(([str(info.get("size")), str(info[key])] for key in keys if info.get(key)), [])
-
-
-def _hdf5(path: str, content: str | RangedFile, group: str | None) -> Container:
-    if plain := open_if_plain(path, content, group):
-        return plain
-    if not isinstance(content, str):
-        content.seek(0)
-    return Netcdf4(path, content, group)
-
-
-def _store_in(archive: ZipFileSystem, path: str) -> str:
-    """The folder of a zip file's one Zarr store."""
-    keys = (key for key in archive.find("") if posixpath.basename(key) in _ZARR_GROUP_FILES)
-    folders = set(map(PurePosixPath, map(posixpath.dirname, keys)))
-    stores = sorted(str(each) for each in folders if folders.isdisjoint(each.parents))
-    if len(stores) != 1:
-        what = f"several Zarr stores, such as {stores[0]}" if stores else "no Zarr store"
-        raise ShardmillError(f"source.path: {path} holds {what}. Unpack it first.")
-    return "" if stores == ["."] else stores[0]
-
-
-def _zarr_file(fs: Any, name: str) -> str | None:
-    """The file that makes a folder a Zarr group."""
-    return next(filter(fs.exists, (f"{name.rstrip('/')}/{x}" for x in _ZARR_GROUP_FILES)), None)
+def _marker(fs: Any, folder: str) -> str | None:
+    """The file that makes a folder one of a format's own."""
+    markers = dict.fromkeys(name for kind in SOURCE_FORMATS for name in kind.markers)
+    return next((name for name in markers if fs.exists(f"{folder.rstrip('/')}/{name}")), None)
 
 
 def _web_info(fs: Any, url: str) -> dict[str, Any]:
@@ -249,8 +210,8 @@ def _web_info(fs: Any, url: str) -> dict[str, Any]:
             raise
         failure = error
     is_file = info.get("size") and info.get("mimetype") != "text/html"
-    if not is_file and (key := _zarr_file(fs, url)):
-        return dict(fs.info(key), type="directory")
+    if not is_file and (marker := _marker(fs, url)):
+        return dict(fs.info(f"{url.rstrip('/')}/{marker}"), type="directory", marker=marker)
     if failure:
         raise failure
     return info

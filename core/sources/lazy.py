@@ -11,7 +11,6 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.calendars import FLOAT_FILL
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.files import Files
@@ -91,23 +90,23 @@ class FileArray(BackendArray):
             if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
                 afterwards[dim] = wanted[dim] - low
         with self._files.open(piece.path, piece.part) as file:
-            variable = file.dataset.variables[piece.name].to_base_variable()
+            variable = file.dataset(piece.part).variables[piece.name].to_base_variable()
             # By position: a plain HDF5 file does not know the names that its axes were given.
             loaded = xarray.Variable(piece.dims, variable[tuple(from_file.values())].values)
         values = loaded.isel(afterwards).set_dims(self._dims).values
-        for fill in _unmasked_fills(variable, file.is_netcdf):
+        for fill in _unmasked_fills(variable, file.default_fill):
             if (is_fill := values == fill).any():
                 values = np.where(is_fill, np.nan, values)
         return values.astype(self.dtype, copy=False)
 
 
-def _unmasked_fills(variable: xarray.Variable, is_netcdf: bool) -> Iterator[Any]:
+def _unmasked_fills(variable: xarray.Variable, default: float | None) -> Iterator[Any]:
     """Values that stand for none, and that xarray leaves as they are."""
     encoding = variable.encoding
     if variable.dtype.kind != "f" or variable.dtype.itemsize < 4:
         return
-    if is_netcdf and "_FillValue" not in encoding:
-        yield FLOAT_FILL
+    if default is not None and "_FillValue" not in encoding:
+        yield default
     if variable.dtype.itemsize == 4 and not _is_packed(variable):
         for key in ("_FillValue", "missing_value"):
             # A float32 1e20 does not equal the float64 1e20 that an attribute may give.
@@ -153,13 +152,12 @@ def lazy_dataset(files: Files, path: str, part: str = "") -> xarray.Dataset:
     """One file's decoded variables. Small coordinates are read now, and the rest when indexed."""
     variables = {}
     with files.open(path, part) as file:
-        for name, variable in file.dataset.variables.items():
+        stored = file.dataset(part)
+        for name, variable in stored.variables.items():
             piece = Piece(path, name, variable.dims, part)
             array = FileArray(files, [piece], dict(variable.sizes), _dtype(variable))
             variables[name] = array.as_variable(dict(variable.attrs), chunks_of(variable))
-        attrs = file.dataset.attrs
-        coords = set(file.dataset.coords) | _describing_others(variables)
-    return _assembled(variables, coords, attrs)
+    return _assembled(variables, set(stored.coords) | _describing_others(variables), stored.attrs)
 
 
 def with_dims(dataset: xarray.Dataset, dims: dict[Hashable, list[str]]) -> xarray.Dataset:

@@ -1,58 +1,17 @@
 """What listings say of a source's files and chunks, row by row: what may have changed."""
 
 import dataclasses
-import hashlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.sources.files import Files, stamp_of
+from shardmill.sources.files import Files
 from shardmill.sources.lazy import Piece, whereabouts
+from shardmill.sources.stamps import UNKNOWN, ChunkStamps, Stamps, hashed
 from shardmill.sources.timeline import Timeline
-from shardmill.store import checksums
-
-UNKNOWN = 0
-_DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
-
-
-def hashed(*facts: object) -> int:
-    """Above 0, and small enough for any JSON reader."""
-    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=6).digest()) + 1
-
-
-@dataclasses.dataclass(frozen=True)
-class Stamps:
-    """Of one variable: runs of rows that have one stamp."""
-
-    starts: Ints
-    values: Ints
-
-    @classmethod
-    def of(cls, by_row: Ints) -> "Stamps":
-        starts = np.flatnonzero(np.diff(by_row, prepend=-1))
-        return cls(starts, by_row[starts])
-
-    def labelled(self, chosen: int, labels: Ints) -> "Stamps":
-        """A corrected coordinate gives a time or a label other values, from the same chunks.
-
-        So each stamp also covers which cells were `chosen`, and the `labels` of its rows.
-        """
-        runs = zip(self.values.tolist(), np.split(labels, self.starts[1:]), strict=True)
-        values = [stamp and hashed(stamp, chosen, checksums.crc(own)) for stamp, own in runs]
-        return Stamps(self.starts, np.array(values, np.int64))
-
-    def runs(self, rows: slice) -> Iterator[tuple[slice, int]]:
-        first, stop = self.starts.searchsorted([rows.start + 1, rows.stop]).tolist()
-        edges = [rows.start, *self.starts[first:stop].tolist(), rows.stop]
-        stamps = self.values[first - 1 : stop].tolist()
-        return zip(map(slice, edges, edges[1:]), stamps, strict=True)
-
-    def over(self, rows: slice) -> int:
-        stamps = [stamp for _, stamp in self.runs(rows)]
-        return stamps[0] if len(stamps) == 1 else UNKNOWN not in stamps and hashed(stamps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,9 +25,7 @@ class Lister:
 
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._arrays: dict[
-            tuple[str, str, Hashable], tuple[int, Any, dict[tuple[int, ...], int]]
-        ] = {}
+        self._arrays: dict[tuple[str, str, Hashable], ChunkStamps] = {}
 
     def listing(
         self,
@@ -104,7 +61,7 @@ class Lister:
         if not self._files.is_folder(path):
             return self._of_file(path)
         with self._files.open(path, part) as file:
-            names = [name for name in file.dataset.variables if name in raw.variables]
+            names = [name for name in file.dataset(part).variables if name in raw.variables]
         arrays = [self._array(Piece(path, name, (), part)) for name in names]
         return all(own for own, _, _ in arrays) and hashed(
             [(x, sorted(y.items())) for x, _, y in arrays]
@@ -126,19 +83,8 @@ class Lister:
         stamps = [hashed(own, n, numbers.get(n)) for n in places[starts].tolist()]
         return np.repeat(stamps, np.diff(starts, append=len(rows)))
 
-    def _array(self, piece: Piece) -> tuple[int, Any, dict[tuple[int, ...], int]]:
-        """A stamp of how it is decoded, the shape that a file holds, and each file's stamp."""
+    def _array(self, piece: Piece) -> ChunkStamps:
         if (key := (piece.path, piece.part, piece.name)) not in self._arrays:
             with self._files.open(piece.path, piece.part) as file:
-                store, encoding = file.store, file.dataset.variables[piece.name].encoding
-                assert store is not None
-                array = store.array(piece.name)
-            lengths, chunks, own = array.shards or array.chunks, {}, UNKNOWN
-            if store.can_list:
-                decoding = [encoding.get(name) for name in _DECODING]
-                own = hashed(piece.path, decoding, array.fill_value, lengths)
-                with self._files.reading(piece.path):
-                    files = store.chunk_files(piece.name).items()
-                    chunks = {at: hashed(stamp_of(store.fs, *file)) for at, file in files}
-            self._arrays[key] = own, lengths, chunks
+                self._arrays[key] = file.stamps(piece.part, piece.name)
         return self._arrays[key]

@@ -7,8 +7,8 @@ import numpy as np
 from shardmill.arithmetic.runs import as_slice
 from shardmill.sources.axis import Axis
 from shardmill.sources.catalog import Collection, Trajectories
-from shardmill.sources.listing import hashed
 from shardmill.sources.member import Source
+from shardmill.sources.stamps import hashed
 from shardmill.store.manifest import Manifest
 from shardmill.store.static import Static
 

@@ -6,17 +6,9 @@ import re
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.files import Files
+from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.opening.trajectories import split_files
 
-# The first family that a folder has is taken to be its data.
-_FAMILIES = (
-    (".nc", ".nc4", ".nc3", ".cdf", ".netcdf"),
-    (".zarr",),
-    (".h5", ".hdf5", ".hdf", ".he5"),
-    (".tfrecord", ".tfrecords"),
-    (".zip",),
-    (".grib", ".grib2", ".grb", ".grb2"),  # for the error that says to convert them
-)
 _DEEPEST = 12  # CMIP6 has ten levels
 _OWN_FOLDER = "shardmill.txt"
 
@@ -30,8 +22,8 @@ def patterns_for(path: str, files: Files) -> tuple[list[str], list[str]]:
         f"{glob.escape(folder)}/{'*/' * depth}*{ending}": ending.lower()
         for depth, ending in sorted(_endings(folder, files, _DEEPEST))
     }
-    for family in _FAMILIES:
-        if own := [x for x, ending in globs.items() if ending in family]:
+    for kind in reversed(SOURCE_FORMATS):
+        if own := [x for x, ending in globs.items() if ending in kind.endings]:
             return own, [x for x in globs if x not in own]
     raise ShardmillError(
         f"{path}: holds no file that ends in .nc, .zarr, .h5, .tfrecord or the like. "
@@ -61,7 +53,7 @@ def _endings(folder: str, files: Files, levels: int) -> set[tuple[int, str]]:
         ending = posixpath.splitext(name)[1]
         if name.startswith("."):
             continue
-        if any(ending.lower() in family for family in _FAMILIES):
+        if any(ending.lower() in kind.endings for kind in SOURCE_FORMATS):
             found.add((0, ending))
         elif levels:
             below = _endings(f"{folder}/{name}", files, levels - 1)

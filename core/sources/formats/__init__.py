@@ -1,1 +1,20 @@
-"""The kinds of file that a source may have."""
+"""The formats that a source's files may have."""
+
+from shardmill.sources.formats.base import SourceFormat
+from shardmill.sources.formats.grib import Grib
+from shardmill.sources.formats.hdf5 import PlainHdf5
+from shardmill.sources.formats.netcdf import Netcdf, Netcdf4
+from shardmill.sources.formats.sequence_examples import SequenceExamples
+from shardmill.sources.formats.zarr_store import ZarrStore, ZippedZarr
+
+# The first to take a file reads it, so the more particular come first. Where a folder has files of
+# several, `init` takes those of the last.
+SOURCE_FORMATS: list[type[SourceFormat]] = [
+    Grib,  # type: ignore[type-abstract]
+    ZippedZarr,
+    SequenceExamples,
+    PlainHdf5,
+    Netcdf4,
+    ZarrStore,
+    Netcdf,
+]

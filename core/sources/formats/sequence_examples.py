@@ -8,7 +8,7 @@ import math
 import posixpath
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray
@@ -18,7 +18,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import CONTEXT
 from shardmill.basics.wire import MalformedError, Wire
 from shardmill.sources.assembly import LazyArray, lazy_variable
-from shardmill.sources.formats.base import Container, OpenFile, Parts
+from shardmill.sources.formats.base import Candidate, Parts, SourceFormat
 from shardmill.store import checksums
 from shardmill.store.records import FOOTER, HEADER
 
@@ -30,7 +30,7 @@ def _has_checksum(data: Any, stored: bytes) -> bool:
     return checksums.masked(checksums.crc(data)).to_bytes(4, "little") == stored
 
 
-def is_record_header(header: bytes) -> bool:
+def _is_header(header: bytes) -> bool:
     return _has_checksum(header[:8], header[8:])
 
 
@@ -40,14 +40,21 @@ class _Metadata:
     context: int | None
 
 
-class SequenceExamples(Container):
+class SequenceExamples(SourceFormat):
     """A part is `number@offset`, so that a worker need not walk the records before it."""
 
+    endings = (".tfrecord", ".tfrecords")
     is_thread_safe = True
 
     def __init__(self, path: str, fs: Any, name: str) -> None:
         super().__init__()
         self.path, self._fs, self._name, self.size = path, fs, name, fs.size(name)
+
+    @classmethod
+    def open_if_own(cls, file: Candidate) -> Self | None:
+        is_named = ".tfrecord" in posixpath.basename(file.name) and not file.marker
+        is_own = is_named or _is_header(file.head[:HEADER])
+        return cls(file.path, file.fs, file.name) if is_own else None
 
     def fetch(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)
@@ -83,13 +90,13 @@ class SequenceExamples(Container):
             offset = _Record(self, number, offset).span.stop + FOOTER
         return Parts(parts)
 
-    def _open_part(self, part: str) -> OpenFile:
+    def open_part(self, part: str) -> xarray.Dataset:
         if not part:
             raise ShardmillError(
                 f"source.path: {self.path} is a TFRecord file, where each record is a trajectory. "
                 "Set `source.trajectories: true`."
             )
-        return OpenFile(_Record(self, *map(int, part.split("@"))).dataset())
+        return _Record(self, *map(int, part.split("@"))).dataset()
 
     def close(self) -> None:
         _checked.cache_clear()
@@ -109,7 +116,7 @@ class _Record:
         self._file, self._name, self._wire = file, f"{file.path}[{number}]", Wire(file.fetch)
         self._lock = threading.Lock()
         header = self._wire.read(range(offset, offset + HEADER))
-        if len(header) == HEADER and not is_record_header(header):
+        if len(header) == HEADER and not _is_header(header):
             if not offset and header.startswith(b"\x1f\x8b"):
                 raise ShardmillError(f"source.path: {file.path} is compressed. Unpack it first.")
             raise self._damaged("its length does not match its checksum")

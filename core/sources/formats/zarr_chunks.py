@@ -2,18 +2,22 @@
 
 import dataclasses
 import math
+import os
 import posixpath
-from collections import Counter
+import re
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import xarray
+import zarr
+from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.axis import Axis, time_coordinate
-from shardmill.sources.files import Files
-from shardmill.sources.formats.base import Store
+from shardmill.sources.formats.written import AbsentChunks, Written
 
+_CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 _EMPTY = 2**64 - 1
 _MOST_ASKED = 2000  # of a web server, each time that a store is opened
 _UNCHECKED = (
@@ -26,51 +30,49 @@ _Places = dict[str, tuple[int, ...]]  # of an array's files, in its grid
 
 
 @dataclasses.dataclass(frozen=True)
-class AbsentChunks:
-    """For each stretch of time in which a variable lacks chunks, its ends and their number."""
+class Store:
+    """A Zarr group, where its keys can be listed, and where each variable is below it."""
 
-    variable: str
-    fill: str
-    counts: Ints
-    first: Axis | None = None  # None for a static variable or a coordinate
-    last: Axis | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Written:
-    """A file's steps from `start` to `stop`, and the chunks that are absent among them."""
-
-    start: int = 0
-    stop: int | None = None
-    trimmed: int = 0  # the steps outside
-    absent: list[AbsentChunks] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    group: zarr.Group
+    fs: Any
+    root: str
+    keys: dict[Hashable, str]
 
     @property
-    def left_out(self) -> Counter[str]:
-        return +Counter(not_written=self.trimmed)
+    def can_list(self) -> bool:
+        return "http" not in self.fs.protocol
 
-    def of(self, dataset: xarray.Dataset, dim: str | None) -> xarray.Dataset:
-        return dataset.isel({dim: slice(self.start, self.stop)}) if self.trimmed else dataset
+    def array(self, name: Hashable) -> Any:
+        return self.group[self.keys[name]]
+
+    def chunk_files(self, name: Hashable) -> dict[tuple[int, ...], tuple[str, dict[str, Any]]]:
+        """By its place in the grid: each file of an array, and what the listing says of it."""
+        folder = posixpath.join(self.root, self.keys[name])
+        self.fs.invalidate_cache()
+        if isinstance(self.fs, LocalFileSystem):
+            # fsspec does not look into linked folders, but Zarr reads through them.
+            walk = os.walk(folder, followlinks=True)
+            paths = (f"{root}/{x}".replace(os.sep, "/") for root, _, names in walk for x in names)
+            infos: dict[str, Any] = {path: {} for path in paths}
+        else:
+            infos = self.fs.find(folder, detail=True)
+        start = len(self.fs._strip_protocol(folder)) + 1
+        return {
+            tuple(map(int, _NUMBER.findall(path, start))): (path, info)
+            for path, info in infos.items()
+            if _CHUNK_KEY.fullmatch(path, start)
+        }
 
 
 def written_part(
-    files: Files, path: str, dataset: xarray.Dataset, dim: str | None, part: str = ""
+    store: Store, stored: xarray.Dataset, dataset: xarray.Dataset, dim: str | None
 ) -> Written:
-    """All but the steps at either end for which a Zarr store has no chunk yet."""
-    if not files.kind(path).may_lack_chunks:
-        return Written()
-    with files.open(path, part) as file:
-        assert file.store is not None
-        arrays = {
-            str(name): file.store.array(name)
-            for name, variable in dataset.variables.items()
-            if variable.ndim and variable.size
-        }
-        if (places := (_listed if file.store.can_list else _asked)(file.store, arrays)) is None:
-            return Written(warnings=[_UNCHECKED])
-        held = {name: _held_chunks(file.store, places[name], x) for name, x in arrays.items()}
-        fills = {name: _fill(file.dataset.variables[name], array) for name, array in arrays.items()}
+    """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`."""
+    arrays = {str(x): store.array(x) for x, y in dataset.variables.items() if y.ndim and y.size}
+    if (places := (_listed if store.can_list else _asked)(store, arrays)) is None:
+        return Written(warnings=[_UNCHECKED])
+    held = {name: _held_chunks(store, places[name], x) for name, x in arrays.items()}
+    fills = {name: _fill(stored.variables[name], array) for name, array in arrays.items()}
     written = np.zeros(dataset.sizes.get(dim, 0), bool)
     absent, lacking = [], {}
     for name, array in arrays.items():
@@ -100,33 +102,6 @@ def written_part(
             ends = times.take(first[found]), times.take(last[found])
             absent.append(AbsentChunks(name, fills[name], counts[found], *ends))
     return Written(start, stop, len(written) - (stop - start), absent)
-
-
-def describe_absent(absent: list[AbsentChunks], times: Axis) -> list[str]:
-    """One warning per variable that lacks chunks within `times`."""
-    found: dict[str, list[tuple[Any, str, int, str]]] = {}
-    for each in absent:
-        if each.first is None or each.last is None:
-            found.setdefault(each.variable, []).append((0, "", int(each.counts[0]), each.fill))
-            continue
-        first, last, used = _seconds(each.first), _seconds(each.last), _seconds(times)
-        inside = np.ones(len(first), bool)
-        if each.first.kind == times.kind:
-            inside = used.searchsorted(last, "right") > used.searchsorted(first)
-        if inside.any():
-            where = f", the first at {each.first.format(int(inside.argmax()))}"
-            entry = (first[inside][0], where, int(each.counts[inside].sum()), each.fill)
-            found.setdefault(each.variable, []).append(entry)
-    return [
-        f"`{name}` lacks {sum(entry[2] for entry in entries):,} of its Zarr chunks"
-        f"{min(entries)[1]}. They read as the fill value, {min(entries)[3]}. Zarr leaves out "
-        "chunks that hold only that value; if these should hold data, the store is incomplete."
-        for name, entries in found.items()
-    ]
-
-
-def _seconds(axis: Axis) -> np.ndarray:
-    return axis.values / axis.clock.per_second if axis.clock else axis.values
 
 
 def _fill(variable: xarray.Variable, array: Any) -> str:

@@ -1,25 +1,38 @@
 """Zarr stores: folders, zip files and object stores."""
 
 import posixpath
-from typing import Any
+from collections.abc import Hashable, Mapping
+from pathlib import PurePosixPath
+from typing import Any, ClassVar, Self
 
 import xarray
 import zarr
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.zip import ZipFileSystem
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.remote.relay import Relay
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.formats.base import DECODING, OpenFile, Ranks, Store, Tree, natural_order
+from shardmill.sources.formats.base import DECODING, Candidate, natural_order
+from shardmill.sources.formats.trees import Ranks, Tree, no_group
+from shardmill.sources.formats.written import Written
+from shardmill.sources.formats.zarr_chunks import Store, written_part
+from shardmill.sources.stamps import UNKNOWN, ChunkStamps, hashed, stamp_of
+
+_DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
+_KEY = "zarr_key"  # in a variable's encoding: its array, which may be in a group around it
 
 
 class ZarrStore(Tree):
+    endings: ClassVar[tuple[str, ...]] = (".zarr",)
+    markers = ("zarr.json", ".zgroup", ".zmetadata")
     is_thread_safe = True
     may_lack_chunks = True
 
-    def __init__(self, path: str, fs: Any, root: str, group: str | None) -> None:
-        super().__init__(group)
+    def __init__(self, file: Candidate, fs: Any, root: str) -> None:
+        super().__init__(group := file.group)
+        path = file.path
         store: Any
         if isinstance(fs, LocalFileSystem):
             store = zarr.storage.LocalStore(root, read_only=True)
@@ -42,9 +55,13 @@ class ZarrStore(Tree):
             )
         if group:
             if not isinstance(inner := self._top.get(group), zarr.Group):
-                raise ShardmillError(f"source.group: {path} has no group {group!r}.")
+                raise no_group(file)
             self._top = inner
         self._path, self._fs, self._root = path, fs, posixpath.join(root, group or "")
+
+    @classmethod
+    def open_if_own(cls, file: Candidate) -> Self | None:
+        return cls(file, file.fs, file.name) if file.marker in cls.markers else None
 
     def _find(self, part: str) -> Any:
         return self._top[part] if part else self._top
@@ -58,7 +75,7 @@ class ZarrStore(Tree):
         }
         return ranks, [name for name, each in members.items() if isinstance(each, zarr.Group)]
 
-    def _open_group(self, part: str) -> OpenFile:
+    def _open_group(self, part: str) -> xarray.Dataset:
         # From the open group: by its path, each would read the whole store's metadata again.
         group = self._find(part)
         store = xarray.backends.ZarrStore(
@@ -75,12 +92,45 @@ class ZarrStore(Tree):
             ) from None
         # A store lists its arrays in no fixed order, and channels are stacked in this one.
         ordered = sorted(dataset.variables.items(), key=lambda item: natural_order(str(item[0])))
-        dataset = dataset_of(dict(ordered), dataset.coords, dataset.attrs)
-        keys = {name: posixpath.join(part, str(name)) for name in dataset.variables}
-        return OpenFile(dataset, Store(self._top, self._fs, self._root, keys))
+        for name, variable in ordered:
+            variable.encoding[_KEY] = posixpath.join(part, str(name))
+        return dataset_of(dict(ordered), dataset.coords, dataset.attrs)
 
-    def close(self) -> None:
-        """A store holds no file open."""
+    def _store(self, variables: Mapping[Hashable, xarray.Variable]) -> Store:
+        keys = {name: variable.encoding[_KEY] for name, variable in variables.items()}
+        return Store(self._top, self._fs, self._root, keys)
+
+    def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
+        stored = self.dataset(part)
+        return written_part(self._store(stored.variables), stored, dataset, dim)
+
+    def stamps(self, part: str, name: Hashable) -> ChunkStamps:
+        variable = self.dataset(part).variables[name]
+        array = (store := self._store({name: variable})).array(name)
+        lengths = array.shards or array.chunks
+        if not store.can_list:
+            return ChunkStamps(UNKNOWN, lengths, {})
+        decoding = [variable.encoding.get(key) for key in _DECODING]
+        files = {at: hashed(stamp_of(self._fs, *x)) for at, x in store.chunk_files(name).items()}
+        return ChunkStamps(hashed(self._path, decoding, array.fill_value, lengths), lengths, files)
+
+
+class ZippedZarr(ZarrStore):
+    endings = (".zip",)
+
+    @classmethod
+    def open_if_own(cls, file: Candidate) -> Self | None:
+        if not file.head.startswith(b"PK"):
+            return None
+        content = file.content() if file.remote else file.fs.open(file.name)
+        archive = ZipFileSystem(content, skip_instance_cache=True)
+        keys = (key for key in archive.find("") if posixpath.basename(key) in cls.markers)
+        folders = set(map(PurePosixPath, map(posixpath.dirname, keys)))
+        stores = sorted(str(each) for each in folders if folders.isdisjoint(each.parents))
+        if len(stores) != 1:
+            what = f"several Zarr stores, such as {stores[0]}" if stores else "no Zarr store"
+            raise ShardmillError(f"source.path: {file.path} holds {what}. Unpack it first.")
+        return cls(file, archive, "" if stores == ["."] else stores[0])
 
 
 def _dims(array: Any) -> list[str]:

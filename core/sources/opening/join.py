@@ -25,8 +25,6 @@ from shardmill.sources.timeline import (
     without_duplicates,
 )
 
-# Seconds from 1970 back to 1582-10-15, since when the two Gregorian calendars agree.
-_GREGORIAN_REFORM = -12_219_292_800
 _PROJECTION_NAMES = ("crs", "spatial_ref", "projection", "rotated_pole")
 _PROJECTION_ATTRS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
 
@@ -182,9 +180,7 @@ def _calendar(axis: Axis) -> str:
 
 
 def _is_early(axis: Axis) -> bool:
-    if not axis.clock:
-        return False
-    return bool((axis.values[~axis.absent()] // axis.clock.per_second < _GREGORIAN_REFORM).any())
+    return axis.clock is not None and axis.clock.is_early(axis.values)
 
 
 def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model.Source) -> _Steps:

@@ -15,7 +15,7 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.files import Files
-from shardmill.sources.formats.zarr_chunks import AbsentChunks, describe_absent, written_part
+from shardmill.sources.formats.written import AbsentChunks, describe_absent
 from shardmill.sources.lazy import FileArray, chunks_of, lazy_dataset, with_dims
 from shardmill.sources.member import Recipe, Source
 from shardmill.sources.opening.dim_names import infer_dims
@@ -53,7 +53,7 @@ def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
             if dim and not config.prepare:
                 dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
                 warnings += own_warnings
-            written = written_part(files, path, dataset, dim)
+            written = files.written(path, "", dataset, dim)
             opened.append(File(path, written.of(dataset, dim), written.start))
             absent += written.absent
             warnings += written.warnings

@@ -12,7 +12,7 @@ from shardmill.config import model
 from shardmill.sources.catalog import TRAJECTORY
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
-from shardmill.sources.formats.zarr_chunks import describe_absent, written_part
+from shardmill.sources.formats.written import describe_absent
 from shardmill.sources.lazy import lazy_dataset, with_dims
 from shardmill.sources.member import Source
 from shardmill.sources.opening.common_form import made_alike
@@ -135,7 +135,7 @@ class _Opener:
         if dim and not config.prepare:
             require_known(config.variables, [dataset])
             dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
-        written = written_part(self._files, place.path, dataset, dim, place.part)
+        written = self._files.written(place.path, place.part, dataset, dim)
         dataset = written.of(dataset, dim)
         source = choose(self._files, dataset, dim, config, self._texts, is_one_of_many=True)
         source.steps_left_out.update(written.left_out)

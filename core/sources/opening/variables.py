@@ -6,7 +6,7 @@ import xarray
 
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.sources.axis import holds_dates, unused_dates
-from shardmill.sources.formats.base import REPEATED
+from shardmill.sources.formats.trees import REPEATED
 from shardmill.store.schema import OWN_KEYS
 
 # Larger coordinates that change with time are data, and too large to store once.

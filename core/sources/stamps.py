@@ -1,0 +1,70 @@
+"""Stamps: hashes of what a listing says of a file, which change whenever it is written."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from fsspec.implementations.local import LocalFileSystem
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.store import checksums
+
+UNKNOWN = 0
+
+
+def stamp_of(fs: Any, name: str, info: dict[str, Any]) -> list[str]:
+    """A file's size, and what changes whenever it is written."""
+    if isinstance(fs, LocalFileSystem):
+        # A copy can keep the time of the last write, but not that of the inode's last change.
+        stat = os.stat(name)
+        return [str(x) for x in (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)]
+    keys = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified", "created")
+    return next(([str(info.get("size")), str(info[key])] for key in keys if info.get(key)), [])
+
+
+def hashed(*facts: object) -> int:
+    """Above 0, and small enough for any JSON reader."""
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=6).digest()) + 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Stamps:
+    """Of one variable: runs of rows that have one stamp."""
+
+    starts: Ints
+    values: Ints
+
+    @classmethod
+    def of(cls, by_row: Ints) -> "Stamps":
+        starts = np.flatnonzero(np.diff(by_row, prepend=-1))
+        return cls(starts, by_row[starts])
+
+    def labelled(self, chosen: int, labels: Ints) -> "Stamps":
+        """A corrected coordinate gives a time or a label other values, from the same chunks.
+
+        So each stamp also covers which cells were `chosen`, and the `labels` of its rows.
+        """
+        runs = zip(self.values.tolist(), np.split(labels, self.starts[1:]), strict=True)
+        values = [stamp and hashed(stamp, chosen, checksums.crc(own)) for stamp, own in runs]
+        return Stamps(self.starts, np.array(values, np.int64))
+
+    def runs(self, rows: slice) -> Iterator[tuple[slice, int]]:
+        first, stop = self.starts.searchsorted([rows.start + 1, rows.stop]).tolist()
+        edges = [rows.start, *self.starts[first:stop].tolist(), rows.stop]
+        stamps = self.values[first - 1 : stop].tolist()
+        return zip(map(slice, edges, edges[1:]), stamps, strict=True)
+
+    def over(self, rows: slice) -> int:
+        stamps = [stamp for _, stamp in self.runs(rows)]
+        return stamps[0] if len(stamps) == 1 else UNKNOWN not in stamps and hashed(stamps)
+
+
+class ChunkStamps(NamedTuple):
+    """Of a variable whose chunks are files."""
+
+    decoding: int  # a stamp of how it is decoded
+    lengths: tuple[int, ...]  # of what one file holds
+    files: dict[tuple[int, ...], int]  # by their places in the grid
