@@ -20,10 +20,13 @@ from rich.table import Table
 
 import shardmill
 from benchmarks import options
-from shardmill.cutting.cutters import Tiler
+from shardmill.cutting.cutters import cutter_for
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.summary import thread_count
+from shardmill.planning.tasks import list_tasks
+from shardmill.sources.opening.catalogs import open_catalog
+from shardmill.sources.reads import read_box
 from shardmill.windowing import kernel
 
 STEPS, GRID, WINDOW = 1536, (128, 256), 4
@@ -76,7 +79,7 @@ def make_plan(source: Path, preprocess: str, device: str) -> Plan:
         "output": {"path": str(source.parent / "unused")},
         "execution": {"device": device},
     }
-    plan = Plan.draft(shardmill.load_config(config))
+    plan = Plan.draft(*open_catalog(shardmill.load_config(config)))
     if not plan.needs_survey:
         return plan
     found = (survey.survey_box(plan, box) for box in survey.list_boxes(plan))
@@ -85,21 +88,22 @@ def make_plan(source: Path, preprocess: str, device: str) -> Plan:
 
 def measure(plan: Plan, rounds: int) -> tuple[list[float], Copies]:
     """From decoded blocks in the host's memory to tiles there: seconds, and CPU seconds."""
-    tiler = Tiler(plan, plan.written["train"])
-    chunks = [(block, plan.collection.first.read(block.box)) for block in plan.blocks()]
+    job = plan.job(plan.stored)
+    cutter = cutter_for(job, "train")
+    chunks = [(task, read_box(job.source.first, task.box)) for task in list_tasks(job)]
 
     def cut(loaded: Any, first: int) -> None:
-        tiler.cut(loaded, first)
+        cutter.cut(loaded, first)
 
     def one_pass() -> tuple[float, float]:
         start, used = time.perf_counter(), time.process_time()
-        for block, chunk in chunks:
-            loaded = tiler.load(block, chunk, pool)
-            firsts = range(0, len(loaded.ranks), loaded.tile_size)
+        for task, chunk in chunks:
+            loaded = cutter.load(task, chunk, pool)
+            firsts = range(0, len(task.ranks), loaded.tile_size)
             list(pool.map(functools.partial(cut, loaded), firsts))
         return time.perf_counter() - start, time.process_time() - used
 
-    with concurrent.futures.ThreadPoolExecutor(thread_count(plan.config.execution)) as pool:
+    with concurrent.futures.ThreadPoolExecutor(thread_count(None)) as pool:
         with counting() as copies:
             one_pass()  # which also compiles
         return np.median([one_pass() for _ in range(rounds)], axis=0).tolist(), copies

@@ -97,8 +97,10 @@ def build(
     arguments: tuple[str, ...], overrides: tuple[str, ...], full: bool, no_wait: bool, as_json: bool
 ) -> None:
     """Build the dataset of CONFIG, or bring it up to date."""
+    from shardmill.basics.memory import recycle_buffers
     from shardmill.pipelines.text import describe_result
 
+    recycle_buffers()  # before any thread starts
     # Only Beam knows which of its flags take a value, so the config is the word that follows none.
     words = [index for index, each in enumerate(arguments) if not each.startswith("-")]
     free = [
@@ -247,9 +249,11 @@ def demo(folder: Path) -> None:
     """Make a small source in DIR, build it, and read a batch back."""
     import numpy as np
 
+    from shardmill.basics.memory import recycle_buffers
     from shardmill.pipelines.demo import write_demo
     from shardmill.pipelines.text import describe_result
 
+    recycle_buffers()  # before any thread starts
     config = write_demo(folder)
     click.echo(f"building {config}")
     result = shardmill.build(config)

@@ -58,6 +58,7 @@ class _Handler(logging.Handler):
             )
         self._tasks: dict[str, rich.progress.TaskID] = {}
         self._quarters: dict[str, int] = {}
+        self._done: dict[str, int] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
@@ -67,7 +68,8 @@ class _Handler(logging.Handler):
                 file=sys.stderr,
             )
             return
-        done, total = record.progress
+        more, total = record.progress
+        done = self._done[message] = self._done.get(message, 0) + more
         if self._bars:
             if message not in self._tasks:
                 self._bars.start()

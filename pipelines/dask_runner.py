@@ -15,8 +15,6 @@ from apache_beam.runners.runner import PipelineResult, PipelineState
 from distributed.deploy.utils import nprocesses_nthreads
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.building.run import release
-from shardmill.transforms import PlanBuild
 from shardmill.transforms.threads import Threaded
 
 _log = logging.getLogger("shardmill")
@@ -28,16 +26,18 @@ _PARTITIONS_PER_THREAD = 8
 class DaskRunner(dask_runner.DaskRunner):
     """Returns when the pipeline has ended."""
 
+    _width = 1
+
     def apply(self, transform: Any, input: Any, options: Any) -> Any:
-        if isinstance(transform, PlanBuild):  # `run_pipeline` gets a graph without composites
-            self._width, self._build = transform.width, transform._job.build
+        if isinstance(transform, beam.Create):  # `run_pipeline` gets a graph without composites
+            self._width = max(self._width, len(transform.values))
         return super().apply(transform, input, options)
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: Any) -> PipelineResult:
         given = options.view_as(dask_runner.DaskOptions).get_all_options(
             drop_default=True, current_only=True
         )
-        partitions = dask_runner.DaskOptions._extract_bag_kwargs(given)
+        partitions = {x: given.pop(x) for x in ("npartitions", "partition_size") if x in given}
         given.pop("lazy_side_inputs", None)
         pipeline.replace_all(dask_overrides())
         pipeline.visit(_Fusion())
@@ -52,7 +52,6 @@ class DaskRunner(dask_runner.DaskRunner):
                 pipeline.visit(bags)
             with _explaining():
                 client.compute(*dask.optimize(list(bags.bags.values())[-1])).result()
-            client.run(release, self._build, on_error="ignore")
         return PipelineResult(PipelineState.DONE)
 
 
@@ -72,6 +71,14 @@ def _streams(step: AppliedPTransform) -> bool:
 class _Chain(beam.DoFn):
     def __init__(self, first: Any, second: Any) -> None:
         self._first, self._second = first, second
+
+    def setup(self) -> None:
+        self._first.setup()
+        self._second.setup()
+
+    def teardown(self) -> None:
+        self._first.teardown()
+        self._second.teardown()
 
     def start_bundle(self) -> None:
         self._first.start_bundle()

@@ -2,42 +2,41 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from apache_beam.options.pipeline_options import DirectOptions
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.building.run import release
+from shardmill.building.request import Draft, Request
 from shardmill.config.model import Config
 from shardmill.pipelines import dataflow
 from shardmill.pipelines.options import make_pipeline, read_options
-from shardmill.planning.plan import Plan
 from shardmill.store.build_ids import new_build_id
 from shardmill.store.folders import open_folder
 from shardmill.store.results import BuildResult
 from shardmill.transforms import (
     Commit,
     ListBlocks,
-    PlanBuild,
     ReadBlocks,
     ShuffleIntoShards,
     WindowBlocks,
     WriteShards,
 )
-from shardmill.transforms.plan import forget_draft
+from shardmill.transforms.plan import Planning
 from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import find_mistake
 from shardmill.updating import update as updating
 from shardmill.updating.stability import CHANGED
-from shardmill.updating.update import Update
 
 _log = logging.getLogger("shardmill")
-# `build` raises a user's mistake itself, so Beam need not log its traceback too.
-logging.getLogger("apache_beam.runners.common").addFilter(
-    lambda record: not (find_mistake(text := record.getMessage()) or _is_interrupt(text))
-)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """`build` raises a user's mistake itself, so Beam need not log its traceback too."""
+    return not (find_mistake(text := record.getMessage()) or _is_interrupt(text))
 
 
 def _is_interrupt(error: object) -> bool:
@@ -49,7 +48,7 @@ def _is_interrupt(error: object) -> bool:
 class Launch:
     full: bool
     wait: bool
-    draft: tuple[Plan, Update] | None  # if the launcher has needed one already
+    draft: Draft | None  # if the launcher has needed one already
     claim: Callable[[], str | None]  # takes the output's lock, and names a dead build to resume
 
 
@@ -58,7 +57,8 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     config = dataflow.prepare(config, options, launch.wait)
     draft = launch.draft or updating.begin(config, full=launch.full)
     pipeline = make_pipeline(options)
-    is_local = runner_kind(pipeline) == "local"
+    runner = runner_kind(pipeline)
+    is_local = runner == "local"
     if is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing":
         from shardmill.windowing import kernel  # a remote job's launcher needs no TensorFlow
 
@@ -67,10 +67,12 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead
     secrets = config.source.storage_options
-    plan = PlanBuild._launched(config, build_id, launch.full, draft, is_local)
+    request = Request(config, build_id, launch.full, runner=runner).sized_up(draft[0])
+    with _explaining(request):
+        begun = request.begin(draft) if is_local else None
     _ = (
         pipeline
-        | plan
+        | Planning(request, begun)
         | ListBlocks()
         | ReadBlocks(secrets)
         | WindowBlocks().with_resource_hints(**dataflow.resource_hints(config))
@@ -79,35 +81,42 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
         | Commit(secrets)
     )
     if not dataflow.is_chosen(options):
-        return _waited(pipeline, None, config, build_id)
+        return _waited(pipeline, None, request)
     job, submitted = dataflow.submit(pipeline, config)
     if not (launch.wait and submitted.job_id):
         return submitted
     _log.info("Waiting for job %s: %s", submitted.job_id, submitted.link)
-    result = _waited(pipeline, job, config, build_id)
+    result = _waited(pipeline, job, request)
     return dataclasses.replace(result, job_id=submitted.job_id, link=submitted.link)
 
 
-def _waited(pipeline: Any, job: Any, config: Config, build_id: str) -> BuildResult:
-    folder = open_folder(config.output.path)
+@contextlib.contextmanager
+def _explaining(request: Request) -> Iterator[None]:
+    """Raises a user's mistake as itself, and clears what a build that cannot resume has left."""
+    logger = logging.getLogger("apache_beam.runners.common")
+    logger.addFilter(own := functools.partial(_is_news))  # one for each build that is under way
     try:
-        (job or pipeline.run(test_runner_api=False)).wait_until_finish()
+        yield
     except BaseException as error:
-        release(build_id)
         mistake = find_mistake(error)
         if _is_interrupt(error):
             raise KeyboardInterrupt from None  # the next run resumes the build
         may_resume = str(mistake).startswith(CHANGED)
-        # A remote job may outlive its launcher.
-        if runner_kind(pipeline) == "local" and not may_resume:
+        if request.runner == "local" and not may_resume:  # a remote job may outlive its launcher
             with contextlib.suppress(OSError, ShardmillError):
-                folder.abandon(build_id)
+                open_folder(request.config.output.path).abandon(str(request.build))
         if mistake:
             raise mistake from None
         raise
     finally:
-        forget_draft(build_id)
-    version = folder.version_of(build_id)
+        logger.removeFilter(own)
+
+
+def _waited(pipeline: Any, job: Any, request: Request) -> BuildResult:
+    with _explaining(request):
+        (job or pipeline.run(test_runner_api=False)).wait_until_finish()
+    folder = open_folder(request.config.output.path)
+    version = folder.version_of(str(request.build))
     if version is None:
         raise ShardmillError(f"The pipeline ended without a commit to {folder.location}.")
     return BuildResult.of(folder, folder.manifest(version))

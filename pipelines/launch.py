@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.basics.memory import recycle_buffers, sparing_old_objects
+from shardmill.basics.memory import sparing_old_objects
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.store import build_ids, versions
@@ -29,7 +29,6 @@ def build(
             "source": {"path": "air.zarr"}, "window": {"size": 4}, "output": {"path": "out"}
         })
     """
-    recycle_buffers()  # before any thread starts
     config = load_config(config)
     folder = open_folder(config.output.path)
     is_template = _makes_template(config, beam_args)

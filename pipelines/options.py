@@ -16,6 +16,8 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle
 from shardmill.basics.errors import ShardmillError, suggest
 
 
+# Beam has no public way to list its flags or to refuse an unknown one. So this module uses its
+# parser's class and `_add_argparse_args`, and the tests of mistaken flags fail if they change.
 class _Parser(pipeline_options._BeamArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ShardmillError(f"Beam's options: {message}.")

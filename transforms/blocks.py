@@ -1,21 +1,24 @@
 """Listing blocks, and reading each as an xarray-beam chunk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 import xarray
 import xarray_beam
 
+from shardmill.arithmetic.runs import Runs
 from shardmill.basics.dates import with_dates
 from shardmill.building.overlaps import Reading, continues
 from shardmill.building.run import Run
-from shardmill.planning.blocks import Block
+from shardmill.building.worker import Worker
+from shardmill.planning.job import Read, Task
+from shardmill.planning.tasks import list_tasks
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.runners import require_fit_for_graph
-from shardmill.transforms.threads import Task, Threaded, marking_mistakes, spread
+from shardmill.transforms.threads import Calls, Threaded, marking_mistakes, spread
 
 Chunk = tuple[xarray_beam.Key, xarray.Dataset]
 
@@ -31,14 +34,15 @@ class ListBlocks(beam.PTransform):
 
 
 def _numbered_keys(run: Run) -> Iterator[tuple[int, Any]]:
-    with marking_mistakes():
-        work, number = run.workspace.work, 0
-        counters.count_left_out(work.plan)
-        for block in work.plan.blocks():
-            if not work.resumed.blocks or block.name not in work.resumed.blocks:
-                yield (number := number + 1), BlockKey(run, block)
-        if work.resumed.blocks or not number:  # what is done already has yet to be committed
-            yield 0, BlockKey(run, Block("", {work.plan.collection.dim: slice(0, 0)}, 0))
+    with marking_mistakes(), Worker(run) as worker:
+        done, number = worker.resumed.blocks, 0
+        counters.count_left_out(worker.job)
+        for task in list_tasks(worker.job):
+            if not done or task.name not in done:
+                yield (number := number + 1), BlockKey(run, task)
+        if done or not number:  # what is done already has yet to be committed
+            nothing = Read(0, {worker.job.source.dim: slice(0, 0)}, 0)
+            yield 0, BlockKey(run, Task("", (nothing,), Runs(0, 0)))
 
 
 class ReadBlocks(beam.PTransform):
@@ -57,42 +61,37 @@ class ReadBlocks(beam.PTransform):
 
 
 class _Read(Threaded):
-    def __init__(self, storage_options: dict[str, Any]) -> None:
-        self._storage_options = storage_options
-
     def start_bundle(self) -> None:
         super().start_bundle()
         # How much of a block to read depends on the next, and that next one's rows complete it.
         self._waiting: BlockKey | None = None
         self._lacking: tuple[Run, Reading] | None = None
 
-    def submit(self, element: BlockKey) -> Iterable[tuple[Task, int]]:
-        element.run.workspace.plan.collection.files.storage_options = self._storage_options
-        yield from self._begin(element)
+    def flush(self) -> Calls:
+        return self.submit(None)
 
-    def flush(self) -> Iterable[tuple[Task, int]]:
-        yield from self._begin(None)
-
-    def _begin(self, after: BlockKey | None) -> Iterator[tuple[Task, int]]:
+    def submit(self, after: BlockKey | None) -> Calls:
         key, self._waiting = self._waiting, after
         if key is None:
             return
-        workspace = key.run.workspace
-        source = workspace.plan.collection.members[key.block.member]
+        worker = self.worker(key.run)
+        member = worker.job.source.members[key.task.read.member]
         following = None
-        if after and after.run == key.run and continues(after.block, key.block, source.dim):
-            following = after.block
-        reading = Reading.begin(source, key.block, following, workspace.readers)
+        if after and after.run == key.run and continues(after.task, key.task, member.dim):
+            following = after.task
+        reading = Reading.begin(member, key.task, following, worker.pool)
         before, self._lacking = self._lacking, (key.run, reading) if following else None
         # These wait for reads that are ahead of them in the pool, so they cannot block it.
         if before:
-            yield workspace.readers.submit(_chunk, *before, reading), workspace.threads - 1
+            yield worker.pool.submit(_chunk, *before, reading), worker.threads - 1
         if not following:
-            yield workspace.readers.submit(_chunk, key.run, reading, None), workspace.threads
+            yield worker.pool.submit(_chunk, key.run, reading, None), worker.threads
+
+    def emit(self, outputs: list[Chunk]) -> list[Chunk]:
+        """Users' steps may see dates. Not on the pool, as xarray swaps the warning filters."""
+        return [(key, with_dates(chunk)) for key, chunk in outputs]
 
 
 def _chunk(run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:
-    chunk, block = reading.chunk(following), reading.block
-    digests = list(digests_of(reading.source, block.box, chunk))
-    # Users' steps may see it, so its dates are decoded.
-    return [(BlockKey(run, block, digests), with_dates(chunk))]
+    chunk, task = reading.chunk(following), reading.task
+    return [(BlockKey(run, task, list(digests_of(reading.member, task.box, chunk))), chunk)]

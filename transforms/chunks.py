@@ -1,7 +1,7 @@
 """Takes the chunks of a user's own xarray-beam pipeline into a build."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -11,10 +11,13 @@ import xarray
 from shardmill.basics.errors import ShardmillError
 from shardmill.building import handover
 from shardmill.building.run import Run
+from shardmill.building.worker import Worker
 from shardmill.config.loading import ConfigLike, load_config
-from shardmill.planning.blocks import Block
 from shardmill.planning.plan import Plan
-from shardmill.sources.opening.members import source_of
+from shardmill.planning.tasks import list_tasks
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.files import Files
+from shardmill.sources.opening.members import member_of_template
 from shardmill.store.folders import open_folder
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey
@@ -41,9 +44,8 @@ class ChunksToBlocks(beam.PTransform):
                 "ChunksToBlocks takes one dataset and no files, so neither `source.trajectories` "
                 "nor a split's `path`. Use source.series_dims, and splits by time or series."
             )
-        self._plan = Plan.draft(config, source_of(template, config.source))
-        # A slab with none of the source's values would never arrive, so blocks hold whole windows.
-        self._plan = self._plan.in_whole_blocks()
+        member = member_of_template(template, config.source)
+        self._plan = Plan.draft(config, Catalog(Files(None), [member], member.warnings))
         if self._plan.needs_survey or config.source.prepare:
             raise ShardmillError(
                 "ChunksToBlocks sees each value only once, too late for `source.prepare`, or for "
@@ -58,40 +60,53 @@ class ChunksToBlocks(beam.PTransform):
         update = first_update(
             plan, max(open_folder(path).versions(), default=0) + 1, has_own_steps=True
         )
-        run = handover.begin_run(path, update, runner_kind(chunks.pipeline), None)
-        run = handover.start(run, plan, update, can_resume=False)
+        run = handover.begin_run(plan, update, runner_kind(chunks.pipeline), None)
+        # A slab with none of the source's values would never arrive.
+        run = handover.start(run, plan, update, in_slabs=False)
         return (
             chunks
-            | "Cut" >> beam.FlatMap(_cut, run)
+            | "Cut" >> beam.ParDo(_Share(_cut), run)
             | beam.GroupByKey()
-            | "Join" >> beam.Map(_join, run).with_output_types(Chunk)
+            | "Join" >> beam.ParDo(_Share(_join), run).with_output_types(Chunk)
         )
 
 
-@functools.lru_cache(maxsize=2)
-def _blocks(run: Run) -> tuple[list[Block], dict[str, np.ndarray]]:
-    """The blocks, and their starts and stops along each dimension that they are cut in."""
-    blocks = list(run.workspace.plan.blocks())
-    bounds = {
-        dim: np.array([(block.box[dim].start, block.box[dim].stop) for block in blocks]).T
-        for dim in blocks[0].box
-    }
-    return blocks, bounds
+class _Blocks:
+    """A run's tasks, and their starts and stops along each dimension that they are cut in."""
+
+    def __init__(self, run: Run) -> None:
+        with Worker(run) as worker:
+            self.run, self.member = run, worker.job.source.first
+            self.tasks = list(list_tasks(worker.job))
+        self.bounds = {
+            dim: np.array([(task.box[dim].start, task.box[dim].stop) for task in self.tasks]).T
+            for dim in self.tasks[0].box
+        }
 
 
-def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
+class _Share(beam.DoFn):
+    def __init__(self, work: Callable[[Any, _Blocks], Iterator[Any]]) -> None:
+        self._work = work
+
+    def setup(self) -> None:
+        self._blocks = functools.cache(_Blocks)
+
+    def process(self, element: Any, run: Run) -> Iterator[Any]:
+        yield from self._work(element, self._blocks(run))
+
+
+def _cut(element: Chunk, blocks: _Blocks) -> Iterator[tuple[int, Any]]:
     """Each block's share of each variable, with the places that it has in the block."""
     key, chunk = element
-    source = run.workspace.plan.collection.first
-    blocks, bounds = _blocks(run)
-    for name in source.variables.keys() & chunk.variables.keys():
+    member, bounds = blocks.member, blocks.bounds
+    for name in member.variables.keys() & chunk.variables.keys():
         variable = chunk.variables[name].to_base_variable()
         if any(offset and dim not in variable.dims for dim, offset in key.offsets.items()):
             continue  # each chunk along a dimension that the variable lacks repeats it
         taken, places = {}, {}
-        near = np.ones(len(blocks), bool)
+        near = np.ones(len(blocks.tasks), bool)
         for dim in map(str, variable.dims):
-            wanted = source.recipe.indexers.get(dim, slice(0, source.dataset.sizes.get(dim, 0)))
+            wanted = member.view.indexers.get(dim, slice(0, member.dataset.sizes.get(dim, 0)))
             indices = np.r_[wanted] - key.offsets.get(dim, 0)
             if dim in bounds and bounds[dim].max() > len(indices):  # patches that wrap around
                 indices = np.tile(indices, 2)
@@ -108,12 +123,12 @@ def _cut(element: Chunk, run: Run) -> Iterator[tuple[int, Any]]:
             yield number, (name, at, variable.isel(own).compute())
 
 
-def _join(grouped: tuple[int, Iterable[Any]], run: Run) -> Chunk:
+def _join(grouped: tuple[int, Iterable[Any]], blocks: _Blocks) -> Iterator[Chunk]:
     number, shares = grouped
-    source, block = run.workspace.plan.collection.first, _blocks(run)[0][number]
-    sizes = dict(source.dataset.sizes) | {dim: at.stop - at.start for dim, at in block.box.items()}
+    member, task = blocks.member, blocks.tasks[number]
+    sizes = dict(member.dataset.sizes) | {dim: at.stop - at.start for dim, at in task.box.items()}
     variables, covered = {}, {}
-    for name, planned in source.variables.items():
+    for name, planned in member.variables.items():
         shape = [sizes[dim] for dim in planned.dims]
         variables[name] = xarray.Variable(planned.dims, np.empty(shape, planned.dtype))
         covered[name] = xarray.Variable(planned.dims, np.zeros(shape, np.uint8))
@@ -123,9 +138,9 @@ def _join(grouped: tuple[int, Iterable[Any]], run: Run) -> Chunk:
     with marking_mistakes():
         for name, counts in covered.items():
             if (counts.values != 1).any():
-                first = source.timeline.axis.format(block.box[source.dim].start)
+                first = member.timeline.axis.format(task.box[member.dim].start)
                 raise ShardmillError(
                     f"The chunks do not hold each value of `{name}` exactly once, in the block "
                     f"from {first}. They must cover the template, without overlap."
                 )
-    return BlockKey(run, block), xarray.Dataset(variables)
+    yield BlockKey(blocks.run, task), xarray.Dataset(variables)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import xarray
 from apache_beam.metrics import Metrics
 
-from shardmill.planning.plan import Plan
+from shardmill.planning.job import Job
 from shardmill.store.manifest import Shard
 
 
@@ -13,11 +13,10 @@ def _add(name: str, amount: int) -> None:
     Metrics.counter("shardmill", name).inc(int(amount))
 
 
-def count_left_out(plan: Plan) -> None:
-    for split in plan.splits.values():
-        _add("starts_left_out", split.left_out.total())
-        for reason, count in (+split.left_out).items():
-            _add(f"starts_left_out_{reason}", count)
+def count_left_out(job: Job) -> None:
+    _add("starts_left_out", job.left_out.total())
+    for reason, count in job.left_out.items():
+        _add(f"starts_left_out_{reason}", count)
 
 
 def count_block(chunk: xarray.Dataset) -> None:

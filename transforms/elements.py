@@ -11,19 +11,19 @@ import xarray_beam
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Run
 from shardmill.cutting.tile import Tile
-from shardmill.planning.blocks import Block
+from shardmill.planning.job import Task
 from shardmill.store.history import Digest
 
 
 class BlockKey(xarray_beam.Key):
     """An xarray-beam key that also says which block of which build its chunk is."""
 
-    def __init__(self, run: Run, block: Block, digests: Sequence[Digest] = ()) -> None:
-        super().__init__({dim: place.start for dim, place in block.box.items()})
-        self.run, self.block, self.digests = run, block, digests  # of the values as they were read
+    def __init__(self, run: Run, task: Task, digests: Sequence[Digest] = ()) -> None:
+        super().__init__({dim: place.start for dim, place in task.box.items()})
+        self.run, self.task, self.digests = run, task, digests  # of the values as they were read
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BlockKey, (self.run, self.block, self.digests)
+        return BlockKey, (self.run, self.task, self.digests)
 
     def replace(self, *args: Any, **kwargs: Any) -> xarray_beam.Key:
         """Another key is no longer this block's."""
@@ -36,13 +36,13 @@ class Shipment:
 
     run: Run
     split: str
-    cutout: Tile
+    tile: Tile
     receipt: Receipt | None
     block: tuple[str, int] = ("", 0)  # its block's name, and how many examples that gives
 
     @property
     def nbytes(self) -> int:
-        return self.cutout.nbytes
+        return self.tile.nbytes
 
 
 class _ShipmentCoder(beam.coders.Coder):

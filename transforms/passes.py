@@ -8,10 +8,18 @@ import apache_beam as beam
 
 from shardmill.building import passes as drafting
 from shardmill.building.run import Run
+from shardmill.building.worker import Worker
 from shardmill.planning import survey
 from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.sources.copies import Column
-from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress, spread
+from shardmill.sources.reads import copy_column
+from shardmill.transforms.threads import (
+    Calls,
+    Threaded,
+    marking_mistakes,
+    report_progress,
+    spread,
+)
 
 _BOXES_MERGED_FIRST = 64
 
@@ -43,20 +51,21 @@ def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
 
 
 class _Pass(Threaded):
-    """Does `work` on each numbered item, on the threads that read."""
+    """Does `work` on each numbered item, on its threads."""
 
     def __init__(
-        self, work: Callable[[Run, int, Any], _Keyed], stage: str, storage_options: dict[str, Any]
+        self, work: Callable[[Worker, int, Any], _Keyed], stage: str, options: dict[str, Any]
     ) -> None:
-        self._work, self._stage, self._storage_options = work, stage, storage_options
+        super().__init__(options)
+        self._work, self._stage = work, stage
 
-    def submit(self, element: tuple[Run, int, int, Any]) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: tuple[Run, int, int, Any]) -> Calls:
         run, number, total, item = element
-        workspace = run.workspace
-        workspace.plan.collection.files.storage_options = self._storage_options
-        yield workspace.readers.submit(lambda: [self._work(run, number, item)]), workspace.threads
+        worker = self.worker(run)
+        _ = worker.planned  # here, or each thread might load its own
+        yield worker.pool.submit(lambda: [self._work(worker, number, item)]), worker.threads
         if item:
-            report_progress(workspace, self._stage, 1, total)
+            report_progress(self._stage, 1, total)
 
 
 def _numbered(run: Run, items: list[Any]) -> Iterator[_Keyed]:
@@ -65,25 +74,25 @@ def _numbered(run: Run, items: list[Any]) -> Iterator[_Keyed]:
 
 
 def _columns(run: Run) -> Iterator[_Keyed]:
-    with marking_mistakes():
-        copy = run.workspace.plan.collection.first.copy
+    with marking_mistakes(), Worker(run) as worker:
+        copy = worker.planned.plan.catalog.first.copy
         return _numbered(run, [x for own in copy.columns.values() for x in own] if copy else [])
 
 
-def _copy(run: Run, _: int, column: Column | None) -> _Keyed:
+def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
     if column:
-        run.workspace.plan.collection.first.copy_column(column)
-    return 0, run
+        copy_column(worker.planned.plan.catalog.first, column)
+    return 0, worker.run
 
 
 def _boxes(run: Run) -> Iterator[_Keyed]:
-    with marking_mistakes():
-        return _numbered(run, survey.list_boxes(run.workspace.plan))
+    with marking_mistakes(), Worker(run) as worker:
+        return _numbered(run, survey.list_boxes(worker.planned.plan))
 
 
-def _survey(run: Run, number: int, box: SurveyBox | None) -> _Keyed:
-    findings = drafting.surveyed(run, box) if box else Findings.merged([])
-    return number // _BOXES_MERGED_FIRST, (number, run, findings)
+def _survey(worker: Worker, number: int, box: SurveyBox | None) -> _Keyed:
+    findings = drafting.surveyed(worker, box) if box else Findings.merged([])
+    return number // _BOXES_MERGED_FIRST, (number, worker.run, findings)
 
 
 def _merge_neighbours(group: int, parts: Iterable[Any]) -> _Keyed:

@@ -12,13 +12,14 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.building.commit import commit
 from shardmill.building.journal import Sent, read_note
 from shardmill.building.receipts import Receipt
-from shardmill.building.run import Run, release
+from shardmill.building.run import Run
+from shardmill.building.worker import Worker
 from shardmill.shuffling.placing import Placements
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
 from shardmill.transforms.elements import Shipment
 from shardmill.transforms.runners import require_fit_for_graph
-from shardmill.transforms.threads import Task, Threaded, marking_mistakes, report_progress
+from shardmill.transforms.threads import Call, Calls, Threaded, marking_mistakes, report_progress
 
 _RECEIPTS = -1  # the key under which the blocks' receipts pass the shuffle
 _NOTE, _RESENT = -2, -3  # these never leave `_Send`
@@ -45,38 +46,38 @@ class _Send(Threaded):
         self._blocks = _WholeBlocks()
         self._parcels: list[_Keyed] = []  # sent since the last note
 
-    def submit(self, element: Shipment) -> Iterable[tuple[Task, int]]:
-        workspace = element.run.workspace
+    def submit(self, element: Shipment) -> Calls:
+        worker = self.worker(element.run)
         if not element.split:
-            yield workspace.workers.submit(_resend, element.run), workspace.threads
+            yield worker.pool.submit(_resend, worker), worker.threads
             return
         if self._batch and self._batch[0].split != element.split:
             yield from self._send_batch()
         self._batch.append(element)
         self._blocks.add(element)
-        transport, budget = workspace.transports[element.split], workspace.plan.config.execution
+        transport, budget = worker.transports[element.split], worker.shuffle.execution
         if element.receipt and self._blocks.nbytes >= min(budget.block_size, _NOTED_BYTES):
             yield from self.flush()
-        elif sum(tile.nbytes for tile in self._batch) >= transport.batch_bytes:
+        elif sum(each.nbytes for each in self._batch) >= transport.batch_bytes:
             yield from self._send_batch()
-        total = sum(map(len, workspace.plan.written.values()))
-        done = len(element.cutout.ranks) * (not element.cutout.piece)
-        stage = "Cutting frames" if workspace.plan.frames else "Cutting examples"
-        report_progress(workspace, stage, done, total)
+        total = sum(map(len, worker.shuffle.splits.values()))
+        done = len(element.tile.ranks) * (not element.tile.piece)
+        what = "frames" if worker.shuffle.splits[element.split].holds_frames else "examples"
+        report_progress(f"Cutting {what}", done, total)
         counters.count_examples(done)
 
-    def _send_batch(self) -> Iterable[tuple[Task, int]]:
+    def _send_batch(self) -> Calls:
         batch, self._batch = self._batch, []
         if batch:
-            workspace = batch[0].run.workspace
-            yield workspace.workers.submit(_send, batch), workspace.threads
+            worker = self.worker(batch[0].run)
+            yield worker.pool.submit(_send, worker, batch), worker.threads
 
-    def flush(self) -> Iterable[tuple[Task, int]]:
+    def flush(self) -> Calls:
         yield from self._send_batch()
-        if (run := self._blocks.run) and run.workspace.journal:
-            task: Task = concurrent.futures.Future()
-            task.set_result([(_NOTE, (run, self._blocks.take()))])
-            yield task, run.workspace.threads + 1
+        if (run := self._blocks.run) and run.can_resume:
+            call: Call = concurrent.futures.Future()
+            call.set_result([(_NOTE, (run, self._blocks.take()))])
+            yield call, self.worker(run).threads + 1
         self._blocks.nbytes = 0
 
     def emit(self, outputs: list[Any]) -> Iterable[Any]:
@@ -86,15 +87,15 @@ class _Send(Threaded):
             elif key == _NOTE:
                 self._note(run, parcel)
             else:
-                self._parcels += [(key, parcel)] * bool(run.workspace.journal)
+                self._parcels += [(key, parcel)] * run.can_resume
                 yield key, (run, parcel)
 
     def _note(self, run: Run, blocks: list[str]) -> None:
         sent, self._parcels = self._parcels, []
-        if blocks and run.workspace.journal:
+        if blocks and (journal := self.worker(run).journal):
             receipt = Receipt.merged(parcel for key, parcel in sent if key == _RECEIPTS)
             parcels = [(key, parcel) for key, parcel in sent if key != _RECEIPTS]
-            run.workspace.journal.note_sent(Sent(blocks, parcels, receipt))
+            journal.note_sent(Sent(blocks, parcels, receipt))
 
 
 class _WholeBlocks:
@@ -105,10 +106,10 @@ class _WholeBlocks:
         self.nbytes = 0
         self._lacking: dict[str, int] = {}  # examples, by the block's name
 
-    def add(self, tile: Shipment) -> None:
-        name, examples = tile.block
-        self._lacking[name] = self._lacking.get(name, examples) - len(tile.cutout.ranks)
-        self.run, self.nbytes = tile.run, self.nbytes + tile.nbytes
+    def add(self, shipment: Shipment) -> None:
+        name, examples = shipment.block
+        self._lacking[name] = self._lacking.get(name, examples) - len(shipment.tile.ranks)
+        self.run, self.nbytes = shipment.run, self.nbytes + shipment.nbytes
 
     def take(self) -> list[str]:
         """None at all if the runner has parted a block's tiles, as a note must hold all or none."""
@@ -116,23 +117,21 @@ class _WholeBlocks:
         return [] if any(lacking.values()) else list(lacking)
 
 
-def _send(batch: list[Shipment]) -> list[_Keyed]:
-    run, split = batch[0].run, batch[0].split
-    workspace = run.workspace
-    tiles = [tile.cutout for tile in batch]
-    parcels = workspace.transports[split].send(workspace.plan.written[split], tiles)
-    if receipts := [tile.receipt for tile in batch if tile.receipt]:
+def _send(worker: Worker, batch: list[Shipment]) -> list[_Keyed]:
+    split, tiles = batch[0].split, [each.tile for each in batch]
+    parcels = worker.transports[split].send(worker.shuffle.splits[split], tiles)
+    if receipts := [each.receipt for each in batch if each.receipt]:
         parcels.append((_RECEIPTS, Receipt.merged(receipts)))
-    return [(key, (run, parcel)) for key, parcel in parcels]
+    return [(key, (worker.run, parcel)) for key, parcel in parcels]
 
 
-def _resend(run: Run) -> list[_Keyed]:
+def _resend(worker: Worker) -> list[_Keyed]:
     """What an earlier run has sent, and in any case a receipt, so that the commit is reached."""
     parcels: list[_Keyed] = [(_RECEIPTS, Receipt())]
-    for name in run.workspace.work.resumed.notes:
-        if (sent := read_note(run.workspace.folder, name)) is not None:
+    for name in worker.resumed.notes:
+        if (sent := read_note(worker.folder, name)) is not None:
             parcels += [*sent.parcels, (_RECEIPTS, sent.receipt)]
-    return [(_RESENT, (run, parcel)) for parcel in parcels]
+    return [(_RESENT, (worker.run, parcel)) for parcel in parcels]
 
 
 class _JoinPlacements(beam.DoFn):
@@ -168,29 +167,29 @@ class WriteShards(beam.PTransform):
 
 
 class _Write(Threaded):
-    def submit(self, element: tuple[int, Iterable[Any]]) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: tuple[int, Iterable[Any]]) -> Calls:
         key, values = element
         rest = iter(values)
         run, first = next(rest)
         arrivals = itertools.chain([first], (parcel for _, parcel in rest))
-        workspace = run.workspace
+        worker = self.worker(run)
         if key == _RECEIPTS:
             receipt = Receipt.merged(arrivals)
-            yield workspace.workers.submit(lambda: [(0, (run, receipt))]), workspace.threads
+            yield worker.pool.submit(lambda: [(0, (run, receipt))]), worker.threads
             return
-        bucket = workspace.buckets[key]
-        write = workspace.transports[bucket.split.key].receive(bucket, arrivals)
+        bucket = worker.shuffle.buckets[key]
+        write = worker.transports[bucket.split.key].receive(bucket, arrivals)
 
-        def task() -> list[_Keyed]:
-            written = workspace.work.resumed.shards.get(key) or write()
-            if workspace.journal:
-                workspace.journal.note_written(key, written)
+        def call() -> list[_Keyed]:
+            written = worker.resumed.shards.get(key) or write()
+            if worker.journal:
+                worker.journal.note_written(key, written)
             shards = {(bucket.split.key, number): shard for number, shard in written.items()}
             return [(0, (run, Receipt(shards)))]
 
-        yield workspace.workers.submit(task), workspace.threads
-        total = sum(split.shards for split in workspace.plan.written.values())
-        report_progress(workspace, "Writing shards", len(bucket.shards), total)
+        yield worker.pool.submit(call), worker.threads
+        total = sum(split.shards for split in worker.shuffle.splits.values())
+        report_progress("Writing shards", len(bucket.shards), total)
 
     def emit(self, outputs: list[Any]) -> Iterable[Any]:
         for _, (_, receipt) in outputs:
@@ -226,6 +225,4 @@ def _commit(grouped: tuple[int, Iterable[Any]], storage_options: dict[str, Any])
         if not receipts:
             raise ShardmillError("No block reached the shards, so nothing was committed.")
         run = receipts[0][0]
-        result = commit(run, Receipt.merged(receipt for _, receipt in receipts), storage_options)
-    release(run.build)
-    return result
+        return commit(run, Receipt.merged(receipt for _, receipt in receipts), storage_options)

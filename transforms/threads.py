@@ -13,9 +13,11 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.building.run import Workspace
+from shardmill.building.run import Run
+from shardmill.building.worker import Worker
 
-Task = concurrent.futures.Future[list[Any]]
+Call = concurrent.futures.Future[list[Any]]
+Calls = Iterable[tuple[Call, int]]  # each with how many may be under way
 _log = logging.getLogger("shardmill")
 
 
@@ -34,37 +36,54 @@ def find_mistake(error: BaseException | str) -> ShardmillError | None:
     return ShardmillError(urllib.parse.unquote(found[1])) if found else None
 
 
-def report_progress(workspace: Workspace, stage: str, done: int, total: int) -> None:
-    """Counts what this process has done, which on one machine is all."""
-    workspace.progress[stage] += done
-    _log.debug(stage, extra={"progress": (workspace.progress[stage], total)})
+def report_progress(stage: str, more: int, total: int) -> None:
+    _log.debug(stage, extra={"progress": (more, total)})
 
 
-class Threaded(beam.DoFn):
-    """Emits its tasks' results in order, with a bounded number under way, which bounds memory.
+class Working(beam.DoFn):
+    """Has a worker for each run that it sees, since only an element can name a run."""
+
+    def __init__(self, storage_options: dict[str, Any] | None = None) -> None:
+        self._storage_options = storage_options
+
+    def setup(self) -> None:
+        self._workers: dict[Run, Worker] = {}
+
+    def worker(self, run: Run) -> Worker:
+        if run not in self._workers:
+            self._workers[run] = Worker(run, self._storage_options)
+        return self._workers[run]
+
+    def teardown(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+class Threaded(Working):
+    """Emits its calls' results in order, with a bounded number under way, which bounds memory.
 
     Decoding, TensorFlow and writing all free the GIL, so threads are enough.
     """
 
-    def submit(self, element: Any) -> Iterable[tuple[Task, int]]:
-        """Starts an element's tasks one by one, and gives with each how many may be under way."""
+    def submit(self, element: Any) -> Calls:
+        """Starts an element's calls, one by one."""
         raise NotImplementedError
 
-    def flush(self) -> Iterable[tuple[Task, int]]:
-        """Starts the tasks that were held back, at the end of a bundle."""
+    def flush(self) -> Calls:
+        """Starts the calls that were held back, at the end of a bundle."""
         return ()
 
     def emit(self, outputs: list[Any]) -> Iterable[Any]:
-        """What to emit for a task's result. It runs on the step's thread, in the tasks' order."""
+        """What to emit for a call's result. It runs on the step's thread, in the calls' order."""
         return outputs
 
     def start_bundle(self) -> None:
-        self._pending: collections.deque[Task] = collections.deque()
+        self._pending: collections.deque[Call] = collections.deque()
 
-    def _results(self, tasks: Iterable[tuple[Task, int]]) -> Iterator[Any]:
-        for task, limit in tasks:
-            self._pending.append(task)
-            del task  # or its result would be kept as long as the next one
+    def _results(self, calls: Calls) -> Iterator[Any]:
+        for call, limit in calls:
+            self._pending.append(call)
+            del call  # or its result would be kept as long as the next one
             while len(self._pending) > limit:
                 yield from self.emit(self._pending.popleft().result())
 

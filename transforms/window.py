@@ -1,7 +1,6 @@
 """The kernel's step."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -13,7 +12,7 @@ from shardmill.cutting.tile import Tile
 from shardmill.transforms import counters
 from shardmill.transforms.blocks import Chunk
 from shardmill.transforms.elements import BlockKey, Shipment
-from shardmill.transforms.threads import Task, Threaded
+from shardmill.transforms.threads import Calls, Threaded
 
 
 class WindowBlocks(beam.PTransform):
@@ -24,36 +23,36 @@ class WindowBlocks(beam.PTransform):
 
 
 class _Window(Threaded):
-    def submit(self, element: Chunk) -> Iterable[tuple[Task, int]]:
+    def submit(self, element: Chunk) -> Calls:
         key, chunk = element
         if not isinstance(key, BlockKey):
             raise ShardmillError(
                 "WindowBlocks takes blocks with the keys that ReadBlocks gave them. Pass each key "
                 "on unchanged, or put ChunksToBlocks before it to take any chunks."
             )
-        workspace, split = key.run.workspace, key.block.split
+        worker, task, split = self.worker(key.run), key.task, key.task.split
         if not split:  # there is nothing to cut, but the commit has to be reached
             nothing = Shipment(key.run, split, Tile(np.zeros(0, np.int64), {}), None)
-            yield workspace.workers.submit(lambda: [nothing]), workspace.threads
+            yield worker.pool.submit(lambda: [nothing]), worker.threads
             return
         counters.count_block(chunk)
-        tiler = workspace.tiler(split)
-        block = tiler.load(key.block, chunk, workspace.workers)
+        cutter = worker.cutter(split)
+        loaded = cutter.load(task, chunk, worker.pool)
         receipt = Receipt(
-            nans={split: block.arrays.nans},
+            nans={split: loaded.block.nans},
             digests={split: list(key.digests)},
-            devices=frozenset([block.device_kind]),
+            devices=frozenset([loaded.device_kind]),
         )
-        whole = key.block.name, len(block.ranks)
-        firsts = range(0, len(block.ranks), block.tile_size)
+        whole = task.name, len(task.ranks)
+        firsts = range(0, len(task.ranks), loaded.tile_size)
 
         def cut(first: int) -> list[Shipment]:
             tiles = [
-                Shipment(key.run, split, each, None, whole) for each in tiler.cut(block, first)
+                Shipment(key.run, split, each, None, whole) for each in cutter.cut(loaded, first)
             ]
             if first == firsts[-1]:
                 tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
             return tiles
 
         for first in firsts:
-            yield workspace.workers.submit(cut, first), workspace.threads
+            yield worker.pool.submit(cut, first), worker.threads

@@ -1,4 +1,4 @@
-"""Patches: boxes of one size that are cut from each step, and the tiles that `frames` stores."""
+"""Patches: boxes of one size that are cut from each step, and the panes that `frames` stores."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from shardmill.arithmetic.runs import Ints
 Box = dict[str, slice]
 # What a patch holds past the edge: zeros, the last real cell again, or nothing: it is short.
 Outside = Literal["constant", "edge", "nothing"]
-_MOST_WASTE = 1.05  # along one dimension, in tiles that pass the edge
+_MOST_WASTE = 1.05  # along one dimension, in panes that pass the edge
 
 
 def within(box: Mapping[str, slice], dims: Iterable[str]) -> Any:
@@ -56,7 +56,7 @@ class Cut:
             return slice(start, min(stop, self.total))
         return slice(start, stop) if stop - start < self.total else slice(0, self.total)
 
-    def tiles(self) -> "Cut":
+    def panes(self) -> "Cut":
         """Back to back over the patches' cells. They follow the patches unless that wastes room."""
         extent = self.cells(slice(0, self.count)).stop
         length = self.shift if self.size == 2 * self.shift else self.size
@@ -68,14 +68,14 @@ class Cut:
         edge = "pad" if count * length > self.total else "drop"
         return Cut(self.dim, self.total, length, length, count, edge)
 
-    def shares(self, start: int, tiles: "Cut") -> Iterator[tuple[int, slice, slice]]:
-        """For the patch at `start`: each tile, the cells to take from it, and where they go."""
+    def shares(self, start: int, panes: "Cut") -> Iterator[tuple[int, slice, slice]]:
+        """For the patch at `start`: each pane, the cells to take from it, and where they go."""
         done = 0
         while done < self.size and (self.edge == "wrap" or start + done < self.total):
             cell = (start + done) % self.total
-            tile, first = divmod(cell, tiles.size)
-            length = min(tiles.size - first, self.size - done, self.total - cell)
-            yield tile, slice(first, first + length), slice(done, done + length)
+            pane, first = divmod(cell, panes.size)
+            length = min(panes.size - first, self.size - done, self.total - cell)
+            yield pane, slice(first, first + length), slice(done, done + length)
             done += length
 
 
@@ -156,21 +156,21 @@ class Patches:
                 values = np.pad(values, widths, outside)
         return values
 
-    def tiles(self) -> "Patches":
+    def panes(self) -> "Patches":
         """That hold each cell of the patches once."""
         is_disjoint = all(x.shift >= x.size and x.edge == "drop" for x in self.cuts)
-        return self if is_disjoint else Patches(tuple(cut.tiles() for cut in self.cuts))
+        return self if is_disjoint else Patches(tuple(cut.panes() for cut in self.cuts))
 
-    def shares(self, patch: int, tiles: "Patches") -> list[tuple[int, Box, Box]]:
-        """Each tile that a patch draws on, the cells to take from it, and where they go."""
+    def shares(self, patch: int, panes: "Patches") -> list[tuple[int, Box, Box]]:
+        """Each pane that a patch draws on, the cells to take from it, and where they go."""
         along = [
             list(cut.shares(cut.start(run.start), own))
-            for cut, run, own in zip(self.cuts, self.runs(patch).values(), tiles.cuts, strict=True)
+            for cut, run, own in zip(self.cuts, self.runs(patch).values(), panes.cuts, strict=True)
         ]
         found = []
         for shares in itertools.product(*along):
             places, *boxes = zip(*shares, strict=True)
-            tile = int(np.ravel_multi_index(places, [cut.count for cut in tiles.cuts]))
+            pane = int(np.ravel_multi_index(places, [cut.count for cut in panes.cuts]))
             taken, placed = (dict(zip(self.sizes, box, strict=True)) for box in boxes)
-            found.append((tile, taken, placed))
+            found.append((pane, taken, placed))
         return found

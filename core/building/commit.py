@@ -7,7 +7,8 @@ from typing import Any
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
 from shardmill.building.manifests import history_of, manifest_of
 from shardmill.building.receipts import Receipt
-from shardmill.building.run import Run
+from shardmill.building.run import Planned, Run
+from shardmill.building.worker import Worker
 from shardmill.store import versions
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.results import BuildResult
@@ -25,7 +26,8 @@ def commit(
         return BuildResult.of(folder, folder.manifest(run.unchanged), "unchanged")
     if not folder.has_committed(run.build, run.version):  # else this is a second attempt
         try:
-            _publish(folder, run, receipt, storage_options)
+            with Worker(run, storage_options) as worker:
+                _publish(folder, run, worker.planned, receipt)
         except FileNotFoundError:
             if not folder.has_committed(run.build, run.version):  # a twin has cleared the plan
                 raise
@@ -41,17 +43,14 @@ def commit(
     return BuildResult.of(folder, manifest)
 
 
-def _publish(
-    folder: Folder, run: Run, receipt: Receipt, storage_options: dict[str, Any] | None
-) -> None:
-    work = run.workspace.work
-    if storage_options:
-        work.plan.collection.files.storage_options = storage_options
-    history = history_of(work, receipt)
-    manifest = manifest_of(run, work, receipt, history)
+def _publish(folder: Folder, run: Run, planned: Planned, receipt: Receipt) -> None:
+    history = history_of(planned, receipt)
+    manifest = manifest_of(run, planned, receipt, history)
     # What was kept was checked as the build began, and counts as read then.
     read = [x.digests for own in history.segments.values() for x in own]
-    require_stable(work.plan, work.update, itertools.chain(work.plan.surveyed, *read))
+    require_stable(
+        planned.plan, planned.update, itertools.chain(planned.plan.surveyed.digests, *read)
+    )
     content = history.to_bytes()
     name = f"data/{run.build}/history-{folder.attempt_at(content)}.json.zst"
     manifest = manifest.model_copy(update={"history": folder.write(name, content)})

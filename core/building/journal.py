@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from shardmill.building.receipts import Receipt
-from shardmill.planning.plan import Plan
+from shardmill.planning.job import Job
+from shardmill.planning.tasks import list_tasks
 from shardmill.sources.digests import recheck
 from shardmill.store import checksums
 from shardmill.store.folders import Folder
@@ -81,18 +82,18 @@ class Journal:
         )
         return [name for name in names if f"/{kind}-{self.key}-" in name]
 
-    def resume(self, plan: Plan, holds: Callable[[int, Any], bool]) -> Resumed:
+    def resume(self, job: Job, holds: Callable[[int, Any], bool]) -> Resumed:
         """`holds` tells whether a parcel under a bucket's key is whole."""
         notes, done, stale = [], set[str](), []
         for name in self._notes("sent"):
             sent: Sent | None = read_note(self.folder, name)
-            if sent and done.isdisjoint(sent.blocks) and self._counts(sent, plan, holds):
+            if sent and done.isdisjoint(sent.blocks) and self._counts(sent, job, holds):
                 notes.append(name)
                 done.update(sent.blocks)
             else:
                 stale.append(name)
         shards = {}
-        is_all_sent = bool(done) and all(block.name in done for block in plan.blocks())
+        is_all_sent = bool(done) and all(task.name in done for task in list_tasks(job))
         for name in self._notes("written"):
             written = is_all_sent and read_note(self.folder, name)
             files = (x for shard in (written or {}).values() for x in (shard, shard.index) if x)
@@ -106,7 +107,7 @@ class Journal:
             self.folder.sync(f"scratch/{self.build}")
         return Resumed(notes, frozenset(done), shards)
 
-    def _counts(self, sent: Sent, plan: Plan, holds: Callable[[int, Any], bool]) -> bool:
+    def _counts(self, sent: Sent, job: Job, holds: Callable[[int, Any], bool]) -> bool:
         digests = (digest for own in sent.receipt.digests.values() for digest in own)
-        is_current = all(recheck(digests, plan.collection).values())
+        is_current = all(recheck(digests, job.source).values())
         return is_current and all(holds(key, parcel) for key, parcel in sent.parcels)

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from shardmill.building.receipts import Receipt
-from shardmill.building.run import Run, Work
+from shardmill.building.run import Planned, Run
 from shardmill.planning import missing
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.splits import short_members
@@ -14,16 +14,16 @@ from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.store.history import History, Mask, SegmentHistory
 from shardmill.store.manifest import Frames, Manifest, Segment, SplitEntry, Time, now
 from shardmill.store.schema import in_records
-from shardmill.updating import numbering, resurvey
+from shardmill.updating import resurvey
 from shardmill.updating.division import SegmentPlan
 
 _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
 
 
-def history_of(work: Work, receipt: Receipt) -> History:
-    plan, update = work.plan, work.update
+def history_of(planned: Planned, receipt: Receipt) -> History:
+    plan, update = planned.plan, planned.update
     found = missing.merged(receipt.nans.values())
-    masks = plan.known.masks if plan.known else plan.masks or missing.find_masks(found)
+    masks = plan.known.masks if plan.known else plan.surveyed.masks or missing.find_masks(found)
 
     def of_segment(segment: SegmentPlan) -> SegmentHistory:
         if segment.kept is not None:
@@ -36,9 +36,9 @@ def history_of(work: Work, receipt: Receipt) -> History:
 
     return History(
         settings=update.settings,
-        series=numbering.series_names(plan.collection),
+        series=plan.catalog.series_names(),
         shapes=update.shapes,
-        static=work.static,
+        static=planned.static,
         segments={name: list(map(of_segment, own)) for name, own in update.segments.items()},
         masks=[
             Mask(variable=name, patch=patch, cells=cells, bits=bits.tobytes())
@@ -48,7 +48,7 @@ def history_of(work: Work, receipt: Receipt) -> History:
     )
 
 
-def _segment(work: Work, segment: SegmentPlan, seed: int | None, receipt: Receipt) -> Segment:
+def _segment(planned: Planned, segment: SegmentPlan, seed: int | None, receipt: Receipt) -> Segment:
     written, shards = segment.written, segment.kept
     if shards is None:
         found = [receipt.shards.get((written.key, number)) for number in range(written.shards)]
@@ -60,12 +60,12 @@ def _segment(work: Work, segment: SegmentPlan, seed: int | None, receipt: Receip
         seed=seed,
         shards=shards,
         frames=len(written) if written.holds_frames else None,
-        plan=work.files.get(f"{written.key}-plan"),
+        plan=planned.files.get(f"{written.key}-plan"),
     )
 
 
-def _entry(work: Work, name: str, receipt: Receipt) -> SplitEntry:
-    plan = work.plan
+def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
+    plan = planned.plan
     split, written = plan.splits[name], plan.stored[name]
     in_pieces, frames = written.in_pieces, None
     record_size = written.record_size if written.has_one_size else None
@@ -75,7 +75,7 @@ def _entry(work: Work, name: str, receipt: Receipt) -> SplitEntry:
             record_size=record_size,
             in_pieces=in_pieces,
             tiles=written.patches,
-            ids=plan.ids_of(written),
+            ids=written.ids,
         )
     return SplitEntry(
         features=split.schema,
@@ -85,7 +85,7 @@ def _entry(work: Work, name: str, receipt: Receipt) -> SplitEntry:
         series=int(np.count_nonzero(split.examples.counts())),
         short_trajectories=len(short_members(split.ranges, split.windows)),
         frames=frames,
-        segments=[_segment(work, x, split.seed, receipt) for x in work.update.segments[name]],
+        segments=[_segment(planned, x, split.seed, receipt) for x in planned.update.segments[name]],
     )
 
 
@@ -98,10 +98,10 @@ def _kept_values(history: History) -> list[str]:
     return sorted(missing.describe_kept({x: (counts[0][x], counts[1][x]) for x in counts[0]}))
 
 
-def manifest_of(run: Run, work: Work, receipt: Receipt, history: History) -> Manifest:
+def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) -> Manifest:
     """Without the history's file, which is written once the source has proved stable."""
-    plan, update, previous = work.plan, work.update, work.update.manifest
-    collection, timeline = plan.collection, plan.collection.first.timeline
+    plan, update, previous = planned.plan, planned.update, planned.update.manifest
+    catalog, timeline = plan.catalog, plan.catalog.first.timeline
     return Manifest(
         version=run.version,
         build=run.build,
@@ -111,7 +111,7 @@ def manifest_of(run: Run, work: Work, receipt: Receipt, history: History) -> Man
         first_built=previous.first_built if previous else run.version,
         has_own_steps=update.has_own_steps,
         time=Time(
-            dim=collection.dim,
+            dim=catalog.dim,
             kind=timeline.kind,
             units=None if timeline.kind == "position" else timeline.axis.units or None,
             calendar=timeline.axis.clock.calendar if timeline.axis.clock else None,
@@ -119,17 +119,17 @@ def manifest_of(run: Run, work: Work, receipt: Receipt, history: History) -> Man
         ),
         record_format=plan.config.output.format,
         compression=plan.config.output.compression,
-        series_dim=collection.series_dim,
+        series_dim=catalog.series_dim,
         layout=plan.config.output.layout or "windows",
         patches=plan.patches,
         ids=plan.ids,
-        splits={name: _entry(work, name, receipt) for name in plan.splits},
-        static=work.files["static"],
-        outline=work.files.get("outline"),
-        steps_left_out=dict(collection.steps_left_out),
+        splits={name: _entry(planned, name, receipt) for name in plan.splits},
+        static=planned.files["static"],
+        outline=planned.files.get("outline"),
+        steps_left_out=dict(catalog.steps_left_out),
         warnings=[*warnings_of(plan), *_kept_values(history)],
         config=plan.config.stored(),
-        source_fingerprint=collection.fingerprint,
+        source_fingerprint=catalog.fingerprint,
         libraries={
             name: found.version
             for name in _LIBRARIES

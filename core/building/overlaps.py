@@ -7,42 +7,43 @@ import numpy as np
 import xarray
 
 from shardmill.basics.memory import aligned_empty
-from shardmill.planning.blocks import Block
-from shardmill.sources.member import Source
+from shardmill.planning.job import Task
+from shardmill.sources.member import Member
+from shardmill.sources.reads import read_box
 
 
-def continues(block: Block, before: Block, dim: str) -> bool:
-    """Whether `block` is the box of `before`, moved on in time by less than its length."""
-    rows, earlier = block.box[dim], before.box[dim]
-    is_same_box = block.member == before.member and block.box | {dim: earlier} == before.box
+def continues(task: Task, before: Task, dim: str) -> bool:
+    """Whether `task` is the box of `before`, moved on in time by less than its length."""
+    rows, earlier = task.box[dim], before.box[dim]
+    is_same_box = task.read.member == before.read.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop
-    return is_same_box and is_later and not (block.slab or before.slab)
+    return is_same_box and is_later and not (task.slab or before.slab)
 
 
 @dataclasses.dataclass
 class Reading:
     """A block of which `head` has the first rows. Any others are at the start of the next one's."""
 
-    source: Source
-    block: Block
+    member: Member
+    task: Task
     head: "concurrent.futures.Future[xarray.Dataset]"
 
     @classmethod
     def begin(
         cls,
-        source: Source,
-        block: Block,
-        following: Block | None,
+        member: Member,
+        task: Task,
+        following: Task | None,
         pool: concurrent.futures.Executor,
     ) -> "Reading":
-        box, dim = block.box, source.dim
+        box, dim = task.box, member.dim
         if following:
             box = box | {dim: slice(box[dim].start, following.box[dim].start)}
-        names = block.slab.variables if block.slab else None
-        return cls(source, block, pool.submit(source.read, box, names))
+        names = task.slab.variables if task.slab else None
+        return cls(member, task, pool.submit(read_box, member, box, names))
 
     def chunk(self, following: "Reading | None") -> xarray.Dataset:
-        dim, rows = self.source.dim, self.block.box[self.source.dim]
+        dim, rows = self.member.dim, self.task.box[self.member.dim]
         parts = [self.head.result()]
         if following is None:
             return parts[0]
@@ -50,7 +51,7 @@ class Reading:
         parts.append(following.head.result().isel({dim: slice(lacking)}))
         if lacking := lacking - parts[1].sizes[dim]:  # the window is longer than a block's own rows
             parts.append(
-                self.source.read(self.block.box | {dim: slice(rows.stop - lacking, rows.stop)})
+                read_box(self.member, self.task.box | {dim: slice(rows.stop - lacking, rows.stop)})
             )
         joined = {
             name: _joined([part.variables[name] for part in parts], dim)

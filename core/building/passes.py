@@ -1,12 +1,16 @@
 """A run whose plan is not final yet, and waits for the copy or the survey."""
 
+import dataclasses
+
 from shardmill.building.journal import read_note, work_key, write_note
-from shardmill.building.run import Run, Work
+from shardmill.building.run import Planned, Run
+from shardmill.building.worker import Worker
 from shardmill.planning.blocks import with_long_chunks
 from shardmill.planning.plan import Plan
 from shardmill.planning.survey import Findings, SurveyBox, survey_box
 from shardmill.sources import copies
 from shardmill.sources.digests import recheck
+from shardmill.store.folders import open_folder
 from shardmill.updating import settings
 from shardmill.updating.update import Update
 
@@ -15,47 +19,50 @@ SURVEY_NOTE = "surveyed-"
 
 def to_copy(plan: Plan) -> list[str]:
     """The variables that are worth a copy in time order."""
-    if len(plan.collection.members) > 1 or plan.config.source.prepare:
+    if len(plan.catalog.members) > 1 or plan.config.source.prepare:
         return []
     return with_long_chunks(
-        plan.collection.first, plan.stored.values(), plan.config.execution.block_size
+        plan.catalog.first, plan.stored.values(), plan.config.execution.block_size
     )
 
 
-def plan_copy(run: Run, plan: Plan, update: Update) -> None:
-    """Makes the plan's source read from a copy, whose columns are yet to be written."""
+def with_copy(run: Run, plan: Plan, update: Update) -> Plan:
+    """Its source reads from a copy, whose columns are yet to be written."""
     if update.manifest and all(update.checked.values()):  # an append reads too little for one
-        return
-    source, columns = plan.collection.first, {}
+        return plan
+    member, columns = plan.catalog.first, {}
     for number, name in enumerate(to_copy(plan)):
         stem = f"scratch/{run.build}/{copies.PREFIX}{number}"
-        first = int(source.timeline.source_rows[0])
+        first = int(member.timeline.source_rows[0])
         columns[name] = copies.columns_of(
-            name, source.variables[name], source.dim, first, plan.config.execution.block_size, stem
+            name, member.variables[name], member.dim, first, plan.config.execution.block_size, stem
         )
-    source.copy = copies.Copy(run.output, columns)
+    copy = copies.Copy(run.output, columns)
+    return dataclasses.replace(plan, catalog=plan.catalog.with_first(copy=copy))
 
 
-def draft_work(plan: Plan, update: Update, can_resume: bool) -> Work:
-    """For the survey. Its findings depend on these, and on the values that it reads."""
-    times = [(x.times, x.stretches) for x in plan.collection.timelines]
+def hand_over_draft(run: Run, plan: Plan, update: Update) -> Run:
+    """The survey's findings depend on these, and on the values that it reads."""
+    times = [(x.times, x.stretches) for x in plan.catalog.timelines]
     known = plan.known and sorted((key, *mask) for key, mask in plan.known.masks.items())
     shapes = (
         update.shapes,
         update.static_data,
-        [dict(x.dataset.sizes) for x in plan.collection.members],
+        [dict(x.dataset.sizes) for x in plan.catalog.members],
     )
-    key = work_key(update.settings, shapes, times, known, bool(plan.recipe))
-    return Work(plan, update, key, can_resume)
+    key = work_key(update.settings, shapes, times, known, bool(plan.wanted))
+    is_local = run.runner == "local" and open_folder(run.output).is_local
+    run = dataclasses.replace(run, key=key, can_resume=is_local and not update.has_own_steps)
+    return run.handing_over(plan=Planned(plan, update))
 
 
-def surveyed(run: Run, box: SurveyBox) -> Findings:
+def surveyed(worker: Worker, box: SurveyBox) -> Findings:
     """What the survey finds in a box, or has found there before a kill."""
-    workspace = run.workspace
-    if not (workspace.work.can_resume and run.runner == "local" and workspace.folder.is_local):
-        return survey_box(workspace.plan, box)
-    name = f"scratch/{run.build}/{SURVEY_NOTE}{settings.digest(workspace.work.key, box)}"
-    findings: Findings | None = read_note(workspace.folder, name)
-    if findings is None or not all(recheck(findings.digests, workspace.plan.collection).values()):
-        write_note(workspace.folder, name, findings := survey_box(workspace.plan, box))
+    run, plan = worker.run, worker.planned.plan
+    if not run.can_resume:
+        return survey_box(plan, box)
+    name = f"scratch/{run.build}/{SURVEY_NOTE}{settings.digest(run.key, box)}"
+    findings: Findings | None = read_note(worker.folder, name)
+    if findings is None or not all(recheck(findings.digests, plan.catalog).values()):
+        write_note(worker.folder, name, findings := survey_box(plan, box))
     return findings

@@ -1,6 +1,5 @@
 """From a block's chunk to arrays that the kernel can cut: filled, in patches, and padded."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -9,11 +8,9 @@ import xarray
 
 from shardmill.arithmetic.patches import Outside, within
 from shardmill.basics.memory import aligned_empty, is_aligned
-from shardmill.planning.blocks import Block
-from shardmill.planning.missing import Found, NaNs
-from shardmill.planning.plan import Plan
+from shardmill.planning.job import Job, Task
+from shardmill.planning.missing import Found, NaNs, mask_of
 from shardmill.planning.ranges import covers
-from shardmill.planning.splits import SplitPlan
 from shardmill.windowing import kernel
 
 
@@ -22,21 +19,17 @@ def rounded_up(size: int) -> int:
     return 1 << max(size - 1, 7).bit_length()
 
 
-@dataclasses.dataclass
-class BlockArrays:
-    """Each holds the block's rows for one series after another, and that for each patch."""
+class Block:
+    """A task's arrays. Each has the rows of one series after another, and that for each patch."""
 
-    plan: Plan
-    split: SplitPlan
-    block: Block
-
-    def __post_init__(self) -> None:
-        block = self.block
-        self.source = self.plan.collection.members[block.member]
-        self.series, self.rows = self.source.series_in(block.box), block.box[self.source.dim]
-        self.patches = self.split.patches.numbers(block.patches)
-        self._counted = covers(self.split.ranges[block.member], self.series, self.rows)
-        self._counted[:, : block.first_new_row - self.rows.start] = False
+    def __init__(self, job: Job, task: Task, chunk: xarray.Dataset) -> None:
+        self.job, self.task, self.split, self._chunk = job, task, job.splits[task.split], chunk
+        self.member = job.source.members[task.read.member]
+        job.source.check(chunk, self.member)
+        self.series, self.rows = self.member.series_in(task.box), task.box[self.member.dim]
+        self.patches = self.split.patches.numbers(task.patches)
+        self._counted = covers(self.split.ranges[task.read.member], self.series, self.rows)
+        self._counted[:, : task.read.first_new_row - self.rows.start] = False
         self.steps = len(self.patches) * self._counted.size
         self.nans: Found = {}
 
@@ -48,19 +41,19 @@ class BlockArrays:
 
     def sizes(self, name: str) -> dict[str, int]:
         """Of one step, without padding."""
-        return self.split.patches.shaped(self.source.step_sizes(name, self.block.box))
+        return self.split.patches.shaped(self.member.step_sizes(name, self.task.box))
 
-    def load(self, chunk: xarray.Dataset, name: str, capacity: int, device: str) -> Any:
-        source, patches, box = self.source, self.split.patches, self.block.box
-        stacked, sizes = source.stacked(chunk, name, box), self.sizes(name)
-        varying, dtype = self.plan.collection.varying, source.variables[name].dtype
+    def load(self, name: str, capacity: int, device: str) -> Any:
+        member, patches, box = self.member, self.split.patches, self.task.box
+        stacked, sizes = member.stacked(self._chunk, name, box), self.sizes(name)
+        varying, dtype = self.job.source.varying, member.variables[name].dtype
         shape = [rounded_up(n) if dim in varying else n for dim, n in sizes.items()]
         is_plain = (
-            not patches and name not in self.plan.fills and stacked.dtype == dtype.newbyteorder("=")
+            not patches and name not in self.job.fills and stacked.dtype == dtype.newbyteorder("=")
         )
         is_full = stacked.size == capacity * math.prod(shape) and dtype.kind in "biufc"
         if is_plain and is_full and is_aligned(stacked):  # then the kernel reads the chunk itself
-            if self.plan.keeps_missing:
+            if self.job.counts_missing:
                 self._count_nans(name, stacked.reshape(*self._counted.shape, *shape), 0)
             return kernel.share(stacked.reshape(capacity, *shape), device)
         if is_text := dtype.kind in "OSUT":
@@ -71,36 +64,36 @@ class BlockArrays:
         lanes = padded[: self.steps].reshape(len(self.patches), *self._counted.shape, *shape)
         leading, dims = stacked.shape[: stacked.ndim - len(sizes)], list(sizes)
         # Ops might refuse a zero, so they get a real value there, and the zeros come after them.
-        outside: Outside = "constant" if self.plan.static is None else "edge"
+        outside: Outside = "edge" if self.job.ops else "constant"
         inside: Any = (..., *map(slice, sizes.values()))
         for values, patch in zip(lanes, self.patches.tolist(), strict=True):
             target = values.reshape(*leading, *shape)[inside]
             np.copyto(target, patches.cut(stacked, dims, patch, box, outside))
             if is_text:
                 values[values != values] = ""  # xarray reads absent text as NaN
-            elif name in self.plan.fills:
+            elif name in self.job.fills:
                 np.copyto(values[inside], self._fill(name, patch), where=np.isnan(values[inside]))
-            elif self.plan.keeps_missing:
+            elif self.job.counts_missing:
                 self._count_nans(name, values[inside], patch)
         return kernel.from_numpy(padded) if is_text else kernel.share(padded, device)
 
     def _fill(self, name: str, patch: int) -> np.ndarray:
-        fill, sizes = self.plan.fills[name], self.source.step_sizes(name)
+        fill, sizes = self.job.fills[name], self.member.step_sizes(name)
         fill = fill[self.series, None] if fill.ndim > len(sizes) else fill
         whole = np.broadcast_to(fill, np.broadcast_shapes(fill.shape, tuple(sizes.values())))
         if self.split.patches:
             return self.split.patches.cut(whole, list(sizes), patch, outside="edge")
-        return whole[within(self.block.box, sizes)]
+        return whole[within(self.task.box, sizes)]
 
     def _count_nans(self, name: str, values: np.ndarray, patch: int) -> None:
-        sizes, region = self.source.step_sizes(name), patch
+        sizes, region = self.member.step_sizes(name), patch
         if patches := self.split.patches:
             real = patches.real_sizes(patch)
             values = values[within({dim: slice(size) for dim, size in real.items()}, sizes)]
-        elif self.block.slab and math.prod(sizes.values()):
-            corner = [self.block.box[dim].start if dim in self.block.box else 0 for dim in sizes]
+        elif self.task.slab and math.prod(sizes.values()):
+            corner = [self.task.box[dim].start if dim in self.task.box else 0 for dim in sizes]
             region = int(np.ravel_multi_index(corner, list(sizes.values()))) if sizes else 0
-        counted = self._counted & (self.block.slab.new_rows[name] if self.block.slab else True)
-        mask = self.plan.known.mask(name, region) if self.plan.known else None
+        counted = self._counted & (self.task.slab.new_rows[name] if self.task.slab else True)
+        mask = mask_of(self.job.masks, name, region)
         found = NaNs.find(values, counted, self.series, self.rows.start, mask)
         self.nans[name, region] = found.totals()

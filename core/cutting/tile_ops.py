@@ -31,7 +31,7 @@ class Bound(NamedTuple):
 
 
 class TileOps:
-    """XLA's rounding varies with shape, so both kinds of tile have one that the schema fixes."""
+    """XLA's rounding varies with shape, so the schema fixes that of strips and of tiles."""
 
     def __init__(
         self, program: Program, tile: Bound, gather: Bound, keys: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class TileOps:
         self.leaves = [node for node in self._steps.inputs if node.level == Level.STEP]
 
         steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self._distinct)]
-        self.steps_per_tile = tile.entries(max(steps))
+        self.strip_steps = tile.entries(max(steps))
         examples = (self.windowed, list(self._outputs.values()))
         self._is_bare = set(self._outputs.values()) <= set(self._examples.inputs)
         example_bytes = max(sum(map(_bytes, nodes)) for nodes in examples)
@@ -61,28 +61,28 @@ class TileOps:
     def on_block(
         self, variables: dict[str, Any], steps: int, device: str, pool: concurrent.futures.Executor
     ) -> tuple[dict[Node, Any], Refusals]:
-        """From the source's variables, padded to whole tiles, to the tensors to gather from."""
+        """From the source's variables, padded to whole strips, to the tensors to gather from."""
         given = {node: variables[str(node.variable)] for node in self.leaves}
         changed = [node for node in self._distinct if node not in given]
         if not changed:
             return {node: given[self._twins[node]] for node in self.windowed}, {}
-        length, capacity = self.steps_per_tile, len(next(iter(given.values())))
+        length, capacity = self.strip_steps, len(next(iter(given.values())))
 
         with kernel.on(device):
             parts = {x: tf.split(tensor, capacity // length) for x, tensor in given.items()}
 
-        def one_tile(number: int) -> tuple[dict[Node, Any], Refusals]:
+        def one_strip(number: int) -> tuple[dict[Node, Any], Refusals]:
             with kernel.on(device):
                 return self._steps({x: own[number] for x, own in parts.items()})
 
-        tiles = list(pool.map(one_tile, range(-(-steps // length))))
-        tiles += tiles[-1:] * (capacity // length - len(tiles))
+        strips = list(pool.map(one_strip, range(-(-steps // length))))
+        strips += strips[-1:] * (capacity // length - len(strips))
         with kernel.on(device):
-            joined = {x: tf.concat([results[x] for results, _ in tiles], 0) for x in changed}
+            joined = {x: tf.concat([results[x] for results, _ in strips], 0) for x in changed}
         none = np.zeros(length, bool)
         refusals = {
-            message: np.concatenate([found.get(message, none) for _, found in tiles])
-            for message in dict.fromkeys(message for _, found in tiles for message in found)
+            message: np.concatenate([found.get(message, none) for _, found in strips])
+            for message in dict.fromkeys(message for _, found in strips for message in found)
         }
         return {node: (given | joined)[self._twins[node]] for node in self.windowed}, refusals
 
@@ -97,7 +97,7 @@ class TileOps:
         """As `on_block`, for keys that per-step ops alone give. Only their `wanted` steps count."""
         if (keys := tuple(wanted)) not in self._of_keys:
             part = TileOps(self._program, Bound(1, 1), Bound(1, 1), keys)
-            part.steps_per_tile = self.steps_per_tile  # so that XLA rounds as it would for all keys
+            part.strip_steps = self.strip_steps  # so that XLA rounds as it would for all keys
             self._of_keys[keys] = part
         part = self._of_keys[keys]
         tensors, refusals = part.on_block(variables, steps, device, pool)

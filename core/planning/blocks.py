@@ -1,6 +1,5 @@
 """Cuts a source into blocks of rows, series and patches that follow its chunks."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -8,62 +7,36 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardmill.arithmetic.patches import Box, Patches
-from shardmill.arithmetic.runs import Runs
+from shardmill.planning.job import Read, Task
 from shardmill.planning.splits import SplitPlan
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.lazy import chunks_of
-from shardmill.sources.member import Source
+from shardmill.sources.member import Member
 from shardmill.windowing.samplers import Windower
 
 
-@dataclasses.dataclass(frozen=True)
-class Slab:
-    """One piece of one example, where a window is too large for a block."""
-
-    rank: int
-    piece: int
-    variables: list[str]
-    new_rows: dict[str, list[bool]]  # by variable: which of the rows no earlier slab has read
-
-
-@dataclasses.dataclass(frozen=True)
-class Block:
-    """What one read holds. It gives the split's examples whose whole span lies in its box."""
-
-    split: str  # its key; or nothing, in a block without rows that only keeps the steps going
-    box: Box
-    first_new_row: int  # the rows before it are also in the block before
-    member: int = 0
-    patches: Box = dataclasses.field(default_factory=dict)  # a run of them along each cut
-    slab: Slab | None = None  # if set, it gives just that
-
-    @property
-    def name(self) -> str:
-        piece = self.slab and (self.slab.rank, self.slab.piece)
-        return repr((self.split, self.member, sorted(self.box.items()), self.patches, piece))
-
-
-def lane_bytes(source: Source, patches: Patches) -> int:
+def lane_bytes(member: Member, patches: Patches) -> int:
     """Of one step of one series in one patch, with the cells up to the next patch."""
     lengths = {cut.dim: max(cut.size, min(cut.shift, cut.total)) for cut in patches.cuts}
     return sum(
-        math.prod(lengths.get(dim, size) for dim, size in source.step_sizes(name).items())
+        math.prod(lengths.get(dim, size) for dim, size in member.step_sizes(name).items())
         * variable.dtype.itemsize
-        for name, variable in source.variables.items()
+        for name, variable in member.variables.items()
     )
 
 
-def _totals(source: Source, patches: Patches) -> dict[str, int]:
+def _totals(member: Member, patches: Patches) -> dict[str, int]:
     """The series and the patches along each of their dimensions."""
-    series = dict(zip(source.series_dims, source.series_shape, strict=True))
+    series = dict(zip(member.series_dims, member.series_shape, strict=True))
     return series | {cut.dim: cut.count for cut in patches.cuts}
 
 
-def block_sizes(source: Source, span: int, budget: int, patches: Patches) -> dict[str, int]:
+def block_sizes(member: Member, span: int, budget: int, patches: Patches) -> dict[str, int]:
     """A block's length along time, without its overlap, and in series and patches."""
-    chunks, time = source.chunks(list(patches.sizes)), source.dim
+    chunks, time = member.chunks(list(patches.sizes)), member.dim
     chunks |= {cut.dim: -(-chunks[cut.dim] // cut.shift) for cut in patches.cuts}
-    totals = _totals(source, patches) | {time: len(source.timeline) + _phase(source)}
-    room = max(1, budget // max(1, lane_bytes(source, patches)))
+    totals = _totals(member, patches) | {time: len(member.timeline) + _phase(member)}
+    room = max(1, budget // max(1, lane_bytes(member, patches)))
 
     def longest(dim: str) -> int:
         """That fits beside the other dimensions."""
@@ -87,85 +60,79 @@ def block_sizes(source: Source, span: int, budget: int, patches: Patches) -> dic
     return sizes
 
 
-def _phase(source: Source) -> int:
+def _phase(member: Member) -> int:
     """How far into its chunk the first row is."""
-    return int(source.timeline.source_rows[0]) % source.chunks()[source.dim]
+    return int(member.timeline.source_rows[0]) % member.chunks()[member.dim]
 
 
-def block_capacity(source: Source, span: int, budget: int, patches: Patches) -> int:
+def block_capacity(member: Member, span: int, budget: int, patches: Patches) -> int:
     """The most steps, over all its series and patches, that a block holds."""
-    sizes = block_sizes(source, span, budget, patches)
-    sizes[source.dim] = min(sizes[source.dim] + span - 1, len(source.timeline))
+    sizes = block_sizes(member, span, budget, patches)
+    sizes[member.dim] = min(sizes[member.dim] + span - 1, len(member.timeline))
     return math.prod(sizes.values())
 
 
 def grid(
-    source: Source, span: int, budget: int, patches: Patches
+    member: Member, span: int, budget: int, patches: Patches
 ) -> tuple[list[tuple[Box, Box]], list[slice]]:
     """Boxes of series with runs of patches, and rows that overlap so that each span is in one."""
-    sizes, phase = block_sizes(source, span, budget, patches), _phase(source)
-    rows = len(source.timeline) + phase
+    sizes, phase = block_sizes(member, span, budget, patches), _phase(member)
+    rows = len(member.timeline) + phase
     sampler = Windower(window_size=span, stride_between_windows=1)
-    slices = sampler.list_block_slices(sizes[source.dim] + span - 1, rows)
+    slices = sampler.list_block_slices(sizes[member.dim] + span - 1, rows)
     slices = [slice(max(each.start - phase, 0), each.stop - phase) for each in slices]
-    totals = _totals(source, patches)
+    totals = _totals(member, patches)
     cuts = [
         [slice(start, min(start + sizes[dim], total)) for start in range(0, total, sizes[dim])]
         for dim, total in totals.items()
     ]
     boxes = [
-        ({dim: box[dim] for dim in source.series_dims}, {dim: box[dim] for dim in patches.sizes})
+        ({dim: box[dim] for dim in member.series_dims}, {dim: box[dim] for dim in patches.sizes})
         for box in (dict(zip(totals, each, strict=True)) for each in itertools.product(*cuts))
     ]
     return boxes, [each for each in slices if each.stop - each.start >= span]
 
 
-def ranks_in(block: Block, split: SplitPlan, source: Source) -> Runs:
-    if block.slab:
-        return Runs(block.slab.rank, 1)
-    rows, window = block.box[source.dim], split.windows[block.member]
-    return split.examples.ranks(
-        source.series_in(block.box),
-        rows.start + window.before,
-        rows.stop - window.after,
-        split.patches.numbers(block.patches) if split.patches else None,
-    )
+def block_tasks(split: SplitPlan, catalog: Catalog, budget: int) -> Iterator[Task]:
+    """Each block holds whole windows, however large, and is trimmed to its examples."""
+    for index in split.ranges:
+        yield from _of_member(split, catalog.members[index], index, budget)
 
 
-def list_blocks(split: SplitPlan, source: Source, member: int, budget: int) -> Iterator[Block]:
-    """Each block is trimmed to its examples, and one without any is left out."""
-    window = split.windows[member]
-    boxes, slices = grid(source, window.span, budget, split.patches)
+def _of_member(split: SplitPlan, member: Member, index: int, budget: int) -> Iterator[Task]:
+    window = split.windows[index]
+    boxes, slices = grid(member, window.span, budget, split.patches)
     for box, runs in boxes:
-        series = source.series_in(box)
+        series = member.series_in(box)
         series = series[np.isin(series, split.examples.series)]
         if not len(series):
             continue
-        places = np.unravel_index(series, source.series_shape) if box else ()
+        places = np.unravel_index(series, member.series_shape) if box else ()
         box = split.patches.cells(runs) | {
             dim: slice(int(at.min()), int(at.max()) + 1)
             for dim, at in zip(box, places, strict=True)
         }
+        series, patches = member.series_in(box), split.patches.numbers(runs) if runs else None
         read_up_to = 0
         for rows in slices:
-            block = Block(split.key, box | {source.dim: rows}, 0, member, runs)
-            if not len(ranks := ranks_in(block, split, source)):
+            starts = rows.start + window.before, rows.stop - window.after
+            if not len(ranks := split.examples.ranks(series, *starts, patches)):
                 continue
             start = int(split.examples.locate(ranks.first)[1].min()) - window.before
             stop = int(split.examples.locate(ranks.stop - 1)[1].max()) + window.after + 1
-            own = box | {source.dim: slice(start, stop)}
-            yield Block(split.key, own, max(start, read_up_to), member, runs)
+            own = box | {member.dim: slice(start, stop)}
+            yield Task(split.key, (Read(index, own, max(start, read_up_to)),), ranks, runs)
             read_up_to = stop
 
 
-def with_long_chunks(source: Source, splits: Iterable[SplitPlan], budget: int) -> list[str]:
+def with_long_chunks(member: Member, splits: Iterable[SplitPlan], budget: int) -> list[str]:
     """The variables of which each chunk would be decoded for more than about two blocks."""
     length = min(
-        block_sizes(source, x.windows[0].span, budget, x.patches)[source.dim] for x in splits
+        block_sizes(member, x.windows[0].span, budget, x.patches)[member.dim] for x in splits
     )
     return [
         name
-        for name, variable in source.variables.items()
-        if min(chunks_of(variable)[source.dim], len(source.timeline)) > 2 * length
+        for name, variable in member.variables.items()
+        if min(chunks_of(variable)[member.dim], len(member.timeline)) > 2 * length
         and variable.dtype.kind in "biufc"
     ]

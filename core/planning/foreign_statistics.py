@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.opening.agreement import are_same_units
 from shardmill.store.folders import open_folder
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 
-def borrow_statistics(path: str, collection: Collection) -> Statistics:
+def borrow_statistics(path: str, catalog: Catalog) -> Statistics:
     """They must be in the same units, and on the same labels of each kept dimension."""
     try:
         folder = open_folder(path)
@@ -22,21 +22,21 @@ def borrow_statistics(path: str, collection: Collection) -> Statistics:
         raise ShardmillError(f"statistics.from: {error}") from None
     if static.statistics is None:
         raise ShardmillError(f"statistics.from: {path} has none. Build it with `statistics: true`.")
-    theirs, ours, statistics = static.undecoded(), collection.static, static.statistics
-    source = collection.first
-    for name in source.variables.keys() - statistics.dims.keys():
-        if source.variables[name].dtype.kind in "biuf":
+    theirs, ours, statistics = static.undecoded(), catalog.static.dataset, static.statistics
+    member = catalog.first
+    for name in member.variables.keys() - statistics.dims.keys():
+        if member.variables[name].dtype.kind in "biuf":
             raise ShardmillError(f"statistics.from: {path} has no statistics of `{name}`.")
-    names = [name for name in statistics.dims if name in source.dataset.variables]
+    names = [name for name in statistics.dims if name in member.dataset.variables]
     for name in names:
-        attrs = static.layout["variable_attrs"][name], source.dataset[name].attrs
+        attrs = static.layout["variable_attrs"][name], member.dataset[name].attrs
         units = {str(each["units"]).strip() for each in attrs if "units" in each}
         if not are_same_units(units):
             raise ShardmillError(
                 f"statistics.from: `{name}` has other units in {path} "
                 f"({' and '.join(sorted(units))})."
             )
-        sizes = collection.step_shape(name) | {collection.series_dim: collection.series_count}
+        sizes = catalog.step_shape(name) | {catalog.series_dim: catalog.series_count}
         for dim, size in zip(
             statistics.dims[name], statistics.values[name]["mean"].shape, strict=True
         ):
@@ -49,7 +49,7 @@ def borrow_statistics(path: str, collection: Collection) -> Statistics:
                     "in this source. Select the same labels, in the same order."
                 )
     ticks = (manifest.time.units, manifest.time.step)
-    same_step = ticks == (source.timeline.axis.units or None, float(source.timeline.step))
+    same_step = ticks == (member.timeline.axis.units or None, float(member.timeline.step))
     return dataclasses.replace(
         statistics,
         lag=statistics.lag if same_step else 0,

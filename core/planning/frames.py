@@ -12,18 +12,18 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import Call
 from shardmill.planning.splits import SplitPlan, plan_split
 from shardmill.planning.windows import Part, Window
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.store.frame_plans import FramePlan
 from shardmill.store.schema import Feature, Schema
 
 USE_LOADER = "Give the op to `split.loader(ops=...)`, or use `output.layout: windows`."
-# These treat each cell alone, so a patch may be put together from tiles that they have changed.
+# These treat each cell alone, so a patch may be put together from panes that they have changed.
 _CELL_BY_CELL = {"cast", "clip", "copy", "drop", "fill_nan", "keep", "log1p", "lookup", "normalize"}
 
 
-def tiles_for(patches: Patches, calls: list[Call], collection: Collection) -> Patches:
+def panes_for(patches: Patches, calls: list[Call], catalog: Catalog) -> Patches:
     """Any other op has to see the patches themselves, and so those are stored, overlap and all."""
-    source = collection.first.dataset
+    source = catalog.first.dataset
     vertical = [dim for dim in patches.sizes if is_vertical(dim, source[dim].attrs)]
 
     def is_cell_by_cell(call: Call) -> bool:
@@ -31,14 +31,14 @@ def tiles_for(patches: Patches, calls: list[Call], collection: Collection) -> Pa
             return not patches.cuts_any([*call.texts(), *vertical])
         return call.name in _CELL_BY_CELL or call.name == "time_features"
 
-    return patches.tiles() if all(map(is_cell_by_cell, calls)) else patches
+    return patches.panes() if all(map(is_cell_by_cell, calls)) else patches
 
 
-def frames_of(split: SplitPlan, tiles: Patches, collection: Collection) -> SplitPlan:
+def frames_of(split: SplitPlan, panes: Patches, catalog: Catalog) -> SplitPlan:
     """Each step of the split's ranges, with every variable, so that any window can be read."""
-    step = Window([Part("", list(collection.first.variables), np.zeros(1, np.int64))], 1, 0, None)
+    step = Window([Part("", list(catalog.first.variables), np.zeros(1, np.int64))], 1, 0, None)
     windows = dict.fromkeys(split.ranges, step)
-    frames = plan_split(split.name, split.ranges, windows, tiles, None, split.output, collection)
+    frames = plan_split(split.name, split.ranges, windows, panes, None, split.output, catalog)
     return dataclasses.replace(frames, holds_frames=True)
 
 

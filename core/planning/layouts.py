@@ -37,7 +37,7 @@ def compare_layouts(plan: "Plan") -> Layouts:
 
 
 def require_sane_output(plan: "Plan") -> None:
-    total, source = sum(split.nbytes for split in plan.stored.values()), plan.collection.nbytes
+    total, source = sum(split.nbytes for split in plan.stored.values()), plan.catalog.nbytes
     if plan.config.output.layout is None and total > max(_LARGE_BYTES, _LARGE_EXPANSION * source):
         frames = compare_layouts(plan).frames
         size = format_size(frames) if frames else "but it takes per-step ops only"

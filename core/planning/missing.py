@@ -22,7 +22,7 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.windows import Window
 from shardmill.sources.axis import Flags
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.store.history import Digest
 from shardmill.store.ragged import Ragged
 from shardmill.store.statistics import Statistics
@@ -130,8 +130,10 @@ class Known:
     clean: list[Runs]  # for each member, the rows that were surveyed and are as they were
     digests: list[Digest]  # of that survey
 
-    def mask(self, name: str, region: int) -> Mask:
-        return self.masks.get((name, region), (0, np.zeros(0, np.uint8)))
+
+def mask_of(settled: Masks | None, name: str, region: int) -> Mask | None:
+    """None while the masks are yet to be found."""
+    return None if settled is None else settled.get((name, region), (0, np.zeros(0, np.uint8)))
 
 
 def find_masks(found: Found) -> Masks:
@@ -156,11 +158,11 @@ def find_holes(found: Found) -> dict[str, Holes]:
     return holes
 
 
-def static_nans(collection: Collection, patches: Patches) -> Found:
+def static_nans(catalog: Catalog, patches: Patches) -> Found:
     """For the static variables of each series. A run covers its whole series."""
-    found, rows = {}, max(map(len, collection.timelines))
-    for name, values in collection.per_series.items():
-        numbers, dims = np.arange(len(values)), list(collection.step_shape(name))
+    found, rows = {}, max(map(len, catalog.timelines))
+    for name, values in catalog.static.per_series.items():
+        numbers, dims = np.arange(len(values)), list(catalog.step_shape(name))
         groups = (
             [(values[number][None], numbers[number : number + 1]) for number in numbers]
             if isinstance(values, Ragged)
@@ -197,9 +199,7 @@ def describe_kept(counts: dict[str, tuple[int, int]]) -> Iterator[str]:
             )
 
 
-def require_none(
-    holes: dict[str, Holes], splits: Iterable[SplitPlan], collection: Collection
-) -> None:
+def require_none(holes: dict[str, Holes], splits: Iterable[SplitPlan], catalog: Catalog) -> None:
     for split in splits:
         used = {feature.variable for feature in split.source_schema.values()}
         for name in (name for name in holes if name in used and len(holes[name].runs)):
@@ -209,9 +209,9 @@ def require_none(
                 if not inside.any():
                     continue
                 first = np.flatnonzero(inside)[start[inside].argmin()]
-                timeline = collection.timelines[collection.member_of(series[first])]
+                timeline = catalog.timelines[catalog.member_of(series[first])]
                 time = timeline.axis.format(max(start[first], each.start))
-                where = collection.describe_series(series[first])
+                where = catalog.describe_series(series[first])
                 empty = " It has no value at all." * holes[name].is_empty
                 raise ShardmillError(
                     f"missing: `{name}` has a missing value at {time}{where and ' in '}{where}."
@@ -265,22 +265,22 @@ def drop(
     )
 
 
-def _fillable(collection: Collection) -> list[str]:
-    variables = collection.first.dataset.variables
-    return [name for name in collection.data_names if variables[name].dtype.kind == "f"]
+def _fillable(catalog: Catalog) -> list[str]:
+    variables = catalog.first.dataset.variables
+    return [name for name in catalog.data_names if variables[name].dtype.kind == "f"]
 
 
-def fills_by_number(fill: float, collection: Collection) -> dict[str, np.ndarray]:
-    for name in _fillable(collection):
-        if abs(fill) > float(np.finfo(dtype := collection.first.dataset[name].dtype).max):
+def fills_by_number(fill: float, catalog: Catalog) -> dict[str, np.ndarray]:
+    for name in _fillable(catalog):
+        if abs(fill) > float(np.finfo(dtype := catalog.first.dataset[name].dtype).max):
             raise ShardmillError(f"missing.fill: {fill:g} does not fit `{name}`, a {dtype}.")
-    return dict.fromkeys(_fillable(collection), np.array(fill))
+    return dict.fromkeys(_fillable(catalog), np.array(fill))
 
 
-def fills_by_mean(statistics: Statistics, collection: Collection) -> dict[str, np.ndarray]:
+def fills_by_mean(statistics: Statistics, catalog: Catalog) -> dict[str, np.ndarray]:
     """Each broadcasts against a step, after a first axis of series if the means are per series."""
     fills = {}
-    for name in _fillable(collection):
+    for name in _fillable(catalog):
         figures = statistics.values.get(name)
         if figures is None or not figures["count"].any():
             raise ShardmillError(
@@ -291,7 +291,7 @@ def fills_by_mean(statistics: Statistics, collection: Collection) -> dict[str, n
         overall = np.average(
             np.nan_to_num(figures["mean"]).ravel(), weights=figures["count"].ravel()
         )
-        dims, sizes = statistics.dims[name], collection.first.step_sizes(name)
+        dims, sizes = statistics.dims[name], catalog.first.step_sizes(name)
         means = xarray.Variable(dims, np.where(figures["count"], figures["mean"], overall))
         fills[name] = means.set_dims([*(dim for dim in dims if dim not in sizes), *sizes]).values
     return fills

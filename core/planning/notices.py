@@ -17,8 +17,8 @@ _STEP_NOTICES = {
 
 
 def warnings_of(plan: Plan) -> list[str]:
-    notes = list(plan.collection.warnings)
-    for reason, count in plan.collection.steps_left_out.items():
+    notes = list(plan.catalog.warnings)
+    for reason, count in plan.catalog.steps_left_out.items():
         notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
     for name, split in plan.splits.items():
         if (asked := plan.config.output.shards or 0) > (stored := plan.stored[name]).shards:
@@ -30,17 +30,17 @@ def warnings_of(plan: Plan) -> list[str]:
             notes.append(
                 f"Trajectories of `{name}` that are shorter than its window give no example: "
                 f"{len(short):,} of {len(split.ranges):,}, the first "
-                f"{plan.collection.members[short[0]].name}."
+                f"{plan.catalog.members[short[0]].name}."
             )
     return notes + list(itertools.islice(_unused_starts(plan), 1))
 
 
 def _unused_starts(plan: Plan) -> Iterator[str]:
-    for member, timeline in enumerate(plan.collection.timelines):
-        splits = [split for split in plan.splits.values() if member in split.ranges]
-        starts = (split.windows[member].at for split in splits)
+    for index, timeline in enumerate(plan.catalog.timelines):
+        splits = [split for split in plan.splits.values() if index in split.ranges]
+        starts = (split.windows[index].at for split in splits)
         unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
-        for each in (each for split in splits for each in split.ranges[member]):
+        for each in (each for split in splits for each in split.ranges[index]):
             unused = unused[(unused < each.start) | (unused >= each.stop)]
         if len(unused):
             first = timeline.axis.format(int(unused.min()))

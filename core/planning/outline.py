@@ -68,7 +68,7 @@ class Outline:
             "axis": {"dim": axis.dim, "kind": axis.kind, "units": axis.units},
             "clock": axis.clock and dataclasses.asdict(axis.clock),
             "step": [str(each.step) for each in self.timelines],
-            "ranges": [[x, member, r.start, r.stop, r.first_series] for x, member, r in ranges],
+            "ranges": [[x, index, r.start, r.stop, r.first_series] for x, index, r in ranges],
             "holes": list(self.holes),
         }
         plain = {name: getattr(self, name) for name in _PLAIN}
@@ -82,16 +82,16 @@ class Outline:
         clock = layout["clock"] and Clock(**layout["clock"])
         timelines = [
             Timeline(
-                axis=Axis(values=lists["values"][member], clock=clock, **layout["axis"]),
+                axis=Axis(values=lists["values"][index], clock=clock, **layout["axis"]),
                 step=Fraction(step),
                 left_out=Counter(),
-                **{name: lists[name][member] for name in _ROWS},
+                **{name: lists[name][index] for name in _ROWS},
             )
-            for member, step in enumerate(layout["step"])
+            for index, step in enumerate(layout["step"])
         ]
         ranges: dict[str, Ranges] = {}
-        for number, (split, member, start, stop, first) in enumerate(layout["ranges"]):
-            own = ranges.setdefault(split, {}).setdefault(member, [])
+        for number, (split, index, start, stop, first) in enumerate(layout["ranges"]):
+            own = ranges.setdefault(split, {}).setdefault(index, [])
             own.append(Range(start, stop, lists["series"][number], first))
         holes = {
             name: Holes(lists["runs"][number], lists["masked"][number])

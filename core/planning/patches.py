@@ -3,26 +3,26 @@
 from shardmill.arithmetic.patches import Cut, Patches
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.edges import node_dim
 
 _MAX_PATCHES = 1_000_000
 
 
-def resolve_patches(config: model.Patches | None, collection: Collection) -> Patches:
+def resolve_patches(config: model.Patches | None, catalog: Catalog) -> Patches:
     """The cuts are in the order of the source's dimensions, whatever the config's."""
     if config is None:
         return Patches()
-    source = collection.first
-    steps = sorted(map(source.step_sizes, source.variables), key=len, reverse=True)
+    member = catalog.first
+    steps = sorted(map(member.step_sizes, member.variables), key=len, reverse=True)
     totals = {dim: size for sizes in steps for dim, size in sizes.items()}
     for dim, size in config.size.items():
         where = f"patches.size.{dim}"
         if dim not in totals:
             raise ShardmillError(f"{where}: no step has this dimension. {suggest(dim, totals)}")
-        if dim in collection.varying:
+        if dim in catalog.varying:
             raise ShardmillError(f"{where}: the trajectories differ in the size of `{dim}`.")
-        if dim == node_dim(source):
+        if dim == node_dim(member):
             raise ShardmillError(f"{where}: a patch's edges would point at nodes outside it.")
         if size > totals[dim] and (config.edge != "pad" or dim in config.wrap):
             raise ShardmillError(

@@ -1,117 +1,102 @@
-"""The plan of a build: all that its workers need to know, and no credentials."""
+"""A config, resolved on its source. Workers get the job that it gives, and the commit gets it."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections import Counter
 
 import numpy as np
 
 from shardmill.arithmetic.patches import Patches
-from shardmill.basics.errors import ShardmillError
+from shardmill.basics.values import Value
 from shardmill.config.model import Config
-from shardmill.ops.graph import Level
 from shardmill.ops.parser import Call, parse
-from shardmill.ops.program import Program
-from shardmill.planning import blocks, missing, preprocessing, slabs
-from shardmill.planning.blocks import Block
+from shardmill.planning import missing, preprocessing
 from shardmill.planning.foreign_statistics import borrow_statistics
+from shardmill.planning.job import Job, Ops
 from shardmill.planning.layouts import require_sane_output
 from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
 from shardmill.planning.splits import SplitPlan, plan_splits
-from shardmill.planning.statistics import Recipe
-from shardmill.sources.catalog import Collection
-from shardmill.sources.member import Source
-from shardmill.sources.opening.catalogs import open_collection
+from shardmill.planning.statistics import StatisticsPlan
+from shardmill.planning.tasks import slab_variables
+from shardmill.sources.catalog import Catalog, StaticValues
 from shardmill.store.history import Digest
 from shardmill.store.manifest import Ids
-from shardmill.store.schema import in_records
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    config: Config
-    collection: Collection
-    splits: dict[str, SplitPlan]
-    patches: Patches
-    ids: Ids
-    frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
+class Surveyed:
+    """What the survey has found of missing values, and what it has read."""
+
     holes: dict[str, Holes] = dataclasses.field(default_factory=dict)  # under `drop` or `fail`
-    recipe: Recipe | None = None  # of statistics that the survey is to compute
+    masks: Masks = dataclasses.field(default_factory=dict)
+    digests: list[Digest] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan(Value):
+    config: Config
+    catalog: Catalog
+    splits: dict[str, SplitPlan]
+    frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
+    ops: Ops | None = None
+    wanted: StatisticsPlan | None = None  # the statistics that the survey is yet to compute
     statistics: Statistics | None = None
-    fills: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # for NaN, by variable
-    static: Static | None = None  # before the ops, where there are any
-    op_files: dict[str, bytes] = dataclasses.field(default_factory=dict)
-    chosen_blocks: list[Block] | None = None  # where a selector has acted
+    surveyed: Surveyed = Surveyed()
     known: Known | None = None  # where it goes on from an earlier version
-    masks: Masks = dataclasses.field(default_factory=dict)  # that the survey has found
-    surveyed: list[Digest] = dataclasses.field(default_factory=list)
-    jobs: dict[str, SplitPlan] | None = None  # the segments to write, by their keys
 
     @classmethod
-    def draft(
-        cls,
-        config: Config,
-        source: Source | None = None,
-        arrange: Callable[[Collection], Collection] | None = None,
-    ) -> "Plan":
-        """From the source's metadata alone. It is the final plan unless it `needs_survey`."""
-        if source:
-            collection = Collection([source], source.warnings)
-        else:
-            config, collection = open_collection(config, _texts(config))
-            collection = arrange(collection) if arrange else collection
+    def draft(cls, config: Config, catalog: Catalog) -> "Plan":
+        """From the metadata and the static data. It is the final plan unless it `needs_survey`."""
         public_source = config.source.model_copy(update={"storage_options": {}})
         config = config.model_copy(update={"source": public_source, "beam": {}})
-        with contextlib.closing(collection.files):
-            plan = cls._of(config, collection)
+        with contextlib.closing(catalog.files):
+            plan = cls._of(config, catalog.with_static())
             require_sane_output(plan)
         return plan
 
     @classmethod
-    def _of(cls, config: Config, collection: Collection) -> "Plan":
-        patches = resolve_patches(config.patches, collection)
-        splits = plan_splits(config, collection, patches)
-        plan = cls(config, collection, splits, patches, _ids(collection, patches))
+    def _of(cls, config: Config, catalog: Catalog) -> "Plan":
+        splits = plan_splits(config, catalog, resolve_patches(config.patches, catalog))
+        plan = cls(config, catalog, splits)
         missing.keys_to_drop(config.missing.drop or [], plan._source_keys().values())
-        if isinstance(fill := config.missing.fill, float):
-            plan.fills.update(missing.fills_by_number(fill, collection))
+        _ = plan.fills  # which refuses a number that does not fit
         if config.statistics and config.statistics.dataset:
-            return plan.with_statistics(borrow_statistics(config.statistics.dataset, collection))
-        plan = dataclasses.replace(plan, recipe=Recipe.of(config, splits, collection))
+            return plan.with_statistics(borrow_statistics(config.statistics.dataset, catalog))
+        plan = dataclasses.replace(plan, wanted=StatisticsPlan.of(config, splits, catalog))
         plan, ops_need_them = preprocessing.with_ops(plan)
-        if config.statistics or ops_need_them or fill == "mean":
+        if config.statistics or ops_need_them or config.missing.fill == "mean":
             return plan
-        return dataclasses.replace(plan, recipe=None)
-
-    @property
-    def written(self) -> dict[str, SplitPlan]:
-        """What goes through the pipeline: segments of the splits, or of their frames."""
-        return self.stored if self.jobs is None else self.jobs
+        return dataclasses.replace(plan, wanted=None)
 
     @property
     def stored(self) -> dict[str, SplitPlan]:
         """What the shards hold once the build is done."""
         return self.frames or self.splits
 
-    def reopened(self) -> Collection:
-        """The source as it is now."""
-        options = {"storage_options": self.collection.files.storage_options}
-        config = self.config.model_copy(
-            update={"source": self.config.source.model_copy(update=options)}
-        )
-        return open_collection(config, _texts(config))[1]
+    @property
+    def patches(self) -> Patches:
+        return next(iter(self.splits.values())).patches
 
-    def ids_of(self, split: SplitPlan) -> Ids:
-        return _ids(self.collection, split.patches) if split.holds_frames else self.ids
+    @property
+    def ids(self) -> Ids:
+        return next(iter(self.splits.values())).ids
+
+    @property
+    def fills(self) -> dict[str, np.ndarray]:
+        """For NaN, by variable."""
+        if isinstance(fill := self.config.missing.fill, float):
+            return missing.fills_by_number(fill, self.catalog)
+        if fill and self.statistics:
+            return missing.fills_by_mean(self.statistics, self.catalog)
+        return {}
 
     @property
     def _statics(self) -> list[str]:
-        return self.collection.in_each_example(self.patches)
+        return self.catalog.in_each_example(self.patches)
 
     def _source_keys(self) -> dict[str, missing.Keys]:
         return {name: missing.keys_of(x.windows, self._statics) for name, x in self.splits.items()}
@@ -119,41 +104,35 @@ class Plan:
     def with_holes(self, holes: dict[str, Holes]) -> "Plan":
         """Acts on the missing values that the survey has found."""
         if self.config.missing.fail:
-            missing.require_none(holes, self.splits.values(), self.collection)
-            return dataclasses.replace(self, holes=holes)  # they lie outside the splits, for now
+            missing.require_none(holes, self.splits.values(), self.catalog)
+            return self  # they lie outside the splits, for now
         keys, splits = self._source_keys(), {}
         dropped = missing.keys_to_drop(self.config.missing.drop or [], keys.values())
         for name, split in self.splits.items():
             own = {key: each for key, each in keys[name].items() if key in dropped}
             splits[name] = split.with_fewer(*missing.drop(split.examples, own, holes))
-        return dataclasses.replace(self, splits=splits, holes=holes)
+        return dataclasses.replace(self, splits=splits)
 
     def with_statistics(self, found: Statistics) -> "Plan":
-        plan = dataclasses.replace(self, statistics=found, recipe=None)
-        if self.config.missing.fill == "mean":
-            plan = dataclasses.replace(plan, fills=missing.fills_by_mean(found, self.collection))
+        plan = dataclasses.replace(self, statistics=found, wanted=None)
         return preprocessing.with_ops(plan)[0]
 
     @property
     def calls(self) -> list[Call]:
         return parse(self.config.preprocess, "preprocess")
 
-    def program(self, split: str) -> Program:
-        """The ops on what is written, bound anew in each process: functions do not travel."""
-        return preprocessing.bind(self, self.stored[split])
-
     def stored_static(self) -> Static:
         return preprocessing.stored_static(self)
 
     def outline(self) -> Outline:
         return Outline(
-            timelines=self.collection.timelines,
+            timelines=self.catalog.timelines,
             ranges={name: split.ranges for name, split in self.splits.items()},
-            variables=list(self.collection.first.variables),
+            variables=list(self.catalog.first.variables),
             statics=self._statics,
             patches=self.patches.count,
             drop=self.config.missing.drop or [],
-            holes=self.holes,
+            holes=self.surveyed.holes,
         )
 
     @property
@@ -166,64 +145,20 @@ class Plan:
 
     @property
     def needs_survey(self) -> bool:
-        return self.looks_for_missing or self.recipe is not None
+        return self.looks_for_missing or self.wanted is not None
 
-    def blocks(self) -> Iterator[Block]:
-        if self.chosen_blocks is not None:
-            yield from self.chosen_blocks
-            return
-        for split in self.written.values():
-            if variables := self.slab_variables(split):
-                cuts_steps = self.static is None and not split.patches
-                yield from slabs.list_slabs(split, self.collection, variables, cuts_steps)
-            else:
-                yield from self.whole_blocks(split)
-
-    def in_whole_blocks(self) -> Self:
-        """Each of its blocks holds whole windows, however large they are."""
-        chosen = [block for split in self.written.values() for block in self.whole_blocks(split)]
-        return dataclasses.replace(self, chosen_blocks=chosen)
-
-    def whole_blocks(self, split: SplitPlan) -> Iterator[Block]:
+    def job(self, written: dict[str, SplitPlan], in_slabs: bool = True) -> Job:
+        """That writes these segments. Without `in_slabs`, each block holds whole windows."""
         budget = self.config.execution.block_size
-        for member in split.ranges:
-            yield from blocks.list_blocks(split, self.collection.members[member], member, budget)
-
-    def slab_variables(self, split: SplitPlan) -> dict[str, str] | None:
-        """Each key's variable, if examples are cut piece by piece as a window exceeds a block."""
-        features = {key: x for key, x in in_records(split.schema).items() if x.offsets}
-        varies = any(x.varies for x in (*features.values(), *split.source_schema.values()))
-        span = max(window.span for window in split.windows.values())
-        window_bytes = span * blocks.lane_bytes(self.collection.first, split.patches)
-        if not split.in_pieces or varies or window_bytes <= self.config.execution.block_size:
-            return None
-        if self.static is None:
-            return {key: str(feature.variable) for key, feature in features.items()}
-        program = self.program(split.name)
-        outputs = {
-            k: x for k, x in program.outputs.items() if x.level > Level.SERIES and not x.is_label
-        }
-        if any(node.level != Level.STEP for node in outputs.values()):
-            return None  # an op needs the whole example
-        return {key: program.sources(node)[0] for key, node in outputs.items()}
-
-
-def _texts(config: Config) -> set[str]:
-    """The variables that may hold text, because an op may turn it into numbers."""
-    calls = parse(config.preprocess, "preprocess")
-    texts = {text for call in calls for text in call.texts()}
-    if any(call.name == "lookup" for call in calls):
-        texts |= set(config.source.variables or ())
-    return texts
-
-
-def _ids(collection: Collection, patches: Patches) -> Ids:
-    """Leaves the start room to grow, so that a longer source keeps its examples' ids."""
-    last = max(int(timeline.steps[-1]) for timeline in collection.timelines)
-    patch_bits = (patches.count - 1).bit_length()
-    start_bits = max(min(32, 40 - patch_bits), last.bit_length() + 1)
-    if start_bits + patch_bits + collection.series_count.bit_length() > 63:
-        raise ShardmillError("source: has too many steps, series and patches for a 63-bit `_id`.")
-    timeline = collection.first.timeline
-    origin = int(timeline.times[0]) if timeline.origin is None else timeline.origin
-    return Ids(origin=origin, start_bits=start_bits, patch_bits=patch_bits)
+        slabs = {k: slab_variables(x, self.catalog, self.ops, budget) for k, x in written.items()}
+        return Job(
+            sources=(dataclasses.replace(self.catalog, static=StaticValues()),),
+            splits=written,
+            slabs={key: own for key, own in slabs.items() if own and in_slabs},
+            ops=self.ops,
+            fills=self.fills,
+            counts_missing=self.keeps_missing,
+            masks=self.known.masks if self.known else None,
+            left_out=sum((split.left_out for split in self.splits.values()), Counter()),
+            execution=self.config.execution,
+        )

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import CONTEXT
-from shardmill.config.imports import import_module
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
 from shardmill.planning import frames, static_data
+from shardmill.planning.job import Ops
 from shardmill.planning.splits import SplitPlan, source_schema
 from shardmill.store.static import Static
 
@@ -16,71 +16,65 @@ if TYPE_CHECKING:
     from shardmill.planning.plan import Plan
 
 
-def bind(plan: "Plan", split: SplitPlan, per_step_only: bool = False) -> Program:
-    """The ops on a split's examples, or on its frames."""
-    for module in plan.config.imports:
-        import_module(module, "imports")
-    source, spacing = plan.collection.first, plan.statistics or plan.recipe
-    assert plan.static is not None
+def _ops(plan: "Plan") -> Ops:
+    catalog, spacing = plan.catalog, plan.statistics or plan.wanted
     context = Context(
-        static=plan.static,
-        time_dim=source.dim,
-        series_dim=plan.collection.series_dim,
-        clock=source.timeline.axis.clock,
-        split=split.name,
+        static=_static_before_ops(plan),
+        time_dim=catalog.dim,
+        series_dim=catalog.series_dim,
+        clock=catalog.first.timeline.axis.clock,
+        split="",
         lag=spacing.lag if spacing else 0,
         target="build",
-        files=plan.op_files,
-        patches=split.patches,
+        files=plan.ops.context.files if plan.ops else {},
     )
-    remedy = frames.USE_LOADER if per_step_only else None
-    return Program(plan.calls, split.source_schema, context, remedy)
+    return Ops(plan.config.preprocess, plan.config.imports, context)
 
 
 def with_ops(plan: "Plan") -> tuple["Plan", bool]:
     """The plan with the schemas that the ops give, and whether they use statistics."""
     needed = False
     if plan.calls:
-        plan, splits = dataclasses.replace(plan, static=_static_before_ops(plan)), {}
+        ops, splits = _ops(plan), {}
         for name, split in plan.splits.items():
-            splits[name] = _after(split, program := bind(plan, split))
+            splits[name] = _after(split, program := ops.bind(split))
             needed = needed or program.scope.needs_statistics
-        plan = dataclasses.replace(plan, splits=splits)
+        plan = dataclasses.replace(plan, ops=ops, splits=splits)
     return with_frames(plan) if plan.config.output.layout == "frames" else plan, needed
 
 
 def with_frames(plan: "Plan") -> "Plan":
     """In the `frames` layout. The splits then say what a reader makes of the frames."""
-    tiles = frames.tiles_for(plan.patches, plan.calls, plan.collection)
+    panes = frames.panes_for(plan.patches, plan.calls, plan.catalog)
     splits, stored = {}, {}
     for name, split in plan.splits.items():
-        stored[name] = own = frames.frames_of(split, tiles, plan.collection)
+        stored[name] = own = frames.frames_of(split, panes, plan.catalog)
         as_read = _in_patches(plan, own)
-        if plan.calls:
-            bind(plan, split, per_step_only=True)
-            as_read, stored[name] = _frames_after_ops(plan, as_read), _frames_after_ops(plan, own)
-        schema = frames.window_schema(as_read.schema, split.windows, plan.collection.dim)
+        if ops := plan.ops:
+            ops.bind(split, frames.USE_LOADER)
+            as_read, stored[name] = _frames_after_ops(ops, as_read), _frames_after_ops(ops, own)
+        schema = frames.window_schema(as_read.schema, split.windows, plan.catalog.dim)
         frames.require_same_keys(schema, split.schema)
         splits[name] = dataclasses.replace(split, schema=schema)
     return dataclasses.replace(plan, splits=splits, frames=stored)
 
 
 def stored_static(plan: "Plan") -> Static:
-    if plan.static is None:
+    if plan.ops is None:
         return _static_before_ops(plan)
-    programs = [bind(plan, _in_patches(plan, own)) for own in plan.stored.values()]
-    return static_data.after_ops(plan.static, programs)
+    programs = [plan.ops.bind(_in_patches(plan, own)) for own in plan.stored.values()]
+    return static_data.after_ops(plan.ops.context.static, programs)
 
 
 def _in_patches(plan: "Plan", stored: SplitPlan) -> SplitPlan:
-    """With the keys that it would have in the plan's patches, where it is stored in tiles."""
-    schema = source_schema(stored.windows, plan.collection, plan.patches)
+    """With the keys that it would have in the plan's patches, where it is stored in panes."""
+    schema = source_schema(stored.windows, plan.catalog, plan.patches)
     return dataclasses.replace(stored, patches=plan.patches, source_schema=schema, schema=schema)
 
 
-def _frames_after_ops(plan: "Plan", stored: SplitPlan) -> SplitPlan:
+def _frames_after_ops(ops: Ops, stored: SplitPlan) -> SplitPlan:
     try:
-        program = bind(plan, stored, per_step_only=True)
+        program = ops.bind(stored, frames.USE_LOADER)
     except ShardmillError as error:
         raise ShardmillError(
             f"{error}\n`frames` stores each step once, so its ops see one step and no parts. "
@@ -100,5 +94,5 @@ def _static_before_ops(plan: "Plan") -> Static:
         if call.name == "context_history":
             histories |= {CONTEXT, *(text.rpartition("/")[2] for text in call.texts())}
     return static_data.before_ops(
-        plan.collection, plan.fills, plan.statistics, sorted(histories), plan.patches
+        plan.catalog, plan.fills, plan.statistics, sorted(histories), plan.patches
     )

@@ -6,12 +6,10 @@ import itertools
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
-from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.sources.axis import Axis, Flags
-from shardmill.sources.catalog import TRAJECTORY, Collection, Trajectories
-from shardmill.sources.member import Source
-from shardmill.sources.opening.catalogs import find_trajectories
+from shardmill.sources.axis import Flags
+from shardmill.sources.catalog import Catalog
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,69 +38,36 @@ def covers(ranges: list[Range], series: Ints, rows: slice) -> Flags:
     return flags
 
 
-def resolve_ranges(config: model.Config, collection: Collection) -> dict[str, Ranges]:
-    ranges = {name: _of_split(name, split, collection) for name, split in config.splits.items()}
-    for member in range(len(collection.members)):
-        _require_disjoint({x: own.get(member, []) for x, own in ranges.items()}, member, collection)
+def resolve_ranges(config: model.Config, catalog: Catalog) -> dict[str, Ranges]:
+    ranges = {name: _of_split(name, split, catalog) for name, split in config.splits.items()}
+    for index in range(len(catalog.members)):
+        _require_disjoint({x: own.get(index, []) for x, own in ranges.items()}, index, catalog)
     return ranges
 
 
-def _of_split(name: str, split: model.Split, collection: Collection) -> Ranges:
-    where, claims = f"splits.{name}", collection.claims.get(name, {0: None})
+def _of_split(name: str, split: model.Split, catalog: Catalog) -> Ranges:
+    where, rows_of = f"splits.{name}", catalog.rows_by_split.get(name, {0: None})
     ranges: Ranges = {}
     for config in split.all_ranges():
         is_empty = True
-        for member, series in _series(config, list(claims), collection, where).items():
-            source, claimed = collection.members[member], claims[member]
-            inside = source.timeline.axis.between(config, where)
-            rows = Runs.where(inside if claimed is None else inside & claimed)
+        found = catalog.find_series(config.series, list(rows_of), f"{where}.series")
+        for index, series in found.items():
+            member, given = catalog.members[index], rows_of[index]
+            inside = member.timeline.axis.between(config, where)
+            rows = Runs.where(inside if given is None else inside & given)
             for start, stop in zip(rows.first.tolist(), rows.stop.tolist(), strict=True):
-                ranges.setdefault(member, []).append(
-                    Range(start, stop, series, source.first_series)
-                )
+                ranges.setdefault(index, []).append(Range(start, stop, series, member.first_series))
                 is_empty = False
         if is_empty:
             span = f"from {config.start or 'the start'} to {config.stop or 'the end'}"
             raise ShardmillError(
                 f"{where}: the range {span} holds no step{' of its files' * bool(split.path)}, "
-                f"and so no example; the source is {source.timeline.axis.extent()}."
+                f"and so no example; the source is {member.timeline.axis.extent()}."
             )
     return dict(sorted(ranges.items()))
 
 
-def _series(
-    config: model.Range, members: list[int], collection: Collection, where: str
-) -> dict[int, Flags]:
-    """The members that a range names, and which of their series."""
-    is_trajectories = isinstance(collection, Trajectories)
-    dims = [TRAJECTORY] if is_trajectories else collection.first.series_dims
-    for dim in config.series:
-        if dim not in dims:
-            what = (
-                "no dimension of trajectories" if is_trajectories else "not in source.series_dims"
-            )
-            raise ShardmillError(f"{where}.series: {dim!r} is {what}. {suggest(dim, dims)}")
-    if not is_trajectories:
-        return {0: _flags(config, collection.first, where)}
-    if (selection := config.series.get(TRAJECTORY)) is not None:
-        names = [collection.members[member].name for member in members]
-        chosen = find_trajectories(selection, names, f"{where}.series.{TRAJECTORY}")
-        members = [members[number] for number in chosen]
-    return dict.fromkeys(members, np.ones(1, bool))
-
-
-def _flags(config: model.Range, source: Source, where: str) -> Flags:
-    series = np.ones(source.series_shape, bool)
-    for dim, selection in config.series.items():
-        labels = Axis.of(source.dataset, dim)
-        others = np.setdiff1d(
-            np.arange(len(labels)), labels.find(selection, f"{where}.series.{dim}")
-        )
-        np.moveaxis(series, source.series_dims.index(dim), 0)[others] = False
-    return series.ravel()
-
-
-def _require_disjoint(ranges: dict[str, list[Range]], member: int, collection: Collection) -> None:
+def _require_disjoint(ranges: dict[str, list[Range]], index: int, catalog: Catalog) -> None:
     ordered = sorted(
         ((name, each) for name, own in ranges.items() for each in own), key=lambda it: it[1].start
     )
@@ -111,8 +76,8 @@ def _require_disjoint(ranges: dict[str, list[Range]], member: int, collection: C
             if second.start >= first.stop:
                 break
             if (shared := first.series & second.series).any():
-                series = collection.describe_series(first.first_series + int(shared.argmax()))
-                step = collection.members[member].timeline.axis.format(second.start)
+                series = catalog.describe_series(first.first_series + int(shared.argmax()))
+                step = catalog.members[index].timeline.axis.format(second.start)
                 who = f"`{name}` and `{other}`" if name != other else f"two ranges of `{name}`"
                 raise ShardmillError(
                     f"splits: {who} share the step {step}{series and ' of '}{series}. `from` and "

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,15 @@ from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
 from shardmill.arithmetic.selectors import ShardSelector, ShuffleSelector
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.values import Value
 from shardmill.config import model
 from shardmill.planning.ranges import Ranges, resolve_ranges
 from shardmill.planning.windows import Window, resolve_windows
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.timeline import Timeline
 from shardmill.store.formats import RECORD_FORMATS
 from shardmill.store.formats.base import RecordFormat
+from shardmill.store.manifest import Ids
 from shardmill.store.pieces import Pieces
 from shardmill.store.records import Template
 from shardmill.store.schema import Feature, Schema, in_records
@@ -27,12 +28,13 @@ from shardmill.store.schema import Feature, Schema, in_records
 _SHARD_BYTES = 256_000_000
 
 
-@dataclasses.dataclass(frozen=True)
-class SplitPlan:
+@dataclasses.dataclass(frozen=True, eq=False)
+class SplitPlan(Value):
     name: str
     ranges: Ranges
     windows: dict[int, Window]  # by member
     patches: Patches
+    ids: Ids
     examples: ExampleIndex
     left_out: Counter[str]
     source_schema: Schema  # before the ops
@@ -41,7 +43,7 @@ class SplitPlan:
     output: model.Output
     largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
     fullness: float = 1.0  # the mean record's size over the largest's
-    holds_frames: bool = False  # its examples are the frames of a split, and its patches tiles
+    holds_frames: bool = False  # its examples are the frames of a split, and its patches panes
     segment: int = 0  # the one that its examples are, once they are divided
     per_shard: int | None = None  # examples, in a segment after the first
 
@@ -84,9 +86,6 @@ class SplitPlan:
         }
         return Pieces.of(hollow, self.output.max_record_size, self.output.compression)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
     @property
     def _shape_bytes(self) -> int:
         varying = {key: len(x.shape) for key, x in in_records(self.schema).items() if x.varies}
@@ -121,7 +120,7 @@ class SplitPlan:
         return ShardSelector.bounds(len(self), self.shards)
 
     def positions(self, ranks: Ints) -> Ints:
-        if self.holds_frames and self.patches:  # a tile's steps follow each other
+        if self.holds_frames and self.patches:  # a pane's steps follow each other
             examples = self.examples
             return examples.patch_by_patch(*examples.locate(ranks), examples.patch_of(ranks))
         if self.seed is None:
@@ -154,21 +153,19 @@ def no_example(
 def short_members(ranges: Ranges, windows: dict[int, Window]) -> list[int]:
     """Those that give no example, as none of their ranges is as long as the window."""
     return [
-        member
-        for member, window in windows.items()
-        if all(x.stop - x.start < window.span for x in ranges[member]) and not window.is_whole
+        index
+        for index, window in windows.items()
+        if all(x.stop - x.start < window.span for x in ranges[index]) and not window.is_whole
     ]
 
 
-def plan_splits(
-    config: model.Config, collection: Collection, patches: Patches
-) -> dict[str, SplitPlan]:
-    splits, timelines, variables = {}, collection.timelines, list(collection.first.variables)
-    for name, ranges in resolve_ranges(config, collection).items():
+def plan_splits(config: model.Config, catalog: Catalog, patches: Patches) -> dict[str, SplitPlan]:
+    splits, timelines, variables = {}, catalog.timelines, list(catalog.first.variables)
+    for name, ranges in resolve_ranges(config, catalog).items():
         where = f"splits.{name}.window" if config.splits[name].window else "window"
         windows = resolve_windows(config.window_of(name), timelines, ranges, variables, where)
         seed = shuffle.seed if (shuffle := config.shuffle_of(name)) else None
-        splits[name] = plan_split(name, ranges, windows, patches, seed, config.output, collection)
+        splits[name] = plan_split(name, ranges, windows, patches, seed, config.output, catalog)
     return splits
 
 
@@ -178,10 +175,10 @@ def list_examples(
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
     series, numbers, patterns = [], [], list[Runs]()
-    for member, own in ranges.items():
+    for index, own in ranges.items():
         starts = []
         for each in own:
-            runs, reasons = windows[member].starts(timelines[member], each.start, each.stop)
+            runs, reasons = windows[index].starts(timelines[index], each.start, each.stop)
             starts.append(runs)
             left_out += Counter({key: n * int(each.series.sum()) for key, n in reasons.items()})
         # Series that lie in the same ranges share a pattern of starts.
@@ -210,33 +207,34 @@ def plan_split(
     patches: Patches,
     seed: int | None,
     output: model.Output,
-    collection: Collection,
+    catalog: Catalog,
 ) -> SplitPlan:
-    examples, left_out = list_examples(ranges, windows, collection.timelines, patches.count)
-    schema = source_schema(windows, collection, patches)
+    examples, left_out = list_examples(ranges, windows, catalog.timelines, patches.count)
+    schema = source_schema(windows, catalog, patches)
+    ids = _ids(catalog, patches)
     split = SplitPlan(
-        name, ranges, windows, patches, examples, left_out, schema, schema, seed, output
+        name, ranges, windows, patches, ids, examples, left_out, schema, schema, seed, output
     )
-    return _with_sizes(split, collection).checked()
+    return _with_sizes(split, catalog).checked()
 
 
-def _with_sizes(split: SplitPlan, collection: Collection) -> SplitPlan:
+def _with_sizes(split: SplitPlan, catalog: Catalog) -> SplitPlan:
     """Where shapes vary: the largest size of each key, and how full the mean record is."""
     features = {key: x for key, x in split.source_schema.items() if x.offsets}
     if not any(feature.varies for feature in features.values()):
         return split
-    members = collection.members
+    members = catalog.members
     sizes = np.array(
         [
             [
                 min(len(x.offsets or ()), window.size)
                 * math.prod(
-                    split.patches.shaped(members[member].step_sizes(str(x.variable))).values()
+                    split.patches.shaped(members[index].step_sizes(str(x.variable))).values()
                 )
                 * x.numpy_dtype.itemsize
                 for x in features.values()
             ]
-            for member, window in split.windows.items()
+            for index, window in split.windows.items()
         ]
     )
     largest = dict(zip(features, sizes.max(axis=0).tolist(), strict=True))
@@ -245,11 +243,11 @@ def _with_sizes(split: SplitPlan, collection: Collection) -> SplitPlan:
     return dataclasses.replace(split, largest_sizes=largest, fullness=float(fullness))
 
 
-def source_schema(windows: dict[int, Window], collection: Collection, patches: Patches) -> Schema:
+def source_schema(windows: dict[int, Window], catalog: Catalog, patches: Patches) -> Schema:
     def feature(name: str, leading: dict[str, int | None], **more: object) -> Feature:
-        sizes = leading | collection.step_shape(name)
+        sizes = leading | catalog.step_shape(name)
         sizes |= {dim: size for dim, size in patches.sizes.items() if dim in sizes}
-        stored = collection.first.dataset.variables[name].dtype
+        stored = catalog.first.dataset.variables[name].dtype
         dtype = "str" if stored.kind in "OSUT" else stored.name
         shape, dims = tuple(sizes.values()), tuple(sizes)
         return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)
@@ -259,15 +257,15 @@ def source_schema(windows: dict[int, Window], collection: Collection, patches: P
     schema = {
         part.prefix + name: feature(
             name,
-            {part.prefix + collection.dim: None if varies else len(part.offsets)},
+            {part.prefix + catalog.dim: None if varies else len(part.offsets)},
             offsets=part.offsets.tolist(),
         )
         for part in longest.parts
         for name in part.variables
     }
-    per_patch = collection.per_patch(patches)
-    for name in collection.in_each_example(patches):
-        kinds = {"per_series": name in collection.per_series, "per_patch": name in per_patch}
+    per_patch = catalog.per_patch(patches)
+    for name in catalog.in_each_example(patches):
+        kinds = {"per_series": name in catalog.static.per_series, "per_patch": name in per_patch}
         schema[name] = feature(name, {}, **kinds)
     if patches.pads:
         shape, dims = tuple(patches.sizes.values()), tuple(patches.sizes)
@@ -275,7 +273,19 @@ def source_schema(windows: dict[int, Window], collection: Collection, patches: P
     scalars = [
         "_id",
         "_time",
-        *["_series"] * bool(collection.series_dim),
+        *["_series"] * bool(catalog.series_dim),
         *["_patch"] * bool(patches),
     ]
     return schema | dict.fromkeys(scalars, Feature(dtype="int64"))
+
+
+def _ids(catalog: Catalog, patches: Patches) -> Ids:
+    """Leaves the start room to grow, so that a longer source keeps its examples' ids."""
+    last = max(int(timeline.steps[-1]) for timeline in catalog.timelines)
+    patch_bits = (patches.count - 1).bit_length()
+    start_bits = max(min(32, 40 - patch_bits), last.bit_length() + 1)
+    if start_bits + patch_bits + catalog.series_count.bit_length() > 63:
+        raise ShardmillError("source: has too many steps, series and patches for a 63-bit `_id`.")
+    timeline = catalog.first.timeline
+    origin = int(timeline.times[0]) if timeline.origin is None else timeline.origin
+    return Ids(origin=origin, start_bits=start_bits, patch_bits=patch_bits)

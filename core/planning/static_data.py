@@ -9,14 +9,15 @@ import xarray
 from shardmill.arithmetic.patches import Patches
 from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, named_dims
-from shardmill.sources.catalog import Collection
-from shardmill.store.ragged import Ragged, Stack
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.reads import read_whole
+from shardmill.store.ragged import Ragged, Stack, stacked
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
 
 def before_ops(
-    collection: Collection,
+    catalog: Catalog,
     fills: dict[str, np.ndarray],
     statistics: Statistics | None,
     histories: Iterable[str],
@@ -27,28 +28,34 @@ def before_ops(
     def filled(name: str, values: Stack, has_steps: bool = False) -> Any:
         if (fill := fills.get(name)) is None:
             return values
-        by_series = fill.ndim > len(collection.step_shape(name))
+        by_series = fill.ndim > len(catalog.step_shape(name))
         if isinstance(values, Ragged):
             own = (fill[series] if by_series else fill for series in range(len(values)))
             return Ragged.of([_filled(values[series], each) for series, each in enumerate(own)])
         return _filled(values, fill[:, None] if by_series and has_steps else fill)
 
-    static, source = collection.static.copy(), collection.first
+    static, member = catalog.static.dataset.copy(), catalog.first
     for name in fills.keys() & static.variables.keys():
         static[name] = static.variables[name].copy(data=filled(name, static[name].values))
-    named = {f"series/{name}": filled(name, x) for name, x in collection.per_series.items()}
-    for name in filter(source.variables.__contains__, histories):
-        named[f"history/{name}"] = filled(name, collection.history(name), has_steps=True)
-    for name in collection.per_patch(patches):
+    named = {f"series/{name}": filled(name, x) for name, x in catalog.static.per_series.items()}
+    for name in filter(member.variables.__contains__, histories):
+        named[f"history/{name}"] = filled(name, _history(catalog, name), has_steps=True)
+    for name in catalog.per_patch(patches):
         named.setdefault(f"series/{name}", static[name].values[None])
-    if patches:  # the tiles of `frames` may pass the edge where the patches do not
+    if patches:  # the panes of `frames` may pass the edge where the patches do not
         named["series/_inside"] = np.ones([1, *(cut.total for cut in patches.cuts)], bool)
-    named["times"] = collection.times
-    steps = [timeline.steps for timeline in collection.timelines]
+    named["times"] = catalog.times
+    steps = [timeline.steps for timeline in catalog.timelines]
     named["steps"] = Ragged.of(steps) if isinstance(named["times"], Ragged) else steps[0]
-    attrs = {str(name): each.attrs for name, each in source.dataset.variables.items()}
-    ragged = collection.ragged_coordinates()
-    return Static.of(static, attrs, named, statistics, ragged, collection.varying)
+    attrs = {str(name): each.attrs for name, each in member.dataset.variables.items()}
+    ragged = catalog.static.ragged
+    return Static.of(static, attrs, named, statistics, ragged, catalog.varying)
+
+
+def _history(catalog: Catalog, name: str) -> Stack:
+    """All the steps of a windowed variable, series by series."""
+    whole = [read_whole(member, name) for member in catalog.members]
+    return whole[0] if len(whole) == 1 else stacked([each[0] for each in whole])
 
 
 def _filled(values: np.ndarray, fill: np.ndarray) -> np.ndarray:

@@ -18,8 +18,10 @@ from shardmill.config import model
 from shardmill.planning.ranges import Range, covers
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags, holds_dates
-from shardmill.sources.catalog import TRAJECTORY, Collection
-from shardmill.sources.member import Source
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.member import Member
+from shardmill.sources.reads import read_static
+from shardmill.sources.trajectories import TRAJECTORY
 from shardmill.store.statistics import Statistics
 
 # A variable, the order of its differences (0 for its values), and the first series of its group.
@@ -28,8 +30,8 @@ _DIFFERENCES = ("diff", "diff2")
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    collection: Collection
+class StatisticsPlan:
+    catalog: Catalog
     split: SplitPlan
     per: list[str]
     lag: int
@@ -38,66 +40,64 @@ class Recipe:
     latitudes: list[xarray.Variable]  # of each member, to weight by; the series first, if any
 
     @classmethod
-    def of(cls, config: model.Config, splits: dict[str, SplitPlan], collection: Collection) -> Self:
-        given, source = config.statistics or model.Statistics(), collection.first
+    def of(cls, config: model.Config, splits: dict[str, SplitPlan], catalog: Catalog) -> Self:
+        given, member = config.statistics or model.Statistics(), catalog.first
         name = given.split or ("train" if "train" in splits else next(iter(splits)))
         if name not in splits:
             raise ShardmillError(
                 f"statistics.split: there is no split {name!r}. {suggest(name, splits)}"
             )
-        dims = [str(dim) for dim in source.dataset.dims if dim != source.dim]
-        vertical = [dim for dim in dims if is_vertical(dim, source.dataset[dim].attrs)]
-        dims += [TRAJECTORY] * config.source.trajectories
+        dims = [str(dim) for dim in member.dataset.dims if dim != member.dim]
+        vertical = [dim for dim in dims if is_vertical(dim, member.dataset[dim].attrs)]
+        dims += [dim for dim in catalog.series_dims if dim not in dims]
         for dim in given.per or ():
             if dim not in dims:
                 raise ShardmillError(f"statistics.per: no step has {dim!r}. {suggest(dim, dims)}")
-            if dim in collection.varying:
+            if dim in catalog.varying:
                 raise ShardmillError(f"statistics.per: the trajectories differ in `{dim}`.")
         window = config.window_of(name)
-        lag = source.timeline.to_steps(given.lag or window.stride or 1, "statistics.lag")
+        lag = member.timeline.to_steps(given.lag or window.stride or 1, "statistics.lag")
         if window.parts and not given.lag:
             parts = next(iter(splits[name].windows.values())).parts
             offsets = np.unique(np.concatenate([part.offsets for part in parts]))
             lag = int(np.diff(offsets).min()) if len(offsets) > 1 else 1
-        per = (
-            [x for x in vertical if x not in collection.varying] if given.per is None else given.per
-        )
+        per = [x for x in vertical if x not in catalog.varying] if given.per is None else given.per
         orders = given.differences or (2 if config.source.trajectories else 1)
-        periods = {key: _period(key, x, collection) for key, x in (given.period or {}).items()}
-        latitudes = list(map(_latitude, collection.members)) if given.weights else []
-        return cls(collection, splits[name], per, lag, orders, periods, latitudes)
+        periods = {key: _period(key, x, catalog) for key, x in (given.period or {}).items()}
+        latitudes = list(map(_latitude, catalog.members)) if given.weights else []
+        return cls(catalog, splits[name], per, lag, orders, periods, latitudes)
 
     def variables(self) -> list[str]:
-        dataset = self.collection.first.dataset
+        dataset = self.catalog.first.dataset
         return [
             name
-            for name in self.collection.data_names
+            for name in self.catalog.data_names
             if dataset[name].dtype.kind in "biuf" and not holds_dates(dataset.variables[name])
         ]
 
     def of_statics(self) -> Iterator[tuple[Key, Moments]]:
-        collection = self.collection
+        catalog = self.catalog
         for name in self.variables():
-            if name in collection.first.variables:
+            if name in catalog.first.variables:
                 continue
-            for member in self.split.ranges:
-                measure = Measure(self, member, name)
-                source, series = measure.source, np.arange(measure.source.series_count)
-                if (stack := collection.per_series.get(name)) is None:
-                    values, series = collection.static[name].values[None], series[:1]
+            for index in self.split.ranges:
+                measure = Measure(self, index, name)
+                member, series = measure.member, np.arange(measure.member.series_count)
+                if (stack := catalog.static.per_series.get(name)) is None:
+                    values, series = catalog.static.dataset[name].values[None], series[:1]
                 else:
-                    values = stack[source.first_series][None] if source.name else stack[series]
+                    values = stack[member.first_series][None] if member.name else stack[series]
                 counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
-                series += source.first_series
+                series += member.first_series
                 yield from measure.moments(0, values[:, None], None, counted[:, None], series)
 
     def conclude(self, found: dict[Key, Moments]) -> Statistics:
         found = add_moments(found, self.of_statics())
         dims, values = {}, {}
-        members = range(len(self.collection.members) if TRAJECTORY in self.per else 1)
+        members = range(len(self.catalog.members) if TRAJECTORY in self.per else 1)
         for name in self.variables():
             kept = Measure(self, 0, name).kept
-            groups = np.concatenate([Measure(self, member, name).groups() for member in members])
+            groups = np.concatenate([Measure(self, index, name).groups() for index in members])
             by_series = bool(groups.any())
             empty = Moments.empty(math.prod(kept.values()))
             rows = [
@@ -105,7 +105,7 @@ class Recipe:
                 for group in (groups.tolist() if by_series else [0])
             ]
             shape = [len(rows)] * by_series + list(kept.values())
-            dims[name] = [str(self.collection.series_dim)] * by_series + list(kept)
+            dims[name] = [str(self.catalog.series_dim)] * by_series + list(kept)
             values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
         weights = "latitude" if self.latitudes else None
         return Statistics(self.split.name, self.lag, weights, dims, values)
@@ -114,13 +114,15 @@ class Recipe:
 class Measure:
     """Takes the moments of one variable of one member, in all cells of a step or in a box."""
 
-    def __init__(self, recipe: Recipe, member: int, name: str, cells: Box | None = None) -> None:
-        self._recipe, self._member, self._name = recipe, member, name
-        self.source = recipe.collection.members[member]
-        self._sizes, self._cells = self.source.step_sizes(name, cells), cells or {}
-        self._dims = self.source.dataset.variables[name].dims
-        self._latitude = recipe.latitudes[member] if recipe.latitudes else None
-        self.kept = {dim: size for dim, size in self._sizes.items() if dim in recipe.per}
+    def __init__(
+        self, wanted: StatisticsPlan, index: int, name: str, cells: Box | None = None
+    ) -> None:
+        self._wanted, self._index, self._name = wanted, index, name
+        self.member = wanted.catalog.members[index]
+        self._sizes, self._cells = self.member.step_sizes(name, cells), cells or {}
+        self._dims = self.member.dataset.variables[name].dims
+        self._latitude = wanted.latitudes[index] if wanted.latitudes else None
+        self.kept = {dim: size for dim, size in self._sizes.items() if dim in wanted.per}
 
     def _arranged(self, steps: np.ndarray) -> np.ndarray:
         """From `[steps, ...]` to `[steps, groups, cells]`."""
@@ -131,13 +133,13 @@ class Measure:
 
     def groups(self) -> Ints:
         """For each of the member's series, the first one that it shares statistics with."""
-        source, per = self.source, self._recipe.per
-        numbers = np.arange(source.series_count).reshape(source.series_shape)
+        member, per = self.member, self._wanted.per
+        numbers = np.arange(member.series_count).reshape(member.series_shape)
         first = tuple(
-            slice(None if x in per and x in self._dims else 1) for x in source.series_dims
+            slice(None if x in per and x in self._dims else 1) for x in member.series_dims
         )
-        own = np.broadcast_to(numbers[first], source.series_shape).ravel()
-        return own + source.first_series * (TRAJECTORY in per)
+        own = np.broadcast_to(numbers[first], member.series_shape).ravel()
+        return own + member.first_series * (TRAJECTORY in per)
 
     def _weights(self, series: int) -> np.ndarray | None:
         if (latitude := self._latitude) is None:
@@ -153,19 +155,19 @@ class Measure:
     @property
     def _weighs_series(self) -> bool:
         return (
-            bool(set(self.source.series_dims) & set(self._dims))
+            bool(set(self.member.series_dims) & set(self._dims))
             and self._latitude is not None
-            and self.source.stored_series_dim in self._latitude.dims
+            and self.member.stored_series_dim in self._latitude.dims
         )
 
     def ranges(self) -> list[Range]:
         """A variable that several series share counts once, as the first of them."""
-        source, ranges = self.source, []
-        shared = tuple(axis for axis, dim in enumerate(source.series_dims) if dim not in self._dims)
-        first = tuple(slice(1 if dim not in self._dims else None) for dim in source.series_dims)
-        for each in self._recipe.split.ranges.get(self._member, []):
-            flags = np.zeros(source.series_shape, bool)
-            flags[first] = each.series.reshape(source.series_shape).any(shared, keepdims=True)
+        member, ranges = self.member, []
+        shared = tuple(axis for axis, dim in enumerate(member.series_dims) if dim not in self._dims)
+        first = tuple(slice(1 if dim not in self._dims else None) for dim in member.series_dims)
+        for each in self._wanted.split.ranges.get(self._index, []):
+            flags = np.zeros(member.series_shape, bool)
+            flags[first] = each.series.reshape(member.series_shape).any(shared, keepdims=True)
             ranges.append(dataclasses.replace(each, series=flags.ravel()))
         return ranges
 
@@ -173,16 +175,16 @@ class Measure:
         self, lagged: list[np.ndarray], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
         """`lagged[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist."""
-        ranges, stretches = self.ranges(), self.source.timeline.stretches
+        ranges, stretches = self.ranges(), self.member.timeline.stretches
         yield from self.moments(0, lagged[0], None, covers(ranges, series, rows), series)
         for order in range(1, len(lagged)):
-            length, reach = lagged[order].shape[1], order * self._recipe.lag
+            length, reach = lagged[order].shape[1], order * self._wanted.lag
             first = np.arange(rows.start, rows.start + length)
             unbroken = stretches[stretches.searchsorted(first, "right")] > first + reach
             shortened = [dataclasses.replace(each, stop=each.stop - reach) for each in ranges]
             counted = covers(shortened, series, slice(rows.start, rows.start + length)) & unbroken
             terms = [each[:, :length] for each in lagged[: order + 1]]
-            if order == 1 and self._name not in self._recipe.periods:
+            if order == 1 and self._name not in self._wanted.periods:
                 yield from self.moments(order, terms[1], terms[0], counted, series)
                 continue
             changes = list(itertools.starmap(self._change, itertools.pairwise(terms)))
@@ -193,7 +195,7 @@ class Measure:
         """In a periodic box, what leaves on one side comes back on the other: the short way."""
         with np.errstate(invalid="ignore"):
             change = np.subtract(later, earlier, dtype=np.float64)
-            if (period := self._recipe.periods.get(self._name)) is not None:
+            if (period := self._wanted.periods.get(self._name)) is not None:
                 if period.ndim:
                     period = period[self._cells.get(list(self._sizes)[-1], slice(None))]
                 change -= period * np.rint(change / np.where(period > 0, period, np.inf))
@@ -214,7 +216,7 @@ class Measure:
                 for x in (values, minus)
                 if x is not None
             ]
-            first = int(series[lanes][0]) - self.source.first_series
+            first = int(series[lanes][0]) - self.member.first_series
             moments = Moments.of(steps[0], self._weights(first), *steps[1:])
             yield (self._name, order, int(groups[first])), self._among_all(moments)
 
@@ -222,7 +224,7 @@ class Measure:
         """Of a box that holds only some of the labels that the statistics are kept by."""
         if not self._cells.keys() & self.kept.keys():
             return moments
-        shape = [self.source.dataset.sizes[dim] for dim in self.kept]
+        shape = [self.member.dataset.sizes[dim] for dim in self.kept]
         numbers = np.arange(math.prod(shape)).reshape(shape)
         places = numbers[tuple(self._cells.get(dim, slice(None)) for dim in self.kept)]
         return moments.placed(places.ravel(), numbers.size)
@@ -245,26 +247,26 @@ def _figures(orders: list[Moments]) -> dict[str, np.ndarray]:
     return figures
 
 
-def _period(name: str, lengths: list[float], collection: Collection) -> np.ndarray:
-    if name not in (variables := collection.first.variables):
+def _period(name: str, lengths: list[float], catalog: Catalog) -> np.ndarray:
+    if name not in (variables := catalog.first.variables):
         raise ShardmillError(
             f"statistics.period: no variable {name!r} has a time axis. {suggest(name, variables)}"
         )
-    if len(lengths) > 1 and list(collection.step_shape(name).values())[-1:] != [len(lengths)]:
+    if len(lengths) > 1 and list(catalog.step_shape(name).values())[-1:] != [len(lengths)]:
         raise ShardmillError(
             f"statistics.period.{name}: give one length, or one for each entry of its last axis."
         )
     return np.array(lengths).squeeze()
 
 
-def _latitude(source: Source) -> xarray.Variable:
-    static = source.static()
+def _latitude(member: Member) -> xarray.Variable:
+    static = read_static(member)
     bounds = {each.attrs.get("bounds") for each in static.variables.values()}
     for name, variable in static.variables.items():
         if (
             is_latitude(name, variable.attrs)
             and name not in bounds
-            and source.dim not in variable.dims
+            and member.dim not in variable.dims
         ):
             return variable.to_base_variable()
     raise ShardmillError(

@@ -2,13 +2,14 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable
 
-from shardmill.config.model import Execution
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
-from shardmill.planning.splits import short_members
+from shardmill.planning.splits import SplitPlan, short_members
+from shardmill.planning.tasks import slab_variables
 from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
 
@@ -48,14 +49,14 @@ class Summary:
     reasons: list[str] = dataclasses.field(default_factory=list)  # why it has work to do
 
 
-def thread_count(execution: Execution) -> int:
+def thread_count(asked: int | None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return execution.threads or cores or 1
+    return asked or cores or 1
 
 
-def summarize(plan: Plan) -> Summary:
-    collection, execution = plan.collection, plan.config.execution
-    timeline = max(collection.timelines, key=len)
+def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
+    catalog, execution = plan.catalog, plan.config.execution
+    timeline = max(catalog.timelines, key=len)
     splits = {
         name: SplitSummary(
             examples=len(split),
@@ -68,36 +69,36 @@ def summarize(plan: Plan) -> Summary:
         )
         for name, split in plan.splits.items()
     }
-    source_bytes = collection.nbytes
+    source_bytes = catalog.nbytes
     total = sum(split.bytes for split in splits.values())
     block = record = 0
     for split in plan.stored.values():
-        if plan.slab_variables(split):
+        if slab_variables(split, catalog, plan.ops, execution.block_size):
             record = max(record, room_in(plan.config.output.max_record_size, None))
             continue
         record = max(record, split.record_size)
-        for member, window in split.windows.items():
-            source = collection.members[member]
-            steps = block_capacity(source, window.span, execution.block_size, split.patches)
-            padding = 2 ** len(collection.varying)  # at most, up to a power of two
-            block = max(block, padding * steps * lane_bytes(source, split.patches))
+        for index, window in split.windows.items():
+            member = catalog.members[index]
+            steps = block_capacity(member, window.span, execution.block_size, split.patches)
+            padding = 2 ** len(catalog.varying)  # at most, up to a power of two
+            block = max(block, padding * steps * lane_bytes(member, split.patches))
     # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
     per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
     return Summary(
-        sample_dim=collection.dim,
+        sample_dim=catalog.dim,
         steps=len(timeline),
         step=timeline.describe_step(),
         extent=timeline.axis.extent(),
-        series=collection.series_count,
+        series=catalog.series_count,
         patches=plan.patches.count,
         source_bytes=source_bytes,
         bytes=total,
         layout=plan.config.output.layout or "windows",
         layouts=compare_layouts(plan),
         expansion=total / max(1, source_bytes),
-        memory_bytes=_LIBRARY_BYTES + (thread_count(execution) + 1) * per_thread,
+        memory_bytes=_LIBRARY_BYTES + (thread_count(execution.threads) + 1) * per_thread,
         splits=splits,
-        steps_left_out=dict(collection.steps_left_out),
+        steps_left_out=dict(catalog.steps_left_out),
         warnings=warnings_of(plan),
-        bytes_to_write=sum(split.nbytes for split in plan.written.values()),
+        bytes_to_write=sum(split.nbytes for split in written),
     )

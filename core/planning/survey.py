@@ -11,10 +11,10 @@ from shardmill.arithmetic.patches import Box, Patches, within
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning import blocks, missing
 from shardmill.planning.missing import Found, Holes, Known, NaNs
-from shardmill.planning.plan import Plan
+from shardmill.planning.plan import Plan, Surveyed
 from shardmill.planning.statistics import Key, Measure, add_moments
-from shardmill.sources.catalog import Trajectories
 from shardmill.sources.digests import digests_of
+from shardmill.sources.reads import read_box
 from shardmill.store.history import Digest
 
 # Not `execution.block_size`: how sums are grouped decides their last bits, and so the shards'.
@@ -47,17 +47,17 @@ class SurveyBox:
 
 def list_boxes(plan: Plan) -> list[SurveyBox]:
     found: list[SurveyBox] = []
-    for member, source in enumerate(plan.collection.members if plan.needs_survey else ()):
-        boxes, slices = blocks.grid(source, 1, _SURVEY_BYTES, plan.patches)
-        if plan.recipe and not plan.looks_for_missing:
-            own = plan.recipe.split.ranges.get(member, [])
+    for index, member in enumerate(plan.catalog.members if plan.needs_survey else ()):
+        boxes, slices = blocks.grid(member, 1, _SURVEY_BYTES, plan.patches)
+        if plan.wanted and not plan.looks_for_missing:
+            own = plan.wanted.split.ranges.get(index, [])
             slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in own)]
         if plan.known:
-            changed = ~_flags(plan.known.clean[member], len(source.timeline))
+            changed = ~_flags(plan.known.clean[index], len(member.timeline))
             places = (x.start + np.flatnonzero(changed[x]) for x in slices)
             slices = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in places if len(rows)]
         for box, runs in boxes:
-            found += (SurveyBox(member, box | {source.dim: rows}, runs) for rows in slices)
+            found += (SurveyBox(index, box | {member.dim: rows}, runs) for rows in slices)
     return found
 
 
@@ -78,79 +78,81 @@ def _cells(patches: Patches, runs: Box) -> tuple[Box, Box]:
     return own, read
 
 
-def survey_box(plan: Plan, task: SurveyBox) -> Findings:
-    source, recipe = plan.collection.members[task.member], plan.recipe
-    series, rows = source.series_in(task.box), task.box[source.dim]
-    length, (own, cells) = rows.stop - rows.start, _cells(plan.patches, task.patches)
-    lags = [order * recipe.lag for order in range(recipe.orders + 1)] if recipe else [0]
+def survey_box(plan: Plan, place: SurveyBox) -> Findings:
+    member, wanted = plan.catalog.members[place.member], plan.wanted
+    series, rows = member.series_in(place.box), place.box[member.dim]
+    length, (own, cells) = rows.stop - rows.start, _cells(plan.patches, place.patches)
+    lags = [order * wanted.lag for order in range(wanted.orders + 1)] if wanted else [0]
 
     findings = Findings({}, {}, [])
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
-        end = len(source.timeline)
-        box = task.box | cells | {source.dim: slice(min(start, end), min(stop, end))}
-        chunk, shape = source.read(box), (len(series), min(stop, end) - min(start, end))
-        findings.digests.extend(digests_of(source, box, chunk))
+        end = len(member.timeline)
+        box = place.box | cells | {member.dim: slice(min(start, end), min(stop, end))}
+        chunk, shape = read_box(member, box), (len(series), min(stop, end) - min(start, end))
+        findings.digests.extend(digests_of(member, box, chunk))
         return {
-            name: source.stacked(chunk, name, box).reshape(
-                *shape, *source.step_sizes(name, cells).values()
+            name: member.stacked(chunk, name, box).reshape(
+                *shape, *member.step_sizes(name, cells).values()
             )
-            for name in source.variables
+            for name in member.variables
         }
 
     # The steps a lag later come with the same read, unless that would be mostly steps between.
-    if not recipe or recipe.lag <= length:
+    if not wanted or wanted.lag <= length:
         near = read(rows.start, rows.stop + lags[-1])
         reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     for name, values in reads[0].items():
-        dims, every = list(source.step_sizes(name)), np.ones(values.shape[:2], bool)
-        for patch in plan.patches.numbers(task.patches).tolist() * plan.looks_for_missing:
+        dims, every = list(member.step_sizes(name)), np.ones(values.shape[:2], bool)
+        for patch in plan.patches.numbers(place.patches).tolist() * plan.looks_for_missing:
             real = plan.patches.cut(values, dims, patch, cells, "nothing")
-            mask = plan.known.mask(name, patch) if plan.known else None
+            mask = missing.mask_of(plan.known.masks if plan.known else None, name, patch)
             findings.nans[name, patch] = NaNs.find(real, every, series, rows.start, mask)
         # A variable that lacks a dimension is in each box along it, and counts in the first.
         is_first = not any(at.start for dim, at in own.items() if dim not in dims)
-        if recipe and values.dtype.kind in "biuf" and is_first:
+        if wanted and values.dtype.kind in "biuf" and is_first:
             part = {
                 x: slice(own[x].start - at.start, own[x].stop - at.start) for x, at in cells.items()
             }
             lagged = [x[name][within(part, dims)] for x in reads]
-            measure = Measure(recipe, task.member, name, own)
+            measure = Measure(wanted, place.member, name, own)
             add_moments(findings.moments, measure.of_steps(lagged, series, rows))
     return findings
 
 
 def conclude(plan: Plan, findings: Findings) -> Plan:
     """The plan with what the survey found: now its counts are exact."""
+    holes = {}
     if plan.looks_for_missing:
-        statics = missing.find_holes(missing.static_nans(plan.collection, plan.patches))
+        statics = missing.find_holes(missing.static_nans(plan.catalog, plan.patches))
         # A static field that is all NaN in a patch does not make that patch a masked one.
         holes = {name: dataclasses.replace(x, masked=x.masked[:0]) for name, x in statics.items()}
         found = missing.find_holes(findings.nans)
-        plan = plan.with_holes(
-            (_with_known(plan, plan.known, found) if plan.known else found) | holes
-        )
+        holes = (_with_known(plan, plan.known, found) if plan.known else found) | holes
+        plan = plan.with_holes(holes)
     digests = sorted({*findings.digests, *(plan.known.digests if plan.known else ())})
-    plan = dataclasses.replace(plan, masks=missing.find_masks(findings.nans), surveyed=digests)
-    return plan.with_statistics(plan.recipe.conclude(findings.moments)) if plan.recipe else plan
+    plan = dataclasses.replace(
+        plan, surveyed=Surveyed(holes, missing.find_masks(findings.nans), digests)
+    )
+    return plan.with_statistics(plan.wanted.conclude(findings.moments)) if plan.wanted else plan
 
 
 def _with_known(plan: Plan, known: Known, found: dict[str, Holes]) -> dict[str, Holes]:
     """The last survey's holes in the rows that this one has not read, and the new ones."""
-    unread = [np.ones(len(timeline), bool) for timeline in plan.collection.timelines]
-    for task in list_boxes(plan):
-        unread[task.member][task.box[plan.collection.dim]] = False
+    unread = [np.ones(len(timeline), bool) for timeline in plan.catalog.timelines]
+    for place in list_boxes(plan):
+        unread[place.member][place.box[plan.catalog.dim]] = False
     holes = {}
-    for name in plan.collection.first.variables:
+    for name in plan.catalog.first.variables:
         old = known.holes.get(name, Holes(np.zeros((0, 4), np.int64), np.zeros(0, np.int64)))
         runs = [found[name].runs if name in found else old.runs[:0]]
-        members = old.runs[:, 0] * isinstance(plan.collection, Trajectories)
-        for member in np.intersect1d(members, np.arange(len(unread))).tolist():
-            kept = Runs.where(unread[member])
+        members = plan.catalog.member_of(old.runs[:, 0])
+        for index in np.intersect1d(members, np.arange(len(unread))).tolist():
+            kept = Runs.where(unread[index])
             for start, stop in zip(kept.first, kept.stop, strict=True):
-                own = old.runs[members == member]
+                own = old.runs[members == index]
                 own[:, 1:3] = own[:, 1:3].clip(start, stop)
                 runs.append(own[own[:, 1] < own[:, 2]])
         holes[name] = Holes(np.concatenate(runs), old.masked)

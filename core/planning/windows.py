@@ -87,7 +87,7 @@ def resolve_windows(
     where: str,
 ) -> dict[int, Window]:
     """The window in each member that has a range. Only `size: all` and `at` make them differ."""
-    timeline = max((timelines[member] for member in ranges), key=len)
+    timeline = max((timelines[index] for index in ranges), key=len)
 
     def steps(key: str, default: int) -> int:
         return timeline.to_steps(getattr(config, key) or default, f"{where}.{key}")
@@ -96,8 +96,8 @@ def resolve_windows(
         stride, offset = steps("stride", 1), steps("offset", 0)
         _require_fit(offset + 1, timeline, f"{where}.offset")
         return {
-            member: _whole(own, timelines[member], variables, stride, offset, where)
-            for member, own in ranges.items()
+            index: _whole(own, timelines[index], variables, stride, offset, where)
+            for index, own in ranges.items()
         }
     if config.parts:
         parts = [
@@ -112,8 +112,8 @@ def resolve_windows(
     _require_fit(window.span, timeline, f"{where}.parts")
     if not config.at:
         return dict.fromkeys(ranges, window)
-    rows = _rows_at(config.at, window, {member: timelines[member] for member in ranges}, where)
-    return {member: dataclasses.replace(window, at=own) for member, own in rows.items()}
+    rows = _rows_at(config.at, window, {index: timelines[index] for index in ranges}, where)
+    return {index: dataclasses.replace(window, at=own) for index, own in rows.items()}
 
 
 def _whole(
@@ -133,19 +133,19 @@ def _rows_at(
     labels: list[int | float | str], window: Window, timelines: dict[int, Timeline], where: str
 ) -> dict[int, Ints]:
     """A start need not be in every trajectory, but its window must fit in one."""
-    rows: dict[int, dict[int, None]] = {member: {} for member in timelines}
+    rows: dict[int, dict[int, None]] = {index: {} for index in timelines}
     longest_first = sorted(timelines.items(), key=lambda item: -len(item[1]))
     for label in labels:
         mistakes = []
-        for member, timeline in longest_first:
+        for index, timeline in longest_first:
             try:
                 row = timeline.row_at(label, f"{where}.at")
             except ShardmillError as error:
                 mistakes.append(str(error))
                 continue
-            if row in rows[member]:
+            if row in rows[index]:
                 raise ShardmillError(f"{where}.at: {label} is given twice. Keep one.")
-            rows[member][row] = None
+            rows[index][row] = None
             first, last = timeline.steps[0] + window.before, timeline.steps[-1] - window.after
             if not first <= timeline.steps[row] <= last:
                 mistakes.append(
@@ -154,7 +154,7 @@ def _rows_at(
                 )
         if len(mistakes) == len(timelines):
             raise ShardmillError(mistakes[0])
-    return {member: np.array(list(own), np.int64) for member, own in rows.items()}
+    return {index: np.array(list(own), np.int64) for index, own in rows.items()}
 
 
 def _require_fit(span: int, timeline: Timeline, where: str) -> None:

@@ -77,15 +77,15 @@ class FramesReader(SplitReader):
             table.values[table.starts[series] + rows] if isinstance(table, Ragged) else table[rows]
         )
 
-    def _read(self, series: Ints, rows: Ints, tiles: Ints) -> Arrays:
+    def _read(self, series: Ints, rows: Ints, panes: Ints) -> Arrays:
         """The frames at these places, which broadcast, with the places' shape in front."""
-        shape = np.broadcast_shapes(series.shape, rows.shape, tiles.shape)
-        series, rows, tiles = (np.broadcast_to(x, shape).ravel() for x in (series, rows, tiles))
+        shape = np.broadcast_shapes(series.shape, rows.shape, panes.shape)
+        series, rows, panes = (np.broadcast_to(x, shape).ravel() for x in (series, rows, panes))
         positions, first = np.full(len(rows), -1), 0
         for plan in self.stored_plans:
-            own = plan.frames.patch_by_patch(series, rows, tiles)
+            own = plan.frames.patch_by_patch(series, rows, panes)
             positions, first = np.where(own < 0, positions, first + own), first + len(plan.frames)
-        expected = self._frames.ids.pack(series, self._at("steps", series, rows), tiles)
+        expected = self._frames.ids.pack(series, self._at("steps", series, rows), panes)
         frames = self.records.stacked(positions) if positions.min() >= 0 else {}
         if not np.array_equal(frames.get("_id", ()), expected):
             raise DamagedDatasetError(
@@ -101,13 +101,13 @@ class FramesReader(SplitReader):
     def _assembled(self, places: _Places, offsets: Ints) -> Arrays:
         """For each key of the frames, `[examples, offsets, ...]`."""
         series, rows = places.series[:, None], places.rows[:, None] + offsets
-        patches, tiles = self.version.manifest.patches, self._frames.tiles
-        if patches == tiles:
+        patches, panes = self.version.manifest.patches, self._frames.panes
+        if patches == panes:
             return self._read(series, rows, places.patches[:, None])
         shares = [
             (example, *share)
             for example, patch in enumerate(places.patches.tolist())
-            for share in patches.shares(patch, tiles)
+            for share in patches.shares(patch, panes)
         ]
         owners, numbers = (np.array([share[n] for share in shares]) for n in (0, 1))
         result = {}

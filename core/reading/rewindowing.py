@@ -26,7 +26,7 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     config, outline = load_window(window), Outline.from_bytes(version.folder.read(manifest.outline))
     windows, examples, left_out = outline.examples(name, config)
     frame = {key: x for key, x in built.frames.features.items() if x.offsets}
-    if built.frames.tiles != manifest.patches:
+    if built.frames.panes != manifest.patches:
         frame = {key: _as_patch(x, manifest.patches) for key, x in frame.items()}
     frame |= {key: x for key, x in built.features.items() if not x.offsets}
     segment = built.segments[0].model_copy(
@@ -46,6 +46,6 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     return result
 
 
-def _as_patch(tile: Feature, patches: Patches) -> Feature:
-    sizes = zip(tile.dims, tile.shape, strict=True)
-    return tile.model_copy(update={"shape": tuple(patches.sizes.get(dim, n) for dim, n in sizes)})
+def _as_patch(pane: Feature, patches: Patches) -> Feature:
+    sizes = zip(pane.dims, pane.shape, strict=True)
+    return pane.model_copy(update={"shape": tuple(patches.sizes.get(dim, n) for dim, n in sizes)})

@@ -10,9 +10,10 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_config
 from shardmill.planning.plan import Plan
-from shardmill.planning.preprocessing import bind
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import StoredVersion
+from shardmill.sources.opening.catalogs import open_catalog
+from shardmill.sources.reads import read_box
 from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.records import Arrays
 from shardmill.updating.previous import Previous
@@ -26,12 +27,13 @@ def compare_with_source(version: StoredVersion, count: int) -> Iterator[str]:
             f"{version.folder.location}: was built by a pipeline of your own, or its history is "
             "damaged, so its examples cannot be computed again from its config."
         )
-    plan = Plan.draft(load_config(manifest.config), arrange=previous.numbered_alike)
+    config, catalog = open_catalog(load_config(manifest.config))
+    plan = Plan.draft(config, previous.numbered_as_before(catalog))
     readers = [reader_of(version, name) for name in manifest.splits]
     bounds = np.cumsum([0, *map(len, readers)])
     chosen = np.random.default_rng().choice(bounds[-1], min(count, bounds[-1]), replace=False)
-    with contextlib.closing(plan.collection.files):
-        if plan.recipe and previous.static.statistics:
+    with contextlib.closing(plan.catalog.files):
+        if plan.wanted and previous.static.statistics:
             plan = plan.with_statistics(previous.static.statistics)
         for reader, start, stop in zip(readers, bounds, bounds[1:], strict=False):
             examples = _Examples(plan, reader.name)
@@ -44,8 +46,8 @@ def compare_with_source(version: StoredVersion, count: int) -> Iterator[str]:
 class _Examples:
     def __init__(self, plan: Plan, split: str) -> None:
         self._plan, self._split = plan, plan.splits[split]
-        self._program = None if plan.static is None else bind(plan, self._split)
-        self._static = plan.static or plan.stored_static()
+        self._program = plan.ops and plan.ops.bind(self._split)
+        self._static = plan.ops.context.static if plan.ops else plan.stored_static()
 
     def difference(self, stored: Arrays) -> str | None:
         if (expected := self._computed(stored)) is None:
@@ -58,31 +60,31 @@ class _Examples:
     def _computed(self, stored: Arrays) -> Arrays | None:
         plan = self._plan
         series, patch = int(stored.get("_series", 0)), int(stored.get("_patch", 0))
-        member = plan.collection.member_of(series)
-        if series >= plan.collection.series_count or member not in self._split.windows:
+        index = plan.catalog.member_of(series)
+        if series >= plan.catalog.series_count or index not in self._split.windows:
             return None
-        source, window = plan.collection.members[member], self._split.windows[member]
-        row = int(source.timeline.times.searchsorted(stored["_time"]))
-        rows, breaks = slice(row - window.before, row + window.after + 1), source.timeline.stretches
+        member, window = plan.catalog.members[index], self._split.windows[index]
+        row = int(member.timeline.times.searchsorted(stored["_time"]))
+        rows, breaks = slice(row - window.before, row + window.after + 1), member.timeline.stretches
         if (
             rows.start < 0
-            or rows.stop > len(source.timeline)
+            or rows.stop > len(member.timeline)
             or np.ptp(breaks.searchsorted([rows.start, rows.stop - 1], "right"))
         ):
             return None
-        box = source.box_of(series) | plan.patches.cells(plan.patches.runs(patch))
-        box[source.dim] = rows
-        chunk, outside = source.read(box), "edge" if self._program else "constant"
-        identity = plan.ids.pack(np.array(series), source.timeline.steps[row], np.array(patch))
+        box = member.box_of(series) | plan.patches.cells(plan.patches.runs(patch))
+        box[member.dim] = rows
+        chunk, outside = read_box(member, box), "edge" if self._program else "constant"
+        identity = plan.ids.pack(np.array(series), member.timeline.steps[row], np.array(patch))
         example: Arrays = {key: stored[key] for key in ("_series", "_patch") if key in stored}
-        example |= {"_id": identity, "_time": source.timeline.times[row]}
+        example |= {"_id": identity, "_time": member.timeline.times[row]}
         for key, feature in self._split.source_schema.items():
             if feature.is_static:
                 values = self._static.by_lane(key, feature, plan.patches)
                 example[key] = of_lanes(values, lane_of(example, plan.patches))
             elif feature.offsets:
-                name, sizes = str(feature.variable), source.step_sizes(str(feature.variable))
-                steps = source.stacked(chunk, name, box)[(0,) * len(source.series_dims)]
+                name, sizes = str(feature.variable), member.step_sizes(str(feature.variable))
+                steps = member.stacked(chunk, name, box)[(0,) * len(member.series_dims)]
                 steps = steps[np.array(feature.offsets[: window.size]) + window.before]
                 steps = plan.patches.cut(steps, list(sizes), patch, box, outside)  # type: ignore[arg-type]
                 if (fill := plan.fills.get(name)) is not None:

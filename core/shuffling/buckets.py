@@ -1,13 +1,12 @@
 """Buckets, the keys of the shuffle: each is one shard of a split, or a run of its shards."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShardSelector
-from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 
 # Below this, a parcel's own cost in the runner outweighs its records'.
@@ -24,10 +23,10 @@ class Bucket:
 
 
 class Buckets:
-    def __init__(self, plan: Plan) -> None:
-        self._splits = list(plan.written.values())
+    def __init__(self, splits: Iterable[SplitPlan], block_size: int) -> None:
+        self._splits = list(splits)
         # The records that are sorted together, and later placed together.
-        self.batch_bytes = min(_BATCH_BYTES, max(plan.config.execution.block_size, _PARCEL_BYTES))
+        self.batch_bytes = min(_BATCH_BYTES, max(block_size, _PARCEL_BYTES))
         self._widths = {split.key: self._width(split) for split in self._splits}
 
     @property

@@ -1,6 +1,9 @@
 """Which transport each split takes."""
 
-from shardmill.planning.plan import Plan
+import dataclasses
+import functools
+
+from shardmill.config.model import Execution
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.buckets import Buckets
 from shardmill.shuffling.placing import Placed
@@ -11,15 +14,24 @@ from shardmill.store.folders import Folder
 _PLACED_RECORD_BYTES = 32_000
 
 
-def transports_of(
-    plan: Plan, runner: str, folder: Folder, build: str, key: str
-) -> dict[str, Transport]:
-    """`runner` is `local` (one machine), `dataflow` or `other`. `key` names the plan."""
-    choice, buckets = plan.config.execution.transport, Buckets(plan)
-    return {
-        name: _choose(choice, runner, folder, split)(folder, build, buckets, key)
-        for name, split in plan.written.items()
-    }
+@dataclasses.dataclass(frozen=True)
+class Shuffle:
+    """The part of a job that the steps after the kernel need."""
+
+    splits: dict[str, SplitPlan]
+    execution: Execution
+
+    @functools.cached_property
+    def buckets(self) -> Buckets:
+        return Buckets(self.splits.values(), self.execution.block_size)
+
+    def transports(self, runner: str, folder: Folder, build: str, key: str) -> dict[str, Transport]:
+        """`runner` is `local` (one machine), `dataflow` or `other`. `key` names the plan."""
+        choice = self.execution.transport
+        return {
+            name: _choose(choice, runner, folder, split)(folder, build, self.buckets, key)
+            for name, split in self.splits.items()
+        }
 
 
 def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[Transport]:

@@ -7,8 +7,9 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
-from shardmill.sources.catalog import Collection
-from shardmill.sources.member import Source
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.member import Member
+from shardmill.sources.reads import read_box
 from shardmill.sources.stamps import UNKNOWN
 from shardmill.store import checksums
 from shardmill.store.history import Digest
@@ -22,9 +23,9 @@ def checksum(values: np.ndarray) -> int:
     return int(checksums.crc(np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
 
 
-def of_times(source: Source, rows: slice) -> int:
+def of_times(member: Member, rows: slice) -> int:
     """It also covers where the gaps are."""
-    timeline = source.timeline
+    timeline = member.timeline
     breaks = timeline.stretches[
         slice(*timeline.stretches.searchsorted([rows.start + 1, rows.stop]))
     ]
@@ -32,66 +33,66 @@ def of_times(source: Source, rows: slice) -> int:
     return checksum(np.concatenate([timeline.times[rows], labels, breaks - rows.start]))
 
 
-def digests_of(source: Source, box: Box, chunk: xarray.Dataset) -> Iterator[Digest]:
+def digests_of(member: Member, box: Box, chunk: xarray.Dataset) -> Iterator[Digest]:
     """One for each variable and run of rows with one stamp, so a change costs a small read."""
-    if source.listing is None:
+    if member.listing is None:
         return
-    rows = box[source.dim]
+    rows = box[member.dim]
     for name, data in chunk.data_vars.items() if rows.stop > rows.start else ():
-        values, axis = data.values, data.dims.index(source.dim)
+        values, axis = data.values, data.dims.index(member.dim)
         cut = tuple(
-            (x, at.start, at.stop) for x, at in box.items() if x in data.dims and x != source.dim
+            (x, at.start, at.stop) for x, at in box.items() if x in data.dims and x != member.dim
         )
-        for run, stamp in source.listing.variables[str(name)].runs(rows):
+        for run, stamp in member.listing.variables[str(name)].runs(rows):
             own = values[
                 (slice(None),) * axis + (slice(run.start - rows.start, run.stop - rows.start),)
             ]
-            time, steps = int(source.timeline.times[run.start]), run.stop - run.start
+            time, steps = int(member.timeline.times[run.start]), run.stop - run.start
             yield Digest(
-                source.name,
+                member.name,
                 str(name),
                 time,
                 steps,
-                of_times(source, run),
+                of_times(member, run),
                 cut,
                 stamp,
                 checksum(own),
             )
 
 
-def rows_of(digest: Digest, source: Source) -> slice:
-    start = int(source.timeline.times.searchsorted(digest.time))
+def rows_of(digest: Digest, member: Member) -> slice:
+    start = int(member.timeline.times.searchsorted(digest.time))
     return slice(start, start + digest.steps)
 
 
 def recheck(
-    digests: Iterable[Digest], collection: Collection, trust_unlisted: bool = False
+    digests: Iterable[Digest], catalog: Catalog, trust_unlisted: bool = False
 ) -> dict[Digest, Digest | None]:
     """Each digest with today's stamp, or None if its values have changed.
 
     Only those whose stamp has changed are read again. So are those of a source that cannot be
     listed, unless `trust_unlisted`.
     """
-    members = {member.name: member for member in collection.members}
+    members = {member.name: member for member in catalog.members}
     found: dict[Digest, Digest | None] = {}
     nominated = {}
     for digest in digests:
         found[digest] = None
-        source = members.get(digest.member)
-        if not source or not source.listing or digest.variable not in source.listing.variables:
+        member = members.get(digest.member)
+        if not member or not member.listing or digest.variable not in member.listing.variables:
             continue
-        rows = rows_of(digest, source)
-        if rows.stop <= len(source.timeline) and of_times(source, rows) == digest.times:
-            stamp = source.listing.variables[digest.variable].over(rows)
+        rows = rows_of(digest, member)
+        if rows.stop <= len(member.timeline) and of_times(member, rows) == digest.times:
+            stamp = member.listing.variables[digest.variable].over(rows)
             if stamp == digest.stamp and (stamp != UNKNOWN or trust_unlisted):
                 found[digest] = digest
             else:
                 nominated[digest] = digest._replace(stamp=stamp)
 
     def is_same(digest: Digest) -> bool:
-        source = members[digest.member]
+        member = members[digest.member]
         box = {dim: slice(start, stop) for dim, start, stop in digest.box}
-        chunk = source.read(box | {source.dim: rows_of(digest, source)}, [digest.variable])
+        chunk = read_box(member, box | {member.dim: rows_of(digest, member)}, [digest.variable])
         return checksum(chunk[digest.variable].values) == digest.crc32c
 
     with concurrent.futures.ThreadPoolExecutor(_READS) as pool:

@@ -7,7 +7,7 @@ import xarray
 
 from shardmill.basics import graphs
 from shardmill.basics.errors import ShardmillError
-from shardmill.sources.member import Source
+from shardmill.sources.member import Member
 
 
 def _indices(dataset: xarray.Dataset) -> dict[str, xarray.Variable]:
@@ -34,22 +34,22 @@ def _check(chunk: xarray.Dataset, nodes: int, name: str) -> None:
             )
 
 
-def node_dim(source: Source) -> str | None:
+def node_dim(member: Member) -> str | None:
     """The dimension that the source's edges point into, if it has edges."""
-    dataset = source.dataset
+    dataset = member.dataset
     dims = {str(key): list(map(str, dataset.variables[key].dims)) for key in dataset.data_vars}
-    return graphs.node_dim(dims, source.dim) if _indices(dataset) else None
+    return graphs.node_dim(dims, member.dim) if _indices(dataset) else None
 
 
-def check_edges(chunk: xarray.Dataset, source: Source) -> None:
+def check_edges(chunk: xarray.Dataset, member: Member) -> None:
     """Of the edges in a trajectory's block, which are those that change with time."""
-    if _indices(chunk) and (dim := node_dim(source)):
-        _check(chunk, source.dataset.sizes[dim], source.name)
+    if _indices(chunk) and (dim := node_dim(member)):
+        _check(chunk, member.dataset.sizes[dim], member.name)
 
 
-def check_graph(source: Source, selected: Container[str], name: str) -> None:
+def check_graph(member: Member, selected: Container[str]) -> None:
     """All that can be checked without reading a step. `selected` are `source.select`'s keys."""
-    dataset = source.dataset
+    dataset, name = member.dataset, member.name
     if not (indices := _indices(dataset)):
         return
     ends = [indices[key].shape if key in indices else "absent" for key in ("senders", "receivers")]
@@ -58,7 +58,7 @@ def check_graph(source: Source, selected: Container[str], name: str) -> None:
             f"source: in the trajectory {name}, `senders` is {ends[0]} and `receivers` is "
             f"{ends[1]}. Each edge needs both, as whole numbers. Take both or neither."
         )
-    if (dim := node_dim(source)) is None:
+    if (dim := node_dim(member)) is None:
         return
     if dim in selected:
         raise ShardmillError(
@@ -66,6 +66,6 @@ def check_graph(source: Source, selected: Container[str], name: str) -> None:
             "the wrong ones. Leave the edges out in source.variables, or cut the graph in "
             "`source.prepare`."
         )
-    static = {key: each for key, each in indices.items() if source.dim not in each.dims}
+    static = {key: each for key, each in indices.items() if member.dim not in each.dims}
     loaded = {key: each.compute(scheduler="synchronous") for key, each in static.items()}
     _check(xarray.Dataset(loaded), dataset.sizes[dim], name)

@@ -9,7 +9,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import xarray
 from fsspec.implementations.local import LocalFileSystem
@@ -34,7 +34,7 @@ class Files:
 
     def __init__(self, group: str | None, storage_options: dict[str, Any] | None = None) -> None:
         self._group = group.strip("/") if group else None
-        self.storage_options = storage_options or {}
+        self.storage_options: Final = storage_options or {}
         self._open: OrderedDict[str, SourceFormat] = OrderedDict()
         self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""Lazy datasets that hold no file open, so that they can travel to a worker in the plan."""
+"""Lazy datasets that hold no file open, so that they can travel to a worker."""
 
 import dataclasses
 import functools
@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
@@ -29,54 +27,51 @@ class Piece:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
-    """Where each step of a joined variable is."""
+class Origin:
+    """Where each step of a variable is: the number of its piece, and its row there."""
 
     dim: str
+    pieces: list[Piece]
     piece: Ints
     row: Ints
 
+    def take(self, steps: slice | Ints) -> "Origin":
+        return Origin(self.dim, self.pieces, self.piece[steps], self.row[steps])
 
-class FileArray(BackendArray):
+
+def file_variable(
+    files: Files, place: Piece | Origin, like: xarray.Variable, dtype: np.dtype
+) -> xarray.Variable:
     """A variable in one file, or in several along time. A read opens only the files it needs."""
+    sizes = dict(like.sizes) | ({place.dim: len(place.row)} if isinstance(place, Origin) else {})
+    array = LazyArray(tuple(sizes.values()), dtype, _Reader(files, place, sizes, dtype))
+    return lazy_variable(like.dims, array, dict(like.attrs), chunks_of(like))
 
-    def __init__(
-        self,
-        files: Files,
-        pieces: list[Piece],
-        sizes: dict[Hashable, int],
-        dtype: np.dtype,
-        rows: Rows | None = None,
-    ) -> None:
-        self._files, self._pieces, self._rows = files, pieces, rows
-        self._dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
 
-    def as_variable(self, attrs: dict[Any, Any], chunks: dict[Any, int]) -> xarray.Variable:
-        return lazy_variable(self._dims, self, attrs, chunks)
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    files: Files
+    place: Piece | Origin
+    sizes: dict[Hashable, int]
+    dtype: np.dtype
 
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._get)
-
-    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+    def __call__(self, key: tuple[Any, ...]) -> np.ndarray:
         wanted = {
             dim: np.arange(*each.indices(size)) if isinstance(each, slice) else np.atleast_1d(each)
-            for dim, size, each in zip(self._dims, self.shape, key, strict=True)
+            for (dim, size), each in zip(self.sizes.items(), key, strict=True)
         }
         shape = [len(indices) for indices in wanted.values()]
         if 0 in shape:
             result = np.empty(shape, self.dtype)
-        elif self._rows is None:
-            result = self._read(self._pieces[0], wanted)
+        elif isinstance(self.place, Piece):
+            result = self._read(self.place, wanted)
         else:
             result = np.empty(shape, self.dtype)
-            dim = self._rows.dim
-            pieces, rows = self._rows.piece[wanted[dim]], self._rows.row[wanted[dim]]
-            for piece in np.unique(pieces):
-                place = tuple(pieces == piece if each == dim else slice(None) for each in wanted)
-                result[place] = self._read(
-                    self._pieces[piece], wanted | {dim: rows[pieces == piece]}
-                )
+            own = self.place.take(wanted[self.place.dim])
+            for number in np.unique(own.piece):
+                here = own.piece == number
+                target = tuple(here if dim == own.dim else slice(None) for dim in wanted)
+                result[target] = self._read(own.pieces[number], wanted | {own.dim: own.row[here]})
         scalars = [axis for axis, each in enumerate(key) if isinstance(each, int | np.integer)]
         return result.squeeze(tuple(scalars))
 
@@ -89,11 +84,11 @@ class FileArray(BackendArray):
             from_file[dim] = slice(low, high) if is_dense else wanted[dim]
             if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
                 afterwards[dim] = wanted[dim] - low
-        with self._files.open(piece.path, piece.part) as file:
+        with self.files.open(piece.path, piece.part) as file:
             variable = file.dataset(piece.part).variables[piece.name].to_base_variable()
             # By position: a plain HDF5 file does not know the names that its axes were given.
             loaded = xarray.Variable(piece.dims, variable[tuple(from_file.values())].values)
-        values = loaded.isel(afterwards).set_dims(self._dims).values
+        values = loaded.isel(afterwards).set_dims(list(self.sizes)).values
         for fill in _unmasked_fills(variable, file.default_fill):
             if (is_fill := values == fill).any():
                 values = np.where(is_fill, np.nan, values)
@@ -128,17 +123,17 @@ def _read_as(variable: xarray.Variable, dtype: np.dtype, key: tuple[Any, ...]) -
     return variable[key].values.astype(dtype)
 
 
-def whereabouts(variable: xarray.Variable, dim: str) -> tuple[list[Piece], Ints, Ints] | None:
-    """A variable's pieces, and each step's piece and row there. None if it is computed."""
-    lazy = variable._data
-    if not isinstance(lazy, indexing.LazilyIndexedArray) or not isinstance(lazy.array, FileArray):
-        return None
-    array, keys = lazy.array, lazy.key.tuple
-    axis = [n for n, key in enumerate(keys) if not isinstance(key, int)][variable.dims.index(dim)]
-    steps = np.arange(array.shape[axis])[keys[axis]]
-    if array._rows is None:
-        return array._pieces, np.zeros_like(steps), steps
-    return array._pieces, array._rows.piece[steps], array._rows.row[steps]
+def origins_in(
+    path: str, part: str, dataset: xarray.Dataset, dim: str | None, first_row: int
+) -> dict[Hashable, Origin]:
+    """Of the variables along `dim` in a dataset that is one file's, from this row on."""
+    rows = first_row + np.arange(dataset.sizes.get(dim, 0))
+    zeros = np.zeros_like(rows)
+    return {
+        name: Origin(dim, [Piece(path, name, variable.dims, part)], zeros, rows)
+        for name, variable in dataset.variables.items()
+        if dim and dim in variable.dims and name not in dataset.coords
+    }
 
 
 def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
@@ -155,8 +150,7 @@ def lazy_dataset(files: Files, path: str, part: str = "") -> xarray.Dataset:
         stored = file.dataset(part)
         for name, variable in stored.variables.items():
             piece = Piece(path, name, variable.dims, part)
-            array = FileArray(files, [piece], dict(variable.sizes), _dtype(variable))
-            variables[name] = array.as_variable(dict(variable.attrs), chunks_of(variable))
+            variables[name] = file_variable(files, piece, variable, _dtype(variable))
     return _assembled(variables, set(stored.coords) | _describing_others(variables), stored.attrs)
 
 

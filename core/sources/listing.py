@@ -1,60 +1,56 @@
 """What listings say of a source's files and chunks, row by row: what may have changed."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
-from shardmill.sources.lazy import Piece, whereabouts
-from shardmill.sources.stamps import UNKNOWN, ChunkStamps, Stamps, hashed
-from shardmill.sources.timeline import Timeline
+from shardmill.sources.lazy import Piece
+from shardmill.sources.member import Member
+from shardmill.sources.stamps import UNKNOWN, ChunkStamps, Listing, Stamps, hashed
 
 
-@dataclasses.dataclass(frozen=True)
-class Listing:
-    variables: dict[str, Stamps]
-    whole: int  # changes with any file or chunk that the source draws on, static ones included
+def listed(catalog: Catalog) -> Catalog:
+    lister = _Lister(catalog.files)
+    members = [dataclasses.replace(x, listing=lister.listing(x)) for x in catalog.members]
+    return dataclasses.replace(catalog, members=members)
 
 
-class Lister:
+def is_as_listed(catalog: Catalog) -> bool:
+    """Whether listings say now what they said to `listed`."""
+    lister = _Lister(catalog.files)
+    return all(x.listing and x.listing.whole == lister.whole(x) for x in catalog.members)
+
+
+class _Lister:
     """Lists each file and each Zarr array once."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
         self._arrays: dict[tuple[str, str, Hashable], ChunkStamps] = {}
 
-    def listing(
-        self,
-        raw: xarray.Dataset,
-        dataset: xarray.Dataset,
-        indexers: Mapping[str, slice | Ints],
-        places: list[tuple[str, str]],
-        timeline: Timeline,
-    ) -> Listing:
-        """`dataset` is what `indexers` choose of `raw`, whose files and parts are `places`."""
-        whole, variables = self.whole(raw, places), {}
-        dim = timeline.axis.dim
-        for name, data in dataset.data_vars.items():
-            if dim not in data.dims:
-                continue
-            # After `prepare`, any step may depend on any file.
-            by_row, rows = np.full(data.sizes[dim], whole, np.int64), timeline.source_rows
-            if found := whereabouts(data.variable, dim):
-                pieces, numbers, rows = found
+    def listing(self, member: Member) -> Listing:
+        whole, variables = self.whole(member), {}
+        dim, timeline, indexers = member.dim, member.timeline, member.view.indexers
+        for name, data in member.variables.items():
+            by_row, rows = np.full(len(timeline), whole, np.int64), timeline.source_rows
+            if origin := member.origin(name):
+                numbers, rows = origin.piece, origin.row
                 edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
                 for own in map(slice, edges, edges[1:]):
-                    by_row[own] = self._of_rows(pieces[numbers[own.start]], dim, rows[own])
+                    by_row[own] = self._of_rows(origin.pieces[numbers[own.start]], dim, rows[own])
             chosen = [(x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim]
             labels = np.stack([rows, timeline.times], axis=1)
-            variables[str(name)] = Stamps.of(by_row).labelled(hashed(chosen), labels)
+            variables[name] = Stamps.of(by_row).labelled(hashed(chosen), labels)
         return Listing(variables, whole)
 
-    def whole(self, raw: xarray.Dataset, places: list[tuple[str, str]]) -> int:
-        stamps = [self._whole(path, part, raw) for path, part in places]
+    def whole(self, member: Member) -> int:
+        stamps = [self._whole(path, part, member.view.raw) for path, part in member.places]
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
     def _whole(self, path: str, part: str, raw: xarray.Dataset) -> int:

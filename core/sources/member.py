@@ -1,12 +1,10 @@
-"""An opened source: what it holds, and how to read a block of it."""
+"""The part of a source that has one time axis: all of it, or one trajectory."""
 
-import concurrent.futures
 import dataclasses
 import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray
@@ -14,60 +12,53 @@ import xarray
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
-from shardmill.sources.axis import as_numbers
-from shardmill.sources.copies import Column, Copy
-from shardmill.sources.files import Files
-from shardmill.sources.lazy import chunks_of
-from shardmill.sources.listing import Listing
+from shardmill.basics.values import Value
+from shardmill.sources.assembly import dataset_of
+from shardmill.sources.copies import Copy
+from shardmill.sources.lazy import Origin, chunks_of
 from shardmill.sources.prepare import prepared
+from shardmill.sources.stamps import Listing
 from shardmill.sources.timeline import Timeline
 
-_VARIABLE_READS = 8
 
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """Makes the chosen part of a source again on a worker, without opening a file."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class View(Value):
+    """What the config chooses of the joined files. A worker makes it again, and opens no file."""
 
     raw: xarray.Dataset
     raw_dim: str | None
+    origins: dict[Hashable, Origin]  # of the variables of `raw` along `raw_dim`
     prepare: str | None
     variables: list[Hashable]
     coords: list[Hashable]
     indexers: dict[str, slice | Ints]
 
-    def make(self) -> xarray.Dataset:
+    @functools.cached_property
+    def dataset(self) -> xarray.Dataset:
         dataset = prepared(self.raw, self.prepare, self.raw_dim) if self.prepare else self.raw
-        labels = xarray.Coordinates({name: dataset.variables[name] for name in self.coords}, {})
-        data = {name: dataset.variables[name] for name in self.variables}
-        return xarray.Dataset(data, labels, dataset.attrs).isel(self.indexers)
+        chosen = {name: dataset.variables[name] for name in (*self.variables, *self.coords)}
+        return dataset_of(chosen, self.coords, dataset.attrs).isel(self.indexers)
 
 
-@dataclasses.dataclass
-class Source:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member(Value):
     """Row `i` of `dataset` along `dim` is row `i` of the timeline."""
 
-    files: Files
-    recipe: Recipe
+    view: View
     timeline: Timeline
     series_dims: list[str]
-    steps_left_out: Counter[str]
-    warnings: list[str]
-    fingerprint: str
-    # For each file, the rows of `recipe.raw` that it gives. Empty where `prepare` hides that.
-    origins: dict[str, slice | Ints] = dataclasses.field(default_factory=dict)
+    fingerprint: str = ""
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    steps_left_out: Counter[str] = dataclasses.field(default_factory=Counter)
     places: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # its files and parts
     listing: Listing | None = None  # taken before any value was read
     copy: Copy | None = None  # that stands in for some variables, once a build has made it
-    first_series: int = 0  # the number of its first, among all of a collection
+    first_series: int = 0  # the number of its first, among all of a catalog
     name: str = ""  # of a trajectory
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @functools.cached_property
+    @property
     def dataset(self) -> xarray.Dataset:
-        return self.recipe.make()
+        return self.view.dataset
 
     @property
     def dim(self) -> str:
@@ -76,8 +67,13 @@ class Source:
     @functools.cached_property
     def variables(self) -> dict[str, xarray.Variable]:
         """Those that have the time axis, and so are windowed."""
-        data = self.dataset.data_vars
-        return {str(name): each.variable for name, each in data.items() if self.dim in each.dims}
+        data = {str(name): self.dataset.variables[name] for name in self.view.variables}
+        return {name: each for name, each in data.items() if self.dim in each.dims}
+
+    def origin(self, name: str) -> Origin | None:
+        """Where a windowed variable's rows are. After `prepare`, any may depend on any file."""
+        found = None if self.view.prepare else self.view.origins.get(name)
+        return found and found.take(self.timeline.source_rows)
 
     @property
     def series_shape(self) -> tuple[int, ...]:
@@ -126,50 +122,6 @@ class Source:
         places = self.box_of(series).items()
         return ", ".join(f"{dim} {self.dataset[dim].values[at.start]}" for dim, at in places)
 
-    def read(self, box: Box, names: list[str] | None = None) -> xarray.Dataset:
-        """The windowed variables within a box, or those named, read side by side."""
-        names = list(self.variables) if names is None else names
-        with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
-            loaded = pool.map(lambda name: self._read(name, box), names)
-            data = dict(zip(names, loaded, strict=True))
-        dims = {dim for variable in data.values() for dim in variable.dims}
-        coords = {dim: self._read(dim, box) for dim in dims if dim in self.dataset.coords}
-        return xarray.Dataset(data, coords, self.dataset.attrs)
-
-    def read_whole(self, name: str) -> np.ndarray:
-        """One windowed variable, as `[series, rows, ...]`."""
-        box = {dim: slice(0, self.dataset.sizes[dim]) for dim in (*self.series_dims, self.dim)}
-        values = self.stacked(xarray.Dataset({name: self._read(name, box)}), name, box)
-        return values.reshape(self.series_count, *values.shape[len(self.series_dims) :])
-
-    def copy_column(self, column: Column) -> None:
-        assert self.copy is not None
-        self.copy.write(column, self._decoded(column.variable, column.box))
-
-    def _read(self, name: Hashable, box: Box) -> xarray.Variable:
-        if self.copy and name in self.copy.columns:
-            return self.copy.read(str(name), self.variables[str(name)], box)
-        return self._decoded(name, box)
-
-    def _decoded(self, name: Hashable, box: Box) -> xarray.Variable:
-        variable = self.dataset.variables[name].to_base_variable()
-        places = {  # past its end, a periodic dimension starts again
-            dim: at if at.stop <= size else np.arange(at.start, at.stop) % size
-            for dim, size in variable.sizes.items()
-            if (at := box.get(str(dim)))
-        }
-        variable = variable.isel(places)
-        try:
-            return variable.compute(scheduler="synchronous")
-        except (ShardmillError, MemoryError):
-            raise
-        except Exception as error:
-            if not self.recipe.prepare:
-                raise
-            raise ShardmillError(
-                f"source.prepare: computing `{name}` raised {type(error).__name__}: {error}"
-            ) from error
-
     def stacked(self, chunk: xarray.Dataset, name: str, box: Box) -> np.ndarray:
         """A view of a chunk's variable as `[*series dims, rows, ...]`."""
         sizes = {dim: box[dim].stop - box[dim].start for dim in (*self.series_dims, self.dim)}
@@ -189,24 +141,6 @@ class Source:
                 "before WindowBlocks must keep the planned types."
             )
         return variable.set_dims(sizes).values
-
-    def static(self) -> xarray.Dataset:
-        """All but the windowed variables, loaded. Several series dimensions become `series`."""
-        dataset = self.dataset.drop_vars(self.variables)
-        variables = {name: as_numbers(self._read(name, {})) for name in dataset.variables}
-        if self.timeline.axis.kind != "position":
-            variables[self.dim] = self.timeline.axis.as_variable(self.dataset[self.dim].attrs)
-        series = dict(zip(self.series_dims, self.series_shape, strict=True))
-        for dim in series.keys() - variables.keys():
-            variables[dim] = xarray.Variable(dim, np.arange(series[dim]))
-        for name, variable in variables.items():
-            if series.keys() & set(variable.dims):
-                variable = variable.set_dims(series | dict(variable.sizes))
-                values = variable.values.reshape(self.series_count, *variable.shape[len(series) :])
-                dims = (self.stored_series_dim, *variable.dims[len(series) :])
-                variables[name] = xarray.Variable(dims, values, variable.attrs)
-        data = {name: variables.pop(name) for name in dataset.data_vars}
-        return xarray.Dataset(data, xarray.Coordinates(variables, {}), dataset.attrs)
 
     @property
     def stored_series_dim(self) -> str | None:

@@ -68,3 +68,9 @@ class ChunkStamps(NamedTuple):
     decoding: int  # a stamp of how it is decoded
     lengths: tuple[int, ...]  # of what one file holds
     files: dict[tuple[int, ...], int]  # by their places in the grid
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    variables: dict[str, Stamps]
+    whole: int  # changes with any file or chunk that the source draws on, static ones included

@@ -15,7 +15,7 @@ _INDEXES = ("examples", "frames")
 @dataclasses.dataclass(frozen=True)
 class FramePlan:
     examples: ExampleIndex
-    frames: ExampleIndex  # its patches are the tiles
+    frames: ExampleIndex  # its patches are the panes
     sizes: Ints  # for each of the examples' series: its window's steps if those vary, or else 0
 
     def sizes_of(self, series: Ints) -> Ints:

@@ -73,7 +73,7 @@ class Storage(Stored):
 
 
 class Frames(Storage):
-    tiles: Patches
+    panes: Patches = pydantic.Field(alias="tiles")
     ids: Ids
 
 

@@ -18,7 +18,9 @@ def numpy_dtype(name: str) -> np.dtype:
 class Stored(pydantic.BaseModel):
     """A part of the manifest. Keys that a later format adds are passed over."""
 
-    model_config = pydantic.ConfigDict(frozen=True, ser_json_inf_nan="constants")
+    model_config = pydantic.ConfigDict(
+        frozen=True, ser_json_inf_nan="constants", serialize_by_alias=True
+    )
 
 
 class Feature(Stored):

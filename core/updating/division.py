@@ -70,9 +70,9 @@ class Division:
         return found
 
     def _shares(self, split: SplitPlan, extents: list[Extent]) -> list[_Share]:
-        collection = self.plan.collection
-        parts = divide(split.examples, extents, collection)
-        return list(map(_Share, parts, [*extents, extent_of(split.examples, collection)]))
+        catalog = self.plan.catalog
+        parts = divide(split.examples, extents, catalog)
+        return list(map(_Share, parts, [*extents, extent_of(split.examples, catalog)]))
 
     def _anew(
         self, written: SplitPlan, examples: _Share, records: _Share, per_shard: int
@@ -120,7 +120,7 @@ class Division:
         return None
 
     def _describe(self, digest: Digest) -> str:
-        clock = self.plan.collection.first.timeline.axis.clock
+        clock = self.plan.catalog.first.timeline.axis.clock
         time = clock.format(digest.time) if clock else f"`_time` {digest.time}"
         member = f" of {digest.member}" if digest.member else ""
         where = f"within {digest.steps:,} steps from" if digest.steps > 1 else "at"

@@ -16,4 +16,5 @@ def plan(config: ConfigLike, *, full: bool = False) -> Summary:
     2917
     """
     draft, update = updating.preview(*updating.begin(load_config(config), full=full))
-    return dataclasses.replace(summarize(draft), status=update.status, reasons=update.reasons)
+    summary = summarize(draft, update.written.values())
+    return dataclasses.replace(summary, status=update.status, reasons=update.reasons)

@@ -7,7 +7,7 @@ import pydantic
 import zstandard
 
 from shardmill.basics.errors import DamagedDatasetError
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.store.folders import Folder
 from shardmill.store.history import History
 from shardmill.store.manifest import Manifest
@@ -33,9 +33,9 @@ class Previous:
         except (DamagedDatasetError, pydantic.ValidationError, zstandard.ZstdError):
             return None
 
-    def numbered_alike(self, collection: Collection) -> Collection:
-        collection = numbering.as_first_seen(collection, self.history.series)
-        return numbering.from_first_origin(collection, self.manifest, self.static)
+    def numbered_as_before(self, catalog: Catalog) -> Catalog:
+        catalog = numbering.as_first_seen(catalog, self.history.series)
+        return numbering.from_first_origin(catalog, self.manifest, self.static)
 
     def damaged(self) -> frozenset[str]:
         """Its files that are absent, or have another size. Only `verify` reads them."""

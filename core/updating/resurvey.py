@@ -7,7 +7,6 @@ from shardmill.planning.missing import Holes, Known
 from shardmill.planning.plan import Plan
 from shardmill.sources.digests import of_times, rows_of
 from shardmill.store.history import Digest, History, Survey
-from shardmill.updating.numbering import series_names
 
 
 def known_of(history: History, checked: dict[Digest, Digest | None], plan: Plan) -> Known:
@@ -17,18 +16,18 @@ def known_of(history: History, checked: dict[Digest, Digest | None], plan: Plan)
     }
     if (survey := history.survey) is None:
         return Known(masks, {}, [], [])
-    collection = plan.collection
-    clean = [np.zeros(len(timeline), bool) for timeline in collection.timelines]
-    is_grown = history.series != series_names(collection) and bool(collection.first.series_dims)
-    for flags, source, (rows, times) in zip(clean, collection.members, survey.rows, strict=False):
+    catalog = plan.catalog
+    clean = [np.zeros(len(timeline), bool) for timeline in catalog.timelines]
+    is_grown = history.series != catalog.series_names() and bool(catalog.first.series_dims)
+    for flags, member, (rows, times) in zip(clean, catalog.members, survey.rows, strict=False):
         # Holes are stored by row, so they are of no use once rows have moved.
         flags[:rows] = (
-            not is_grown and rows <= len(flags) and of_times(source, slice(0, rows)) == times
+            not is_grown and rows <= len(flags) and of_times(member, slice(0, rows)) == times
         )
-    members = {source.name: number for number, source in enumerate(collection.members)}
+    members = {member.name: number for number, member in enumerate(catalog.members)}
     for digest in (each for each in survey.digests if checked[each] is None):
-        if (member := members.get(digest.member)) is not None:
-            clean[member][rows_of(digest, collection.members[member])] = False
+        if (index := members.get(digest.member)) is not None:
+            clean[index][rows_of(digest, catalog.members[index])] = False
     holes = {
         name: Holes(
             np.array(runs, np.int64).reshape(-1, 4), np.array(survey.masked[name], np.int64)
@@ -42,13 +41,13 @@ def known_of(history: History, checked: dict[Digest, Digest | None], plan: Plan)
 def survey_of(plan: Plan) -> Survey | None:
     if not plan.looks_for_missing:
         return None
-    collection = plan.collection
-    holes = {name: each for name, each in plan.holes.items() if name in collection.first.variables}
+    catalog = plan.catalog
+    holes = {
+        name: each for name, each in plan.surveyed.holes.items() if name in catalog.first.variables
+    }
     return Survey(
-        digests=sorted(plan.surveyed),
+        digests=sorted(plan.surveyed.digests),
         runs={name: each.runs.tolist() for name, each in holes.items()},
         masked={name: each.masked.tolist() for name, each in holes.items()},
-        rows=[
-            (len(x.timeline), of_times(x, slice(0, len(x.timeline)))) for x in collection.members
-        ],
+        rows=[(len(x.timeline), of_times(x, slice(0, len(x.timeline)))) for x in catalog.members],
     )

@@ -8,44 +8,36 @@ import numpy as np
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.runs import Ints
 from shardmill.planning.splits import SplitPlan
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.store.history import Extent
 from shardmill.updating.settings import digest
 
 _SAMPLES = 4096
 
 
-def extent_of(examples: ExampleIndex, collection: Collection) -> Extent:
+def extent_of(examples: ExampleIndex, catalog: Catalog) -> Extent:
     """It ends with the last example, so that all that comes later is appended."""
     counts = examples.counts()
     series, rows = examples.locate(np.cumsum(counts)[counts > 0] - 1)
-    last = np.full(len(collection.members), -1)
-    np.maximum.at(last, _members(series, collection), rows)
-    ends = zip(collection.timelines, last.tolist(), strict=True)
+    last = np.full(len(catalog.members), -1)
+    np.maximum.at(last, catalog.member_of(series), rows)
+    ends = zip(catalog.timelines, last.tolist(), strict=True)
     until = [None if row < 0 else int(timeline.times[row]) for timeline, row in ends]
-    return Extent(series=collection.series_count, until=until)
+    return Extent(series=catalog.series_count, until=until)
 
 
-def _members(series: Ints, collection: Collection) -> Ints:
-    return series if len(collection.members) > 1 else np.zeros_like(series)
+def _end_rows(extent: Extent, series: Ints, catalog: Catalog) -> Ints:
+    ends = np.zeros(len(catalog.members), np.int64)
+    for index, (timeline, until) in enumerate(zip(catalog.timelines, extent.until, strict=False)):
+        ends[index] = 0 if until is None else timeline.times.searchsorted(until, "right")
+    return np.where(series < extent.series, ends[catalog.member_of(series)], 0)
 
 
-def _end_rows(extent: Extent, series: Ints, collection: Collection) -> Ints:
-    ends = np.zeros(len(collection.members), np.int64)
-    for member, (timeline, until) in enumerate(
-        zip(collection.timelines, extent.until, strict=False)
-    ):
-        ends[member] = 0 if until is None else timeline.times.searchsorted(until, "right")
-    return np.where(series < extent.series, ends[_members(series, collection)], 0)
-
-
-def divide(
-    examples: ExampleIndex, extents: list[Extent], collection: Collection
-) -> list[ExampleIndex]:
+def divide(examples: ExampleIndex, extents: list[Extent], catalog: Catalog) -> list[ExampleIndex]:
     """The examples within each extent and in no earlier one, and then those that remain."""
     series, parts = examples.series, []
     start, end = np.zeros_like(series), np.full_like(series, examples.rows)
-    for stop in [*(_end_rows(extent, series, collection) for extent in extents), end]:
+    for stop in [*(_end_rows(extent, series, catalog) for extent in extents), end]:
         stop = np.maximum(start, stop)
         outside = np.r_[np.zeros_like(series), stop], np.r_[start, end]
         parts.append(examples.without(np.r_[series, series], *outside) if extents else examples)
@@ -62,13 +54,13 @@ class Signer:
     reads show, or by starting elsewhere. That moves every start, so a sample shows it.
     """
 
-    collection: Collection
+    catalog: Catalog
     static: tuple[str, np.ndarray] | None  # the static data's digests, if the records depend on it
 
     @functools.cached_property
     def _axes(self) -> tuple[Ints, Ints, Ints]:
         """Where each member begins, in the steps and the times of all members end to end."""
-        timelines = self.collection.timelines
+        timelines = self.catalog.timelines
         return (
             np.cumsum([0, *map(len, timelines)]),
             np.concatenate([each.steps for each in timelines]),
@@ -85,15 +77,15 @@ class Signer:
         ranks = ranks[(ranks >= 0) & (ranks < total)]
         series, rows = examples.locate(ranks)
         used = examples.series[counts > 0]
-        members = np.unique(_members(used, self.collection)).tolist()
-        sizes = np.array([split.windows[member].size for member in members])
+        members = np.unique(self.catalog.member_of(used)).tolist()
+        sizes = np.array([split.windows[index].size for index in members])
         return [used, counts[counts > 0], sizes, series, examples.patch_of(ranks)], series, rows
 
     def of_records(self, split: SplitPlan, examples: ExampleIndex) -> str:
         """It stays the same when rows are added or taken away before them."""
         facts, series, rows = self._sample(split, examples)
         firsts, steps, times = self._axes
-        at = firsts[_members(series, self.collection)] + rows
+        at = firsts[self.catalog.member_of(series)] + rows
         static = self.static and (self.static[0], self.static[1][facts[0]])
         return digest(facts, steps[at], times[at], static)
 

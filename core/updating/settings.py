@@ -13,7 +13,7 @@ from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.ops.registry import users_code
 from shardmill.planning.plan import Plan
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import checksum
 from shardmill.store.ragged import Stack
 from shardmill.store.static import Static
@@ -48,7 +48,7 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     }
     # The order of the channels is that of the variables and the parts, and no other order counts.
     settings |= {key: json.dumps(value, sort_keys=key != "window") for key, value in stored.items()}
-    settings |= plan.op_files
+    settings |= plan.ops.context.files if plan.ops else {}
     prepare = [config.source.prepare.partition(":")[0]] if config.source.prepare else []
     for name in (*config.imports, *prepare):
         settings[f"the module {name}"] = _code_of(name)
@@ -89,7 +89,7 @@ def of_statistics(statistics: Statistics | None) -> str:
 
 def of_shapes(plan: Plan) -> str:
     """The keys of the examples, and the source's steps. A trajectory's length does not count."""
-    collection, timeline = plan.collection, plan.collection.first.timeline
+    catalog, timeline = plan.catalog, plan.catalog.first.timeline
     schemas = [
         {
             key: feature.model_dump(exclude={"offsets"} if feature.shape[:1] == (None,) else set())
@@ -98,8 +98,8 @@ def of_shapes(plan: Plan) -> str:
         for split in (*plan.splits.values(), *plan.frames.values())
     ]
     variables = {
-        name: (collection.step_shape(name), each.dtype.str, str(each.attrs.get("units")))
-        for name, each in collection.first.variables.items()
+        name: (catalog.step_shape(name), each.dtype.str, str(each.attrs.get("units")))
+        for name, each in catalog.first.variables.items()
     }
     clock = timeline.kind, timeline.axis.units, timeline.axis.clock
     in_pieces = [split.in_pieces for split in plan.stored.values()]  # which all shards must share
@@ -110,30 +110,30 @@ def of_static_file(static: Static) -> str:
     return digest(static.layout, static.arrays)
 
 
-def of_static_data(collection: Collection) -> StaticData:
+def of_static_data(catalog: Catalog) -> StaticData:
     """Of what all series share, and a checksum of each series' own."""
-    static, dims = collection.static, {collection.dim, collection.series_dim}
+    static, dims = catalog.static.dataset, {catalog.dim, catalog.series_dim}
     shared = {str(name): x.values for name, x in static.variables.items() if not dims & set(x.dims)}
     texts = [
         x.values
         for x in static.variables.values()
-        if x.dims[:1] == (collection.series_dim,) and collection.dim not in x.dims
+        if x.dims[:1] == (catalog.series_dim,) and catalog.dim not in x.dims
         if x.dtype.kind in "OSUT"
     ]
     # As lists, because a longer label of a new series widens the type of all.
     labels = [np.array([repr(row) for row in x.tolist()], object) for x in texts]
-    own = np.zeros(collection.series_count, np.int64)
-    return digest(shared), _by_series(own, [*collection.per_series.values(), *labels])
+    own = np.zeros(catalog.series_count, np.int64)
+    return digest(shared), _by_series(own, [*catalog.static.per_series.values(), *labels])
 
 
 def of_what_ops_see(plan: Plan, static_data: StaticData) -> StaticData | None:
     """Without ops, no record depends on static data."""
-    if plan.static is None:
+    if plan.ops is None:
         return None
     shared, own = static_data
     if any(call.name == "context_history" for call in plan.calls):
         # Such an example holds steps from before its window, which its block has not read.
-        stacks = plan.static.stacks
+        stacks = plan.ops.context.static.stacks
         own = _by_series(own, [stacks[x] for x in stacks if x.startswith("history/")])
     return shared, own
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.planning.plan import Plan
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import recheck
+from shardmill.sources.listing import is_as_listed, listed
+from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.history import Digest
 from shardmill.updating import numbering, settings
 from shardmill.updating.update import Update
@@ -18,19 +20,19 @@ _PAUSES = (0.5, 2)  # a source that is being appended to may not open for a mome
 
 def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> None:
     """Growth is no change. Only if a listing differs is the source opened, and that part read."""
-    planned = plan.collection
+    planned = plan.catalog
     if planned.first.listing is None:
         return
     with contextlib.closing(planned.files), contextlib.suppress(ShardmillError, OSError):
         planned.files.forget()
-        if planned.is_listed_alike():
+        if is_as_listed(planned):
             return
-    names = numbering.series_names(planned)
+    names = planned.series_names()
     now = numbering.as_first_seen(_opened(plan), names)
     with contextlib.closing(now.files):
-        now.list_files()
+        now = listed(now).with_static()
         shared, own = settings.of_static_data(now)
-        if numbering.series_names(now)[: len(names)] != names:
+        if now.series_names()[: len(names)] != names:
             raise _changed("series are gone")
         if (
             shared != update.static_data[0]
@@ -44,13 +46,18 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
                 )
 
 
-def _opened(plan: Plan) -> Collection:
+def _opened(plan: Plan) -> Catalog:
+    """The source as it is now."""
+    options = {"storage_options": plan.catalog.files.storage_options}
+    config = plan.config.model_copy(
+        update={"source": plan.config.source.model_copy(update=options)}
+    )
     for pause in _PAUSES:
         with contextlib.suppress(ShardmillError):
-            return plan.reopened()
+            return open_catalog(config)[1]
         time.sleep(pause)
     try:
-        return plan.reopened()
+        return open_catalog(config)[1]
     except ShardmillError as error:
         raise _changed(f"it no longer opens: {str(error).rstrip('.')}") from None
 

@@ -10,12 +10,15 @@ import numpy as np
 from shardmill.config.model import Config
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
+from shardmill.planning.splits import SplitPlan
 from shardmill.sources.digests import recheck
+from shardmill.sources.listing import listed
+from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.folders import open_folder
 from shardmill.store.formats import RECORD_FORMATS
 from shardmill.store.history import Digest, History
 from shardmill.store.manifest import Manifest
-from shardmill.updating import numbering, resurvey, settings
+from shardmill.updating import resurvey, settings
 from shardmill.updating.division import Division, SegmentPlan, Stored
 from shardmill.updating.previous import Previous
 from shardmill.updating.segments import Signer
@@ -42,22 +45,21 @@ class Update:
     def status(self) -> str:
         return "built" if self.manifest is None else "updated" if self.reasons else "unchanged"
 
-    def divided(self, plan: Plan, static: str) -> tuple[Plan, Self]:
-        """With the segments, and a plan that writes just those that are new or have changed.
+    @property
+    def written(self) -> dict[str, SplitPlan]:
+        """The segments that are new or have changed, by their keys."""
+        segments = itertools.chain(*self.segments.values())
+        return {x.written.key: x.written for x in segments if x.kept is None}
 
-        `static` is the digest of the static file's content.
-        """
-        signer = Signer(plan.collection, settings.of_what_ops_see(plan, self.static_data))
+    def divided(self, plan: Plan, static: str) -> Self:
+        """With the segments. `static` is the digest of the static file's content."""
+        signer = Signer(plan.catalog, settings.of_what_ops_see(plan, self.static_data))
         division = Division(plan, signer, self.checked, self.damaged)
         found = {name: division.of_split(name, self._stored(name)) for name in plan.splits}
         reasons = self.reasons
         if self.manifest:
             reasons = reasons + division.reasons or self._other_reasons(plan, static)
-        written = (x.written for x in itertools.chain(*found.values()) if x.kept is None)
-        return (
-            dataclasses.replace(plan, jobs={each.key: each for each in written}),
-            dataclasses.replace(self, segments=found, reasons=reasons, checked={}),
-        )
+        return dataclasses.replace(self, segments=found, reasons=reasons, checked={})
 
     def _stored(self, split: str) -> list[Stored]:
         if not (self.manifest and self.history and (histories := self.history.segments[split])):
@@ -84,9 +86,10 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
     manifest = folder.manifest() if folder.versions() else None
     previous = Previous.of(folder, manifest) if manifest else None
     same_files = previous and settings.has_same_files(previous.manifest.config, config)
-    plan = Plan.draft(config, arrange=previous.numbered_alike if previous and same_files else None)
-    with contextlib.closing(plan.collection.files):
-        plan.collection.list_files()
+    config, catalog = open_catalog(config)
+    with contextlib.closing(catalog.files):
+        catalog = previous.numbered_as_before(catalog) if previous and same_files else catalog
+        plan = Plan.draft(config, listed(catalog))
         update = first_update(plan, manifest.version + 1 if manifest else 1, has_own_steps)
         if manifest is None:
             reason = "there is no version yet"
@@ -101,7 +104,7 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
 
 def first_update(plan: Plan, version: int, has_own_steps: bool) -> Update:
     digests = settings.of_settings(plan, has_own_steps), settings.of_shapes(plan)
-    return Update(version, *digests, settings.of_static_data(plan.collection), has_own_steps, [])
+    return Update(version, *digests, settings.of_static_data(plan.catalog), has_own_steps, [])
 
 
 def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) -> str:
@@ -115,10 +118,8 @@ def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) 
         return f"these have changed: {', '.join(changed)}"
     if history.shapes != update.shapes:
         return "the source's variables, sizes, units or calendar have changed"
-    statistics, own = previous.static.statistics, numbering.series_names(plan.collection)
-    by_series = statistics and any(
-        plan.collection.series_dim in x for x in statistics.dims.values()
-    )
+    statistics, own = previous.static.statistics, plan.catalog.series_names()
+    by_series = statistics and any(plan.catalog.series_dim in x for x in statistics.dims.values())
     if by_series and own != history.series:
         return "the statistics are per series, and the series have changed"
     return ""
@@ -126,15 +127,15 @@ def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) 
 
 def _going_on(plan: Plan, update: Update, previous: Previous) -> tuple[Plan, Update]:
     history, manifest = previous.history, previous.manifest
-    if numbering.series_names(plan.collection)[: len(history.series)] != history.series:
+    if plan.catalog.series_names()[: len(history.series)] != history.series:
         # Series have gone, so others have new numbers. Only the statistics and the mask stay.
         history = history.without_reads()
         update = dataclasses.replace(update, reasons=["series have gone from the source"])
     reads = [x.digests for own in history.segments.values() for x in own]
     digests = itertools.chain(*reads, history.survey.digests if history.survey else ())
-    checked = recheck(digests, plan.collection)
+    checked = recheck(digests, plan.catalog)
     plan = dataclasses.replace(plan, known=resurvey.known_of(history, checked, plan))
-    if plan.recipe and previous.static.statistics:
+    if plan.wanted and previous.static.statistics:
         plan = plan.with_statistics(previous.static.statistics)
     return plan, dataclasses.replace(
         update, manifest=manifest, history=history, damaged=previous.damaged(), checked=checked
@@ -147,8 +148,8 @@ def is_unchanged(plan: Plan, update: Update) -> bool:
 
 def preview(plan: Plan, update: Update) -> tuple[Plan, Update]:
     """`divided`, as if a survey found no missing value in the steps that it has yet to read."""
-    with contextlib.closing(plan.collection.files):
+    with contextlib.closing(plan.catalog.files):
         if plan.known and plan.looks_for_missing:
             plan = survey.conclude(plan, survey.Findings.merged([]))
         static = settings.of_static_file(plan.stored_static()) if update.manifest else ""
-        return update.divided(plan, static)
+        return plan, update.divided(plan, static)

@@ -1,4 +1,4 @@
-"""Runs a part of a program's graph in TensorFlow, on a tile of steps or of examples."""
+"""Runs a part of a program's graph in TensorFlow, on a strip of steps or a tile of examples."""
 
 import threading
 from collections.abc import Callable

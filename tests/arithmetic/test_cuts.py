@@ -38,7 +38,7 @@ def test_every_small_cut_gives_the_cells_of_a_plain_loop(edge):
 def test_each_patch_can_be_put_together_from_tiles_that_waste_little(edge):
     for one, expected in every_cut(edge):
         patches, values = Patches((one,)), np.arange(1, one.total + 1)
-        tiles = patches.tiles()
+        tiles = patches.panes()
         assert tiles.count * tiles.sizes["x"] <= 1.05 * one.total, one
         for number, cells in enumerate(expected if tiles != patches else []):
             whole = np.zeros(one.size, int)

@@ -8,7 +8,8 @@ import fsspec
 import pytest
 
 import shardmill
-from shardmill.building import run as runs
+from shardmill.building.request import Request
+from shardmill.pipelines import graph
 from shardmill.shuffling import transports
 from shardmill.store.folders import LocalFolder, open_folder
 from shardmill.transforms import plan, shards
@@ -58,9 +59,10 @@ def test_every_step_twice_gives_the_same_dataset(
 
         return twice(write, calls)
 
-    monkeypatch.setattr(plan, "runner_kind", lambda _: "other")  # the local one repeats nothing
+    for module in (graph, plan):  # the local runner repeats nothing
+        monkeypatch.setattr(module, "runner_kind", lambda _: "other")
     monkeypatch.setattr(kind, "receive", receive_twice)
-    steps = [(plan._Job, "begin"), (plan._Job, "finish"), (shards, "_send"), (shards, "commit")]
+    steps = [(Request, "begin"), (Request, "conclude"), (shards, "_send"), (shards, "commit")]
     for owner, name in steps:
         monkeypatch.setattr(owner, name, twice(getattr(owner, name), calls))
     sections["output"]["path"] = url
@@ -68,7 +70,7 @@ def test_every_step_twice_gives_the_same_dataset(
         path, execution={"transport": transport, "block_size": "2KB"}, **sections
     )
 
-    assert set(calls) == {"begin", "finish", "_send", "write", "commit"}
+    assert set(calls) == {"begin", "conclude", "_send", "write", "commit"}
     fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
     assert [fs.cat_file(file) for file in shardmill.open_dataset(url)["train"].files] == expected
     assert (result.version, shardmill.verify(url)) == (1, [])
@@ -93,8 +95,6 @@ def test_a_commit_succeeds_when_its_twin_overtakes_it(workspace, monkeypatch, ow
             overtaken.append(commit(run, *arguments))
             return original(*own)
 
-        runs.release(run.build)  # as on a worker that has not read the plan yet
-        monkeypatch.setattr(runs, "_lock", threading.RLock())  # the twin shares this thread
         monkeypatch.setattr(owner, step, after_the_twin)
         return commit(run, *arguments)
 
@@ -111,9 +111,7 @@ def test_a_commit_with_nothing_to_do_can_be_repeated(workspace, monkeypatch):
     commit, results = shards.commit, []
 
     def repeated(run, *arguments):
-        for _ in range(2):
-            results.append(commit(run, *arguments))
-            runs.release(run.build)
+        results.extend(commit(run, *arguments) for _ in range(2))
         return results[-1]
 
     monkeypatch.setattr(shards, "commit", repeated)

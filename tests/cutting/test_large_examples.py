@@ -229,7 +229,7 @@ def test_no_shuffle_element_is_above_the_limit(workspace, source, execution):
 def test_a_piece_that_is_lost_or_repeated_on_its_way_commits_nothing(workspace, source, copies):
     tiles = tiles_of(workspace.config(source, output=IN_PIECES, execution=IN_SLABS))
     tiles |= beam.FlatMap(
-        lambda tile: [tile] * (copies if (tile.cutout.ranks[0], tile.cutout.piece) == (1, 2) else 1)
+        lambda tile: [tile] * (copies if (tile.tile.ranks[0], tile.tile.piece) == (1, 2) else 1)
     )
     with pytest.raises(Exception, match="not the planned ones"):  # its type is the runner's choice
         finish(tiles | transforms.ShuffleIntoShards())

@@ -6,8 +6,8 @@ import xarray as xr
 
 import shardmill
 from shardmill.planning import survey
-from shardmill.planning.plan import Plan
 from support.errors import refused
+from support.plans import draft
 from support.processes import run_command, run_script
 from support.sources import counting_source, dates, with_nan
 from support.stored import in_time_order, windows
@@ -74,9 +74,9 @@ def test_numpy_agrees_with_the_build(workspace, ops):
     path, statistics = workspace.save(source), {"per": ["member", "level"]}
     config = workspace.config(path, preprocess=ops, statistics=statistics, **sections)
     shardmill.build(config)
-    plan = Plan.draft(shardmill.load_config(config))
+    plan = draft(config)
     parts = (survey.survey_box(plan, box) for box in survey.list_boxes(plan))
-    program = survey.conclude(plan, survey.Findings.merged(parts)).program("train")
+    program = survey.conclude(plan, survey.Findings.merged(parts)).ops.bind(plan.splits["train"])
 
     for raw, built in zip(
         workspace.train(path, **sections), workspace.open()["train"], strict=True

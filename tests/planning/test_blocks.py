@@ -7,7 +7,10 @@ import xarray as xr
 
 import shardmill
 from shardmill.planning.plan import Plan
-from shardmill.sources.opening.members import source_of
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.files import Files
+from shardmill.sources.opening.members import member_of_template
+from support.plans import tasks_of
 
 
 def boxes(sizes, chunks, *, size, steps, **source) -> list[dict[str, range]]:
@@ -23,8 +26,10 @@ def boxes(sizes, chunks, *, size, steps, **source) -> list[dict[str, range]]:
         }
     )
     dataset = xr.Dataset({"t2m": (tuple(sizes), values)}).expand_dims(cell=1000, axis=-1)
-    plan = Plan.draft(config, source_of(dataset, config.source))
-    return [{d: range(at.start, at.stop) for d, at in each.box.items()} for each in plan.blocks()]
+    plan = Plan.draft(
+        config, Catalog(Files(None), [member_of_template(dataset, config.source)], [])
+    )
+    return [{d: range(at.start, at.stop) for d, at in each.box.items()} for each in tasks_of(plan)]
 
 
 def test_blocks_stay_within_the_budget_and_hold_each_window_once():

@@ -13,11 +13,11 @@ import xarray as xr
 import zarr
 
 import shardmill
-from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
 from support.errors import refused
 from support.oracle import assert_same_examples, expected_splits
 from support.patches import field_source, random_patches
+from support.plans import draft
 from support.random_cases import archive_case, draw, random_parts, random_window
 from support.sources import counting_source, dates
 from support.stored import (
@@ -187,7 +187,7 @@ def test_what_one_layout_cannot_do_is_refused(space, path, frames, whole):
     with refused("to_tf"):
         frames.tf_examples()
     with refused("selector", "output.layout: windows"):
-        plan = Plan.draft(shardmill.load_config(space.config(path, **FRAMES)))
+        plan = draft(space.config(path, **FRAMES))
         selected(plan, shardmill.ShardSelector(0, 2))
 
 

@@ -13,10 +13,10 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 import shardmill
 from shardmill import transforms
 from shardmill.planning import survey
-from shardmill.planning.plan import Plan
 from support.chains import finish, read
 from support.errors import refused, warnings_with
 from support.patches import cut, field_source, patch_cells, random_patches
+from support.plans import draft, tasks_of
 from support.sources import HOUR, START_SECONDS, dates
 from support.stored import assert_same_arrays, assert_same_split, shard_bytes
 
@@ -176,9 +176,7 @@ def test_ops_at_read_time_see_patches_in_numpy_and_tensorflow(padded):
 
 def test_blocks_are_cut_in_space_and_change_no_byte(space, path, padded):
     sections = {**SERIES, "patches": PADDED, "execution": {"block_size": 1500}}
-    boxes = [
-        x.box for x in Plan.draft(shardmill.load_config(space.config(path, **sections))).blocks()
-    ]
+    boxes = [x.box for x in tasks_of(draft(space.config(path, **sections)))]
     cells = [np.prod([box[dim].stop - box[dim].start for dim in GRID]) for box in boxes]
     assert max(cells) <= 7 * 10 // 2
     assert space.shards(path, **sections) == shard_bytes(padded["train"])

@@ -4,6 +4,7 @@ import itertools
 import json
 import pickle
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -31,6 +32,9 @@ def split(shared):
 @pytest.fixture
 def reads(monkeypatch):
     """The stored positions of each read."""
+    for thread in threading.enumerate():  # an earlier test's loader may still be reading ahead
+        if thread.name.startswith("shardmill-load"):
+            thread.join(5)
     found, by_shard = [], StoredRecords.by_shard
 
     def recording(self, positions):

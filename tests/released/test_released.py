@@ -1,12 +1,14 @@
 """Datasets that a release has written. Every later release must read them as they are."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import shardmill
+from released.write import NEUTRAL, grid, write_runs
 from support.sources import HOUR, START_SECONDS
 
 FIRST = Path(__file__).parent / "1"
@@ -29,7 +31,10 @@ def assert_grid(split, name, size, steps=6):
     t2m = (10 * np.arange(steps)[:, None] + np.arange(cells)).astype("float32")
     cuts = [slice(None)]
     if "patches" in name:
-        t2m, cuts = ((t2m - t2m.mean()) / t2m.std()).astype("float16"), [slice(2), slice(1, 3)]
+        t2m, cuts = (
+            ((t2m - t2m[:6].mean()) / t2m[:6].std()).astype("float16"),
+            [slice(2), slice(1, 3)],
+        )
     places = [(start, patch) for start in range(steps - size + 1) for patch in range(len(cuts))]
     for example, (start, patch) in zip(by_id(split), places, strict=True):
         expected = t2m[start : start + size, cuts[patch]]
@@ -86,3 +91,25 @@ def test_trajectories_have_their_own_sizes(name, size):
         np.testing.assert_array_equal(example["position"], expected, strict=True)
         assert example["particle_type"].tolist() == list(range(number, 2 + 2 * number))
         assert example["_series"] == number
+
+
+@pytest.mark.parametrize("name", GRIDS + TRAJECTORIES)
+def test_an_append_keeps_its_shards(tmp_path, name):
+    output = shutil.copytree(FIRST / name, tmp_path / name)
+    for manifest in sorted(output.glob("versions/*.json")):
+        manifest.write_text(manifest.read_text().replace(str(NEUTRAL), str(tmp_path)))
+    if name in GRIDS:
+        grid(200 if "pieces" in name else 3, 9).to_zarr(f"{output}.zarr", consolidated=False)
+    else:
+        write_runs(f"{output}.h5", (2, 3, 4))
+    before = shardmill.open_dataset(output)["train"].files
+
+    config = json.loads(manifest.read_text())["config"] | {"execution": {"device": "cpu"}}
+    assert shardmill.build(config).status == "updated"
+    split = shardmill.open_dataset(output)["train"]
+    assert split.files[: len(before)] == before != split.files
+    assert shardmill.verify(output, source=100) == []
+    if name in GRIDS:
+        assert_grid(split, name, 3, steps=9)
+    else:
+        assert [example["position"][0, -1, 0] for example in by_id(split)[-2:]] == [203, 213]

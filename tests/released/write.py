@@ -38,16 +38,20 @@ DATASETS = {
 }
 
 
-def write_grid(name, cells=3, appended=False, output=None, **sections):
-    """Six steps, in which `t2m` is 10 * step + cell."""
-    step, cell = np.arange(6), np.arange(cells)
-    source = xr.Dataset(
+def grid(cells, steps=6):
+    """`t2m` is 10 * step + cell."""
+    step, cell = np.arange(steps), np.arange(cells)
+    return xr.Dataset(
         {
             "t2m": (("time", "x"), (10 * step[:, None] + cell).astype("float32"), {"units": "K"}),
             "height": ("x", (2 * cell).astype("int16")),
         },
         {"time": np.datetime64("2020-01-01", "ns") + step * np.timedelta64(6, "h"), "x": cell},
     )
+
+
+def write_grid(name, cells=3, appended=False, output=None, **sections):
+    source = grid(cells)
     config = {
         "source": {"path": f"{name}.zarr"},
         "window": {"size": 3},
@@ -63,13 +67,17 @@ def write_grid(name, cells=3, appended=False, output=None, **sections):
         shardmill.build(config)
 
 
-def write_trajectories(name, output):
-    """Two of 4 steps, with 2 and 3 nodes: `position` is 100 * number + 10 * step + node."""
-    with h5py.File(f"{name}.h5", "w") as file:
-        for number, nodes in enumerate((2, 3)):
+def write_runs(path, sizes=(2, 3)):
+    """Each has 4 steps of so many nodes: `position` is 100 * number + 10 * step + node."""
+    with h5py.File(path, "w") as file:
+        for number, nodes in enumerate(sizes):
             step, node, _ = np.ogrid[:4, :nodes, :1]
             file[f"{number}/position"] = (100 * number + 10 * step + node).astype("float32")
             file[f"{number}/particle_type"] = np.arange(nodes) + number
+
+
+def write_trajectories(name, output):
+    write_runs(f"{name}.h5")
     shardmill.build(
         {
             "source": {"path": f"{name}.h5", "trajectories": True},

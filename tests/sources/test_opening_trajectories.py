@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from shardmill.config import model
 from shardmill.sources.edges import check_edges
 from shardmill.sources.files import Files
-from shardmill.sources.opening.members import open_source, rows_from
+from shardmill.sources.opening.members import rows_from
 from shardmill.sources.opening.trajectories import split_files
+from shardmill.sources.reads import read_box
 from support.errors import refused
 from support.sources import counting_on, counting_source, dates
 from support.trajectories import (
     arrays_of,
     as_dataset,
     assert_holds,
+    joined,
     opened,
     particles,
     write_hdf5,
@@ -73,7 +74,7 @@ def test_files_of_one_name_are_told_apart_by_their_folders(workspace):
     paths = [workspace.save(as_dataset(run), f"{i}/out.nc") for i, run in enumerate(RUNS)]
     found, _ = opened(workspace.root / "*/out.nc")
     assert [each.name for each in found] == ["0/out.nc", "1/out.nc", "2/out.nc"]
-    assert [each.path for each in found] == paths
+    assert [each.places[0][0] for each in found] == paths
     assert_holds(found, RUNS)
 
 
@@ -84,7 +85,7 @@ def test_arrays_beside_the_groups_belong_to_each(workspace, name):
     root = as_dataset(edges, time=dates([0, 6, 12]))
     found, _ = opened(write_tree(workspace.root / name, runs, root))
     assert_holds(found, [run | edges for run in runs])
-    assert [each.source.timeline.format_step() for each in found] == ["6h", "6h"]
+    assert [each.timeline.format_step() for each in found] == ["6h", "6h"]
 
 
 def test_a_shared_mesh_may_have_the_rank_of_the_fields(workspace):
@@ -126,7 +127,7 @@ def test_a_trajectory_without_a_step_is_counted_and_named(workspace, name):
 def test_select_takes_the_times_that_each_trajectory_has(workspace, selection):
     path = write_hdf5(workspace.root / "a.h5", RUNS)
     found, [warning] = opened(path, select={"time": selection, "trajectory": [0]})
-    assert [each.source.timeline.times.tolist() for each in found] == [[5], [5, 6, 7]]
+    assert [each.timeline.times.tolist() for each in found] == [[5], [5, 6, 7]]
     assert "a.h5/00001" in warning
 
 
@@ -144,7 +145,7 @@ def test_a_mistake_within_a_trajectory_names_it(workspace):
     paths = saved(workspace, counting_source(3), counting_source(hours=[0, 6, 6]))
     with refused("occurs twice", "run1.nc"):
         opened(paths)
-    assert [len(each.source.timeline) for each in opened(paths, duplicates="first")[0]] == [3, 2]
+    assert [len(each.timeline) for each in opened(paths, duplicates="first")[0]] == [3, 2]
 
 
 def test_absent_zarr_chunks_are_reported_with_their_trajectory(workspace):
@@ -153,7 +154,7 @@ def test_absent_zarr_chunks_are_reported_with_their_trajectory(workspace):
     for chunk in "13":
         Path(path, "00001/t2m/c", chunk).unlink()
     found, [warning] = opened(path)
-    assert [len(each.source.timeline) for each in found] == [8, 6]
+    assert [len(each.timeline) for each in found] == [8, 6]
     assert "a.zarr/00001, `t2m` lacks 1 of" in warning
 
 
@@ -185,7 +186,7 @@ def test_narrow_types_are_widened(workspace):
 def test_dates_get_the_finest_ticks(workspace):
     start = np.datetime64("1970-01-01", "ms")
     runs = [counting_on(start + np.array(ticks)) for ticks in ([0, 1000], [500, 1500])]
-    first, second = (each.source.timeline for each in opened(saved(workspace, *runs))[0])
+    first, second = (each.timeline for each in opened(saved(workspace, *runs))[0])
     assert first.axis.clock == second.axis.clock
     assert first.step == second.step == first.axis.clock.per_second
     assert (first.times / first.axis.clock.per_second).tolist() == [0, 1]
@@ -193,8 +194,8 @@ def test_dates_get_the_finest_ticks(workspace):
 
 def test_one_fractional_axis_makes_all_count_positions(workspace):
     found, _ = opened(saved(workspace, counting_on([5.0, 6.0]), counting_on([0.5, 1.5])))
-    assert [each.source.timeline.kind for each in found] == ["position"] * 2
-    assert [each.source.timeline.times.tolist() for each in found] == [[0, 1]] * 2
+    assert [each.timeline.kind for each in found] == ["position"] * 2
+    assert [each.timeline.times.tolist() for each in found] == [[0, 1]] * 2
 
 
 def test_steps_far_apart_are_an_error(workspace):
@@ -215,7 +216,7 @@ def test_months_of_other_lengths_are_one_step(workspace):
 
 def test_a_trajectory_of_one_step_gets_the_step_of_the_others(workspace):
     found, _ = opened(saved(workspace, counting_source(1), counting_source(3)))
-    assert found[0].source.timeline.to_steps("12h", "window.size") == 2
+    assert found[0].timeline.to_steps("12h", "window.size") == 2
 
 
 @pytest.mark.parametrize(
@@ -238,10 +239,9 @@ def test_edges_that_change_with_time_are_checked_by_the_block(workspace):
     ends = np.array([[0, 1], [1, 2], [2, 4]])
     run = particles(steps=3, nodes=4) | {"senders": ends, "receivers": ends * 0}
     [found], _ = opened(write_hdf5(workspace.root / "a.h5", [run]))
-    found.source.name = found.name
-    check_edges(found.source.read({"time": slice(0, 2)}), found.source)
+    check_edges(read_box(found, {"time": slice(0, 2)}), found)
     with refused("a.h5/00000", "edge 1 has node 4"):
-        check_edges(found.source.read({"time": slice(2, 3)}), found.source)
+        check_edges(read_box(found, {"time": slice(2, 3)}), found)
 
 
 def test_nodes_can_be_selected_only_without_edges(workspace):
@@ -268,18 +268,18 @@ def test_a_folder_gives_the_files_of_its_splits(workspace):
 def test_rows_are_traced_to_their_files(workspace, prepare):
     paths = saved(workspace, *(counting_source(hours=hours) for hours in ([12, 18], [0, 6, 24])))
     select = {"time": {"from": "2020-01-01T06"}}
-    source = open_source(model.Source(path=paths, select=select, **prepare))
+    source = joined(path=paths, select=select, **prepare)
     assert rows_from(source, paths[:1]).tolist() == [False, True, True, False]
     assert rows_from(source, paths[1:]).tolist() == [True, False, False, True]
 
 
 def test_rows_cannot_be_traced_through_a_prepare_that_thins_them(workspace):
     paths = saved(workspace, counting_source(hours=[0, 6]), counting_source(hours=[12, 18]))
-    source = open_source(model.Source(path=paths, prepare=f"{__name__}:every_other"))
+    source = joined(path=paths, prepare=f"{__name__}:every_other")
     with refused("source.prepare", "number of steps"):
         rows_from(source, paths[:1])
 
 
 def test_files_with_the_same_times_suggest_trajectories(workspace):
     with refused("occurs twice", "source.trajectories: true"):
-        open_source(model.Source(path=saved(workspace, counting_source(2), counting_source(2))))
+        joined(path=saved(workspace, counting_source(2), counting_source(2)))

@@ -4,17 +4,16 @@ import h5py
 import numpy as np
 import pytest
 
-from shardmill.config import model
-from shardmill.sources.opening.members import open_source
+from shardmill.sources.reads import read_box
 from support.errors import refused
-from support.trajectories import assert_holds, opened, particles, write_hdf5
+from support.trajectories import assert_holds, joined, opened, particles, write_hdf5
 
 
 def named(workspace, *shapes: dict, **source) -> tuple[dict, list[str]]:
     """The dimensions that arrays of these shapes get, and the warnings."""
     runs = [{name: np.zeros(shape, int) for name, shape in each.items()} for each in shapes]
     found, warnings = opened(write_hdf5(workspace.root / "a.h5", runs), **source)
-    variables = found[0].source.dataset.variables
+    variables = found[0].dataset.variables
     return {name: " ".join(each.dims) for name, each in variables.items()}, warnings
 
 
@@ -24,7 +23,7 @@ def test_lagrangebench_reads_as_h5py_does(public_data, split, steps):
     found, warnings = opened(path)
     with h5py.File(path) as file:
         assert_holds(found, [{name: each[:] for name, each in file["00000"].items()}])
-    assert dict(found[0].source.dataset.sizes) == {"time": steps, "node": 3, "dim": 3}
+    assert dict(found[0].dataset.sizes) == {"time": steps, "node": 3, "dim": 3}
     assert warnings == []
 
 
@@ -87,7 +86,7 @@ def test_an_array_named_time_is_the_clock(workspace):
     with h5py.File(path, "a") as file:
         file["time"].attrs["units"] = np.bytes_("hours since 1970-01-01")
     [found], _ = opened(path)
-    assert found.source.timeline.times.tolist() == [0, 6 * 3600, 18 * 3600]
+    assert found.timeline.times.tolist() == [0, 6 * 3600, 18 * 3600]
 
 
 def test_values_are_not_decoded(workspace):
@@ -101,11 +100,11 @@ def test_values_are_not_decoded(workspace):
 def test_a_group_of_plain_files_is_joined_in_time(workspace):
     runs = [particles(0, steps=3), particles(3, steps=5)]
     paths = [write_hdf5(workspace.root / f"{i}.h5", {"run": run}) for i, run in enumerate(runs)]
-    chunk = open_source(model.Source(path=paths, group="run")).read({"time": slice(0, 8)})
+    chunk = read_box(joined(path=paths, group="run"), {"time": slice(0, 8)})
     expected = np.concatenate([run["position"] for run in runs])
     np.testing.assert_array_equal(chunk["position"].values, expected)
 
 
 def test_groups_without_trajectories_get_both_remedies(workspace):
     with refused("source.group", "source.trajectories: true"):
-        open_source(model.Source(path=[write_hdf5(workspace.root / "a.h5", [particles()])]))
+        joined(path=[write_hdf5(workspace.root / "a.h5", [particles()])])

@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from shardmill.config import model
-from shardmill.sources.opening.members import open_source
+from shardmill.sources.reads import read_box
 from support.errors import refused
-from support.trajectories import arrays_of, assert_holds, opened, particles, write_sequence_examples
+from support.trajectories import (
+    arrays_of,
+    assert_holds,
+    joined,
+    opened,
+    particles,
+    write_sequence_examples,
+)
 
 
 @pytest.fixture
@@ -60,7 +66,7 @@ def test_steps_and_nodes_can_be_selected(path):
 
 def test_context_needs_the_metadata(path):
     [found], _ = opened(write_sequence_examples(path, [particles(context=2)], context_mean=None))
-    assert "step_context" not in found.source.variables
+    assert "step_context" not in found.variables
 
 
 def test_a_record_without_a_step_is_left_out(path):
@@ -72,11 +78,11 @@ def test_a_record_without_a_step_is_left_out(path):
 def test_positions_are_read_only_when_wanted_and_then_once(path, fetched):
     write_sequence_examples(path, [particles(steps=200, nodes=500, edges=9, context=1)] * 2)
     record = path.stat().st_size / 2
-    source = opened(path)[0][1].source
+    source = opened(path)[0][1]
     assert source.dataset["step_context"].values.shape == (200, 1)
     assert 0 < sum(fetched) < record / 10
     for start in (0, 50, 100):
-        source.read({"time": slice(start, start + 50)})
+        read_box(source, {"time": slice(start, start + 50)})
     assert record < sum(fetched) < record * 1.2
 
 
@@ -134,4 +140,4 @@ def test_wrong_metadata_is_an_error(path, metadata, words):
 
 def test_a_tfrecord_file_needs_trajectories(path):
     with refused("train.tfrecord", "source.trajectories: true"):
-        open_source(model.Source(path=[write_sequence_examples(path, [particles()])]))
+        joined(path=[write_sequence_examples(path, [particles()])])

@@ -27,9 +27,9 @@ def _wait_for(condition):
 
 def _watch_the_kernel(root):
     """On a worker: each tile leaves the worker's pid in `cutters/`, and obeys two flag files."""
-    from shardmill.cutting.cutters import Tiler
+    from shardmill.cutting.base import Cutter
 
-    cut, pid = Tiler.cut, str(os.getpid())
+    cut, pid = Cutter.cut, str(os.getpid())
 
     def watched(*arguments):
         mark = root / "cutters" / pid
@@ -42,7 +42,7 @@ def _watch_the_kernel(root):
             _wait_for(lambda: len(os.listdir(mark.parent)) == 2)
         return cut(*arguments)
 
-    Tiler.cut = watched
+    Cutter.cut = watched
     os.chdir("/")
 
 

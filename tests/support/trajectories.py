@@ -12,7 +12,9 @@ import xarray as xr
 
 from shardmill.config import model
 from shardmill.sources.files import Files
+from shardmill.sources.opening.members import open_member
 from shardmill.sources.opening.trajectories import open_trajectories
+from shardmill.sources.reads import read_box, read_static
 from support.sources import dates
 
 DIMS = {
@@ -113,9 +115,8 @@ def opened(path, **source):
 
 def arrays_of(trajectory) -> dict:
     """All of an opened trajectory's variables, timed and static."""
-    source = trajectory.source
-    timed = source.read({source.dim: slice(0, len(source.timeline))})
-    return {name: each.values for name, each in {**source.static(), **timed}.items()}
+    timed = read_box(trajectory, {trajectory.dim: slice(0, len(trajectory.timeline))})
+    return {name: each.values for name, each in {**read_static(trajectory), **timed}.items()}
 
 
 def assert_holds(trajectories, expected: list[dict]) -> None:
@@ -136,3 +137,8 @@ MESHES = [
 
 def dated(arrays, hours):
     return as_dataset(arrays, time=dates(hours))
+
+
+def joined(**source):
+    """The one member of a source that has no trajectories."""
+    return open_member(model.Source(**source), Files(source.get("group")))

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import shardmill
-from shardmill.sources.member import Source
+from shardmill.sources import reads
 from support.errors import refused
 from support.processes import run_script
 from support.sources import counting_source
@@ -46,13 +46,13 @@ def test_settings_that_decide_no_byte_write_nothing(built, more):
 
 def test_only_a_chunk_that_was_written_again_is_read(built, monkeypatch):
     space, path, sections = built
-    rows, read = set(), Source.read
+    rows, read = set(), reads._read
 
-    def watched(self, box, names=None):
-        rows.update(range(box["time"].start, box["time"].stop))
-        return read(self, box, names)
+    def watched(member, name, box):
+        rows.update(range(box["time"].start, box["time"].stop) if box else ())
+        return read(member, name, box)
 
-    monkeypatch.setattr(Source, "read", watched)
+    monkeypatch.setattr(reads, "_read", watched)
     before = snapshot(space.output)
     assert (space.build(path, **sections).status, rows) == ("unchanged", set())
     array(path)[10:20] = array(path)[10:20]

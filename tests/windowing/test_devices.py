@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 import xarray as xr
 
-from shardmill.cutting import cutters
 from shardmill.windowing import devices, kernel
 from support.errors import refused
 from support.processes import run_script
@@ -145,8 +144,8 @@ def fill_the_device(monkeypatch, function):
             raise tf.errors.InternalError(None, None, "copying: Dst tensor is not initialized.")
         raise tf.errors.ResourceExhaustedError(None, None, "Out of memory")
 
-    monkeypatch.setattr(cutters.devices, "choose", lambda choice: [OTHER])
-    monkeypatch.setattr(cutters.devices, "require", lambda choice: None)
+    monkeypatch.setattr(devices, "choose", lambda choice: [OTHER])
+    monkeypatch.setattr(devices, "require", lambda choice: None)
     monkeypatch.setattr(kernel, function, call)
 
 

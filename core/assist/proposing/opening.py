@@ -16,11 +16,11 @@ from shardmill.basics.coordinates import is_vertical
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_config
 from shardmill.config.model import Config
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset
-from shardmill.sources.member import Source
-from shardmill.sources.opening.catalogs import open_collection
+from shardmill.sources.member import Member
+from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.sources.opening.trajectories import split_files
 
 _SERIES = re.compile(
@@ -46,8 +46,10 @@ class Archive:
         whole = {"source": self.keys, "window": {"size": 1}, "output": output} | sections
         return load_config(whole, self.overrides)
 
-    def open(self) -> Collection:
-        return open_collection(self.config(), ())[1]
+    def open(self) -> Catalog:
+        catalog = open_catalog(self.config())[1]
+        with contextlib.closing(catalog.files):
+            return catalog.with_static()
 
     def is_given(self, key: str) -> bool:
         """Whether the user has settled it."""
@@ -59,7 +61,7 @@ class Archive:
             self.keys[key], self.reasons[key] = value, reason
 
 
-def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archive, Collection]:
+def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archive, Catalog]:
     for each in overrides:
         if not each.strip().startswith("source.") or each.strip().startswith("source.path"):
             raise ShardmillError(
@@ -89,17 +91,17 @@ def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archiv
         first = next(iter(split_files(files, found[0]).values()), found[0])
         is_unnamed = not files.kind(first).names_dims
     try:
-        collection = _opened(archive, len(found), list(ends.values()))
+        catalog = _opened(archive, len(found), list(ends.values()))
     except ShardmillError:
         time_axes.require_one_name(ends)
         raise
     if is_unnamed and not archive.is_given("sample_dim"):
-        time_axes.require_time_first(collection.first)
-    if not archive.config().source.trajectories and (dims := _series_dims(collection.first)):
+        time_axes.require_time_first(catalog.first)
+    if not archive.config().source.trajectories and (dims := _series_dims(catalog.first)):
         archive.guess("series_dims", dims, "each entry is a series, with examples of its own")
-        collection.first.series_dims = archive.config().source.series_dims or []
-    archive.warnings += time_axes.other_times(collection.first)
-    return archive, collection
+        catalog = catalog.with_first(series_dims=archive.config().source.series_dims)
+    archive.warnings += time_axes.other_times(catalog.first)
+    return archive, catalog
 
 
 def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[str, xarray.Dataset]:
@@ -133,28 +135,26 @@ def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[s
     return ends
 
 
-def _opened(archive: Archive, file_count: int, ends: list[xarray.Dataset]) -> Collection:
+def _opened(archive: Archive, file_count: int, ends: list[xarray.Dataset]) -> Catalog:
     """As one series in time if the files allow that, and else as a run in each."""
     archive.guess("duplicates", "first", "")
     may_be_runs = file_count > 1 and "trajectories" not in archive.config().source.model_fields_set
     try:
-        collection = archive.open()
+        catalog = archive.open()
     except ShardmillError as error:
         if not (may_be_runs and (runs := _as_runs(archive, "the files do not join in time"))):
             raise
         archive.warnings.append(f"As one series, the files give this error: {error}")
-        collection = runs
+        catalog = runs
     else:
         if may_be_runs:
-            collection = _one_series_or_runs(archive, collection, ends)
+            catalog = _one_series_or_runs(archive, catalog, ends)
     if "duplicates" in archive.keys:
-        _settle_repeats(archive, collection)
-    return collection
+        _settle_repeats(archive, catalog)
+    return catalog
 
 
-def _one_series_or_runs(
-    archive: Archive, joined: Collection, ends: list[xarray.Dataset]
-) -> Collection:
+def _one_series_or_runs(archive: Archive, joined: Catalog, ends: list[xarray.Dataset]) -> Catalog:
     source = joined.first
     if source.timeline.axis.kind == "position":
         why = "nothing says that the files follow each other in time"
@@ -176,23 +176,23 @@ def _one_series_or_runs(
     )
 
 
-def _has_many_repeats(collection: Collection) -> bool:
-    steps = sum(map(len, collection.timelines))
-    return collection.steps_left_out["duplicate"] > max(1, _MOST_SLIPS * steps)
+def _has_many_repeats(catalog: Catalog) -> bool:
+    steps = sum(map(len, catalog.timelines))
+    return catalog.steps_left_out["duplicate"] > max(1, _MOST_SLIPS * steps)
 
 
-def _repeats_differ(archive: Archive, first: Collection) -> bool:
+def _repeats_differ(archive: Archive, first: Catalog) -> bool:
     last = dataclasses.replace(archive, keys=archive.keys | {"duplicates": "last"}).open()
     with contextlib.closing(first.files), contextlib.closing(last.files):
         return any(map(overlaps.repeats_differ, first.members, last.members))
 
 
-def _settle_repeats(archive: Archive, collection: Collection) -> None:
-    if not (count := collection.steps_left_out["duplicate"]):
+def _settle_repeats(archive: Archive, catalog: Catalog) -> None:
+    if not (count := catalog.steps_left_out["duplicate"]):
         del archive.keys["duplicates"]
         return
-    differ = _repeats_differ(archive, collection)
-    if differ and _has_many_repeats(collection):
+    differ = _repeats_differ(archive, catalog)
+    if differ and _has_many_repeats(catalog):
         raise ShardmillError(
             f"source: {count:,} times are repeated with other values, as where members, stations "
             "or scenarios are mixed. Give only the files of one series, or add "
@@ -203,7 +203,7 @@ def _settle_repeats(archive: Archive, collection: Collection) -> None:
     archive.reasons["duplicates"] = f"{found}; or `last`, or `fail` to see where"
 
 
-def _as_runs(archive: Archive, why: str, needed: Iterable[str] = ()) -> Collection | None:
+def _as_runs(archive: Archive, why: str, needed: Iterable[str] = ()) -> Catalog | None:
     archive.guess("trajectories", True, f"{why}, so each is a run of its own")
     runs = None
     with contextlib.suppress(ShardmillError):
@@ -215,10 +215,10 @@ def _as_runs(archive: Archive, why: str, needed: Iterable[str] = ()) -> Collecti
     return None
 
 
-def _require_no_levels(runs: Collection) -> None:
+def _require_no_levels(runs: Catalog) -> None:
     """As runs, the levels of a variable would be mixed under one key."""
     coords = runs.first.dataset.coords
-    differing = [name for name in runs.per_series if name in coords]
+    differing = [name for name in runs.static.per_series if name in coords]
     if differing and all(is_vertical(name, coords[name].attrs) for name in differing):
         raise ShardmillError(
             f"source.path: the files differ in `{differing[0]}`, and files are not joined along "
@@ -227,7 +227,7 @@ def _require_no_levels(runs: Collection) -> None:
         )
 
 
-def _series_dims(source: Source) -> list[str]:
+def _series_dims(source: Member) -> list[str]:
     largest = max(source.variables.values(), key=lambda each: each.nbytes)
     marked = {
         dim

@@ -3,21 +3,20 @@
 import numpy as np
 import xarray
 
-from shardmill.sources.lazy import whereabouts
-from shardmill.sources.member import Source
+from shardmill.sources.member import Member
 
 _COMPARED_STEPS, _COMPARED_VALUES = 8, 2**18  # for each variable, and in each of its steps
 _PACKING = 1e-4  # of the values' range: two downloads round to 16 bits differently
 
 
-def repeats_differ(first: Source, last: Source) -> bool:
+def repeats_differ(first: Member, last: Member) -> bool:
     """From a sample of the repeated times. The sources keep the first and the last of each."""
     for name, one in first.variables.items():
         other = last.variables[name]
-        own, others = whereabouts(one, first.dim), whereabouts(other, first.dim)
+        own, others = first.origin(name), last.origin(name)
         if not (own and others):  # `prepare` hides where a step comes from
             continue
-        rows = np.flatnonzero((own[1] != others[1]) | (own[2] != others[2]))
+        rows = np.flatnonzero((own.piece != others.piece) | (own.row != others.row))
         if len(rows):
             rows = np.unique(rows[np.linspace(0, len(rows) - 1, _COMPARED_STEPS, dtype=int)])
             a, b = (_middle(each, first.dim, rows.tolist()) for each in (one, other))
@@ -34,13 +33,13 @@ def _middle(variable: xarray.Variable, dim: str, rows: list[int]) -> np.ndarray:
     return np.stack([variable.isel(box | {dim: row}).values for row in rows]) * np.float64(1)
 
 
-def mixed_steps(source: Source) -> tuple[str, str] | None:
+def mixed_steps(member: Member) -> tuple[str, str] | None:
     """Two files of one variable whose times alternate although their steps differ."""
-    times = source.timeline.axis.values
-    for variable in source.variables.values():
-        if not (found := whereabouts(variable, source.dim)):
+    times = member.timeline.axis.values
+    for name in member.variables:
+        if not (found := member.origin(name)):
             continue
-        pieces, numbers, _ = found
+        pieces, numbers = found.pieces, found.piece
         visits = np.bincount(numbers[np.diff(numbers, prepend=-1) != 0])
         steps = sorted(
             (np.median(np.diff(times[numbers == number])), pieces[number].path)

@@ -16,7 +16,8 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.planning import missing, survey
 from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.plan import Plan
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.opening.catalogs import open_catalog
 
 _REMEDY = re.compile(r"[ `]source\.(?!path)[a-z]")  # an error's advice to set a key
 _SIZES = (4, 2, 1)
@@ -48,15 +49,15 @@ class Proposal:
 
 def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
     try:
-        archive, collection = open_archive(paths, overrides)
+        archive, catalog = open_archive(paths, overrides)
     except ShardmillError as error:
         if "--set" in str(error) or not _REMEDY.search(str(error)):
             raise
         raise ShardmillError(
             f"{error} `init` takes such keys as `--set source.KEY=VALUE`."
         ) from None
-    size, chosen, plan = _first_that_plans(archive, collection)
-    values = _survey(plan) if collection.nbytes <= SURVEYED_BYTES else None
+    size, chosen, plan = _first_that_plans(archive, catalog)
+    values = _survey(plan) if catalog.nbytes <= SURVEYED_BYTES else None
     layouts = compare_layouts(plan)
     output = {"path": _unused("dataset"), "layout": layouts.recommended}
     gigabytes = getattr(layouts, layouts.recommended) / _MOST_SHARDS / 1e9
@@ -65,16 +66,17 @@ def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
     return Proposal(archive, size, chosen, plan, values, layouts, output)
 
 
-def _first_that_plans(archive: Archive, collection: Collection) -> tuple[int, splits.Splits, Plan]:
+def _first_that_plans(archive: Archive, catalog: Catalog) -> tuple[int, splits.Splits, Plan]:
     # Trajectories are opened anew, as their splits decide which of them there are.
-    source = None if archive.config().source.trajectories else collection.first
+    is_reopened = archive.config().source.trajectories
     for size in _SIZES:
-        for own in splits.candidates(collection, size):
+        for own in splits.candidates(catalog, size):
             config = archive.config(
                 window={"size": size}, splits=own, missing="drop", statistics=True
             )
             try:
-                return size, own, Plan.draft(config, source)
+                opened = open_catalog(config) if is_reopened else (config, catalog)
+                return size, own, Plan.draft(*opened)
             except ShardmillError as error:
                 failure = error
     raise failure
@@ -82,10 +84,10 @@ def _first_that_plans(archive: Archive, collection: Collection) -> tuple[int, sp
 
 def _survey(plan: Plan) -> Values:
     """Dropping is proposed where it keeps at least half of each split."""
-    with contextlib.closing(plan.collection.files):
+    with contextlib.closing(plan.catalog.files):
         boxes = survey.list_boxes(plan)
         findings = survey.Findings.merged(survey.survey_box(plan, box) for box in boxes)
-        statics = missing.static_nans(plan.collection, plan.patches)
+        statics = missing.static_nans(plan.catalog, plan.patches)
     holes = missing.find_holes(findings.nans | statics)
     holed = [name for name, own in holes.items() if len(own.runs)]
     masked = [name for name, _ in missing.find_masks(findings.nans)]

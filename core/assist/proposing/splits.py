@@ -10,22 +10,23 @@ import numpy as np
 
 from shardmill.config.model import Between
 from shardmill.sources.axis import Axis
-from shardmill.sources.catalog import TRAJECTORY, Collection
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.opening.join import on_one_clock
+from shardmill.sources.trajectories import TRAJECTORY
 
 Splits = dict[str, dict[str, Any]]
 _NAMES = ("train", "valid", "test")
 _PERIODS = (r"-?\d+", r"-?\d+-\d+", r"-?\d+-\d+-\d+")  # a date's year, month and day
 
 
-def candidates(collection: Collection, span: int) -> Iterator[Splits]:
+def candidates(catalog: Catalog, span: int) -> Iterator[Splits]:
     """From three splits down to one, for windows of `span` steps."""
-    if len(collection.claims) > 1:  # a folder has a file for each
-        yield {name: _in_order(name) for name in collection.claims}
-    elif len(collection.members) > 1 and not collection.first.timeline.axis.clock:
-        yield from _by_run(len(collection.members))
+    if len(catalog.rows_by_split) > 1:  # a folder has a file for each
+        yield {name: _in_order(name) for name in catalog.rows_by_split}
+    elif len(catalog.members) > 1 and not catalog.first.timeline.axis.clock:
+        yield from _by_run(len(catalog.members))
     else:
-        axes = on_one_clock({str(n): x.axis for n, x in enumerate(collection.timelines)})
+        axes = on_one_clock({str(n): x.axis for n, x in enumerate(catalog.timelines)})
         times = np.unique(np.concatenate([axis.values for axis in axes.values()]))
         yield from _by_time(dataclasses.replace(axes["0"], values=times), span)
     yield {"train": {}}

@@ -12,7 +12,7 @@ from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import counted, format_size, printable, shape_of
 from shardmill.remote.secrets import GIVEN_URLS, require_no_secrets
-from shardmill.sources.catalog import Collection
+from shardmill.sources.catalog import Catalog
 
 _WIDTH = 100
 _LISTED_GAPS = 3
@@ -58,12 +58,12 @@ def _heading(proposal: Proposal) -> Iterator[str]:
     yield "# Written by `shardmill init`. It builds as it stands; fit it to your model."
     yield "#   shardmill plan FILE     says what a build would write"
     yield "#   shardmill build FILE    writes it"
-    for warning in (*proposal.archive.warnings, *proposal.plan.collection.warnings):
+    for warning in (*proposal.archive.warnings, *proposal.plan.catalog.warnings):
         yield from _comment(f"Warning: {warning}")
 
 
 def _source(proposal: Proposal) -> Iterator[str]:
-    archive, collection = proposal.archive, proposal.plan.collection
+    archive, catalog = proposal.archive, proposal.plan.catalog
     source = archive.config().source
     paths = [urls.public(path) for path in archive.keys["path"]]
     yield "source:"
@@ -74,10 +74,10 @@ def _source(proposal: Proposal) -> Iterator[str]:
     for key, value in keys.items():
         yield _entry(key, value, archive.reasons.get(key, ""))
     yield from _storage_options(source.storage_options)
-    for fact in _time(collection):
+    for fact in _time(catalog):
         yield from _comment(fact, "  ")
     yield "  variables:  # delete those that you do not need"
-    yield from _variables(collection)
+    yield from _variables(catalog)
 
 
 def _storage_options(options: Mapping[str, Any]) -> Iterator[str]:
@@ -89,8 +89,8 @@ def _storage_options(options: Mapping[str, Any]) -> Iterator[str]:
             yield from _comment("Add your storage_options here: they may hold credentials.", "  ")
 
 
-def _time(collection: Collection) -> Iterator[str]:
-    timeline, lengths = max(collection.timelines, key=len), list(map(len, collection.timelines))
+def _time(catalog: Catalog) -> Iterator[str]:
+    timeline, lengths = max(catalog.timelines, key=len), list(map(len, catalog.timelines))
     axis = timeline.axis
     kind = {
         "date": f"dates in the {axis.clock and axis.clock.calendar} calendar",
@@ -103,32 +103,32 @@ def _time(collection: Collection) -> Iterator[str]:
         f"Time is `{axis.dim}`, with {kind}: {counted(len(timeline), 'step')} of "
         f"{timeline.describe_step()}, {axis.extent()}.{runs}"
     )
-    gaps = [(x.axis, row) for x in collection.timelines for row in x.stretches[1:-1].tolist()]
+    gaps = [(x.axis, row) for x in catalog.timelines for row in x.stretches[1:-1].tolist()]
     listed = [f"between {x.format(row - 1)} and {x.format(row)}" for x, row in gaps[:_LISTED_GAPS]]
     more = f"; and {len(gaps) - _LISTED_GAPS:,} more" * (len(gaps) > _LISTED_GAPS)
-    repeats = "" if collection.steps_left_out["duplicate"] else " No time is repeated."
+    repeats = "" if catalog.steps_left_out["duplicate"] else " No time is repeated."
     if gaps:
         places = "; ".join(listed) + more
         yield f"{counted(len(gaps), 'gap')}, which no window crosses: {places}.{repeats}"
     else:
         yield f"There is no gap.{repeats}"
-    for reason, count in collection.steps_left_out.items():
+    for reason, count in catalog.steps_left_out.items():
         if reason != "duplicate":
             yield f"Steps left out ({reason.replace('_', ' ')}): {count:,}."
-    if collection.steps_left_out["not_in_every_variable"]:
+    if catalog.steps_left_out["not_in_every_variable"]:
         yield "To have them back, delete the variables that lack them."
 
 
-def _variables(collection: Collection) -> Iterator[str]:
-    variables = collection.first.dataset.data_vars
+def _variables(catalog: Catalog) -> Iterator[str]:
+    variables = catalog.first.dataset.data_vars
     names = {name: _flow(str(name)) for name in variables}
     width = min(max(map(len, names.values())), 40)
     for name, data in variables.items():
-        sizes = {str(x): None if x in collection.varying else n for x, n in data.sizes.items()}
+        sizes = {str(x): None if x in catalog.varying else n for x, n in data.sizes.items()}
         facts = [
             f"{'text' if data.dtype.kind in 'OSUT' else data.dtype.name} {shape_of(sizes)}",
             *(textwrap.shorten(str(data.attrs.get(x, "")), 60) for x in ("units", "long_name")),
-            "stored once" * (collection.dim not in data.dims),
+            "stored once" * (catalog.dim not in data.dims),
         ]
         yield f"    - {names[name]:<{width}}  # {printable(', '.join(filter(None, facts)))}"
 

@@ -8,7 +8,7 @@ import xarray
 from shardmill.basics.calendars import unit_seconds
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import holds_dates
-from shardmill.sources.member import Source
+from shardmill.sources.member import Member
 from shardmill.sources.timeline import find_sample_dim
 
 _TIME = re.compile(r"(.*_)?time(_?steps?|_.*|s)?\d*|t|steps?|frames?|snapshots?|days?|dates?")
@@ -88,38 +88,38 @@ def require_not_ragged(dataset: xarray.Dataset) -> None:
             )
 
 
-def require_time_first(source: Source) -> None:
+def require_time_first(member: Member) -> None:
     """Of unnamed axes the first is taken as time, but simulation sets often have runs there."""
-    for name, each in source.dataset.variables.items():
+    for name, each in member.dataset.variables.items():
         is_clock = each.ndim == 1 and each.size > 1 and _CLOCK.fullmatch(str(name).lower())
-        if is_clock and (dim := each.dims[0]) != source.dim and dim in _windowed_dims(source):
+        if is_clock and (dim := each.dims[0]) != member.dim and dim in _windowed_dims(member):
             raise ShardmillError(
                 f"source: the first axis would be time, but `{name}` has the length of a later "
                 f"one. If the first counts runs, add `--set source.sample_dim={dim} --set "
-                f"'source.series_dims=[{source.dim}]'`. If it is time, add "
-                f"`--set source.sample_dim={source.dim}`."
+                f"'source.series_dims=[{member.dim}]'`. If it is time, add "
+                f"`--set source.sample_dim={member.dim}`."
             )
 
 
-def _windowed_dims(source: Source) -> set[str]:
-    return {str(dim) for each in source.variables.values() for dim in each.dims}
+def _windowed_dims(member: Member) -> set[str]:
+    return {str(dim) for each in member.variables.values() for dim in each.dims}
 
 
-def other_times(source: Source) -> list[str]:
+def other_times(member: Member) -> list[str]:
     """A warning for each further dimension that looks like time."""
-    dataset, warnings = source.dataset, []
+    dataset, warnings = member.dataset, []
     for dim in map(str, dataset.dims):
-        if dim in (source.dim, *source.series_dims) or not _is_like_time(dataset, dim):
+        if dim in (member.dim, *member.series_dims) or not _is_like_time(dataset, dim):
             continue
-        if dim in _windowed_dims(source):
+        if dim in _windowed_dims(member):
             warnings.append(
                 f"`{dim}` looks like time too, as a lead time does. Windows run along "
-                f"`{source.dim}` and hold all of `{dim}`. For windows along it, run `init` with "
-                f"`--set source.sample_dim={dim} --set 'source.series_dims=[{source.dim}]'`."
+                f"`{member.dim}` and hold all of `{dim}`. For windows along it, run `init` with "
+                f"`--set source.sample_dim={dim} --set 'source.series_dims=[{member.dim}]'`."
             )
         else:
             warnings.append(
                 f"`{dim}` looks like time too. Its variables are stored once and are in no window. "
-                f"If it is the same time as `{source.dim}`, give both one name."
+                f"If it is the same time as `{member.dim}`, give both one name."
             )
     return warnings

@@ -89,7 +89,7 @@ def _from_frames(
     steps = steps if isinstance(steps, np.ndarray) else steps[own]
     row = int(steps.searchsorted(starts[0]))
     example = {"_time": stored.static.times(own)[row], "_series": series[0], "_patch": patch[0]}
-    if frames.tiles != stored.manifest.patches:  # a step of it lies in several frames
+    if frames.panes != stored.manifest.patches:  # a step of it lies in several frames
         return example
     windowed = {key: x for key, x in reader.entry.features.items() if x.frame and x.offsets}
     offsets = sorted({offset for each in windowed.values() for offset in each.offsets or ()})

@@ -22,8 +22,9 @@ from shardmill.basics.checks import require_at_least, require_index
 from shardmill.basics.errors import ShardmillError
 from shardmill.reading.adapters.tf_data import without_auto_sharding
 from shardmill.sources.axis import as_numbers
-from shardmill.sources.member import Source
-from shardmill.sources.opening.members import source_as_it_is
+from shardmill.sources.member import Member
+from shardmill.sources.opening.members import member_as_it_is
+from shardmill.sources.reads import read_box
 from shardmill.sources.timeline import Timeline
 from shardmill.windowing.samplers import Sampler, Windower, WindowerAtOffsets, WindowSampler
 
@@ -50,7 +51,7 @@ def read_timeseries(
 
         read_timeseries(xarray.open_zarr("era5.zarr", chunks=None), Windower(4, 1))
     """
-    opened = source_as_it_is(source, sample_dim)
+    opened = member_as_it_is(source, sample_dim)
     blocks = _blocks(sampler, _block_steps(opened, sampler, block_size_in_bytes), opened.timeline)
 
     def pieces() -> Iterable[_Piece]:
@@ -91,7 +92,7 @@ def read_shuffled_shard(
         )
     if not min_buffer_blocks > 0:
         raise ShardmillError(f"min_buffer_blocks must be above 0, not {min_buffer_blocks}.")
-    opened = source_as_it_is(source, sample_dim)
+    opened = member_as_it_is(source, sample_dim)
     steps = _block_steps(opened, sampler, block_size_in_bytes)
     buffered = int(min(buffer_size_in_bytes, _ALL) // _example_bytes(opened, sampler))
     if buffer_size_in_bytes:
@@ -123,11 +124,11 @@ def _span(sampler: Sampler) -> int:
     return sampler._span if isinstance(sampler, WindowSampler) else sampler.example_size
 
 
-def _example_bytes(source: Source, sampler: Sampler) -> int:
+def _example_bytes(source: Member, sampler: Sampler) -> int:
     return max(1, source.step_bytes * sampler.example_size)
 
 
-def _block_steps(source: Source, sampler: Sampler, budget: float) -> int:
+def _block_steps(source: Member, sampler: Sampler, budget: float) -> int:
     if not isinstance(sampler, Sampler):
         raise ShardmillError(f"sampler: expected one such as Windower(4, 1), not {sampler!r}.")
     if not budget > 0:
@@ -180,11 +181,11 @@ def _plain(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def _examples(
-    source: Source, sampler: Sampler, pieces: Callable[[], Iterable[_Piece]], reads: int, cuts: int
+    source: Member, sampler: Sampler, pieces: Callable[[], Iterable[_Piece]], reads: int, cuts: int
 ) -> Any:
     def read(start: int, stop: int) -> list[np.ndarray]:
         box = {source.dim: slice(int(start), int(stop))}
-        chunk = source.read(box)
+        chunk = read_box(source, box)
         return [_plain(name, source.stacked(chunk, name, box)) for name in source.variables]
 
     def dtype(name: str, variable: xarray.Variable) -> Any:

@@ -1,37 +1,53 @@
 """Opens all the files of a config, and says which of them each split draws on."""
 
 import contextlib
+import dataclasses
 import itertools
-import posixpath
-from collections.abc import Container
 
-import numpy as np
-
-from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.sources.axis import Axis
-from shardmill.sources.catalog import TRAJECTORY, Collection, Trajectories
+from shardmill.ops.parser import parse
+from shardmill.sources.axis import Flags
+from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
-from shardmill.sources.opening.members import open_source, rows_from
+from shardmill.sources.opening.members import open_member, rows_from
 from shardmill.sources.opening.trajectories import open_trajectories, split_files
+from shardmill.sources.trajectories import TRAJECTORY, Trajectories, find_trajectories
 
 
-def open_collection(config: model.Config, texts: Container[str]) -> tuple[model.Config, Collection]:
-    """Also gives the config, with the splits that a folder of train, valid and test stands for."""
-    if not config.source.trajectories and not any(x.path for x in config.splits.values()):
-        source = open_source(config.source, texts)
-        return config, Collection([source], source.warnings)
+def open_catalog(config: model.Config) -> tuple[model.Config, Catalog]:
+    """Also gives the config, with the splits that a folder of train, valid and test stands for.
+
+    It reads metadata and coordinates only. The caller closes the catalog's files.
+    """
     files = Files(config.source.group, config.source.storage_options)
-    with contextlib.closing(files):
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(files.close)
         config = _with_folder_splits(config, files)
+        catalog = (_trajectories if config.source.trajectories else _joined)(config, files)
+        on_failure.pop_all()
+    return config, catalog
+
+
+def _texts(config: model.Config) -> set[str]:
+    """The variables that may hold text, because an op may turn it into numbers."""
+    calls = parse(config.preprocess, "preprocess")
+    texts = {text for call in calls for text in call.texts()}
+    if any(call.name == "lookup" for call in calls):
+        texts |= set(config.source.variables or ())
+    return texts
+
+
+def _joined(config: model.Config, files: Files) -> Catalog:
+    source, paths = config.source, dict[str, list[str]]()
+    if any(split.path for split in config.splits.values()):
         shared, paths = _paths(config, files)
-        if config.source.trajectories:
-            return config, _trajectories(config, files, shared, paths, texts)
-    every = list(dict.fromkeys(itertools.chain(shared, *paths.values())))
-    source = open_source(config.source.model_copy(update={"path": every}), texts)
-    collection = Collection([source], source.warnings)
-    collection.claims.update({name: {0: rows_from(source, own)} for name, own in paths.items()})
-    return config, collection
+        every = list(dict.fromkeys(itertools.chain(shared, *paths.values())))
+        source = source.model_copy(update={"path": every})
+    member = open_member(source, files, _texts(config))
+    catalog = Catalog(files, [member], member.warnings)
+    catalog.rows_by_split.update({x: {0: rows_from(member, set(paths[x]))} for x in paths})
+    return catalog
 
 
 def _with_folder_splits(config: model.Config, files: Files) -> model.Config:
@@ -50,8 +66,8 @@ def _with_folder_splits(config: model.Config, files: Files) -> model.Config:
                     f"{', '.join(found)}. Give the split a `path`."
                 )
             splits[name] = split.model_copy(update={"path": [found[name]]})
-    source = config.source.model_copy(update={"path": None})
-    return config.model_copy(update={"source": source, "splits": splits})
+    member = config.source.model_copy(update={"path": None})
+    return config.model_copy(update={"source": member, "splits": splits})
 
 
 def _paths(config: model.Config, files: Files) -> tuple[list[str], dict[str, list[str]]]:
@@ -73,56 +89,27 @@ def _paths(config: model.Config, files: Files) -> tuple[list[str], dict[str, lis
     return shared, {name: paths or shared for name, paths in own.items()}
 
 
-def _trajectories(
-    config: model.Config,
-    files: Files,
-    shared: list[str],
-    paths: dict[str, list[str]],
-    texts: Container[str],
-) -> Trajectories:
+def _trajectories(config: model.Config, files: Files) -> Catalog:
+    shared, paths = _paths(config, files)
     used = list(dict.fromkeys(itertools.chain(*paths.values())))
-    found, warnings = open_trajectories(config.source, files, used, texts)
+    found, warnings = open_trajectories(config.source, files, used, _texts(config))
     if unused := [path for path in shared if path not in used]:
         warnings.append(f"Files in no split are left out: {len(unused):,}, first {unused[0]}.")
     if (selection := config.source.select.get(TRAJECTORY)) is not None:
         names = [each.name for each in found]
         chosen = find_trajectories(selection, names, f"source.select.{TRAJECTORY}")
         found = [found[number] for number in chosen]
-    for number, each in enumerate(found):
-        each.source.first_series, each.source.name = number, each.name
-        if TRAJECTORY in each.source.dataset.dims:
+    for each in found:
+        if TRAJECTORY in each.dataset.dims:
             raise ShardmillError(
                 f"source.trajectories: {each.name} has a dimension `{TRAJECTORY}` itself. Set "
                 f"`series_dims: [{TRAJECTORY}]` in place of `trajectories`."
             )
-    collection = Trajectories([each.source for each in found], warnings)
+    rows: dict[str, dict[int, Flags | None]] = {}
     for name, own in paths.items():
         wanted = set(own)
-        collection.claims[name] = {n: None for n, each in enumerate(found) if each.path in wanted}
-        if not collection.claims[name]:
+        rows[name] = {n: None for n, each in enumerate(found) if each.places[0][0] in wanted}
+        if not rows[name]:
             raise ShardmillError(f"splits.{name}: no trajectory is left in its files.")
-    _ = collection.static  # now, or each group would be opened once more for it
-    return collection
-
-
-def find_trajectories(
-    selection: model.Between | list[int | float | str], names: list[str], where: str
-) -> list[int]:
-    """Numbers are positions among `names`. Text is a name, with or without its folder or file."""
-    positions = Axis(TRAJECTORY, "position", np.arange(len(names)))
-    if isinstance(selection, model.Between):
-        return list(positions.find(selection, where).tolist())
-    known: dict[str, list[int]] = {}
-    for number, name in enumerate(names):
-        for spelling in {name, posixpath.basename(name)}:
-            known.setdefault(spelling, []).append(number)
-    found = []
-    for label in selection:
-        if not isinstance(label, str):
-            found += positions.find([label], where).tolist()
-        elif len(known.get(label, ())) == 1:
-            found += known[label]
-        else:
-            problem = "several trajectories are" if label in known else "no trajectory is"
-            raise ShardmillError(f"{where}: {problem} named {label!r}. {suggest(label, names)}")
-    return sorted(set(found))
+    members = [dataclasses.replace(each, first_series=n) for n, each in enumerate(found)]
+    return Trajectories(files, members, warnings, rows)

@@ -10,27 +10,27 @@ import xarray
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import Axis, dates_of, holds_dates
 from shardmill.sources.lazy import widened
-from shardmill.sources.member import Source
+from shardmill.sources.member import Member
 from shardmill.sources.opening.agreement import disagreement, require_same_units
 from shardmill.sources.opening.join import on_one_clock
 from shardmill.sources.timeline import Timeline
 
 
-def made_alike(sources: dict[str, Source]) -> tuple[dict[str, Source], list[str]]:
-    """The sources by the trajectory's name, with one set of types and one clock; and warnings."""
-    first = next(iter(sources))
-    for name, source in sources.items():
-        _require_same_variables((sources[first], source), (first, name))
-    dtypes = {key: _common_dtype(key, sources) for key in sources[first].dataset.data_vars}
-    timelines = _one_clock({name: source.timeline for name, source in sources.items()})
+def in_common_form(members: dict[str, Member]) -> tuple[dict[str, Member], list[str]]:
+    """The members by the trajectory's name, with one set of types and one clock; and warnings."""
+    first = next(iter(members))
+    for name, member in members.items():
+        _require_same_variables((members[first], member), (first, name))
+    dtypes = {key: _common_dtype(key, members) for key in members[first].dataset.data_vars}
+    timelines = _one_clock({name: member.timeline for name, member in members.items()})
     timelines, warnings = _one_step(timelines)
-    return {name: _with(each, dtypes, timelines[name]) for name, each in sources.items()}, warnings
+    return {name: _with(each, dtypes, timelines[name]) for name, each in members.items()}, warnings
 
 
-def _require_same_variables(sources: tuple[Source, Source], names: tuple[str, str]) -> None:
-    first, second = (source.dataset for source in sources)
-    if sources[0].dim != sources[1].dim:
-        detail = f"`{sources[0].dim}` and `{sources[1].dim}`"
+def _require_same_variables(members: tuple[Member, Member], names: tuple[str, str]) -> None:
+    first, second = (member.dataset for member in members)
+    if members[0].dim != members[1].dim:
+        detail = f"`{members[0].dim}` and `{members[1].dim}`"
         raise disagreement("their time dimension", *names, detail)
     if odd := set(first.data_vars) ^ set(second.data_vars):
         key = min(odd, key=str)
@@ -70,17 +70,17 @@ def in_same_units(key: Hashable, variables: dict[str, xarray.Variable]) -> list[
     ]
 
 
-def _common_dtype(key: Hashable, sources: dict[str, Source]) -> np.dtype | None:
+def _common_dtype(key: Hashable, members: dict[str, Member]) -> np.dtype | None:
     """None where none has to change."""
     found: dict[np.dtype, str] = {}
-    for name, source in sources.items():
-        found.setdefault(source.dataset.variables[key].dtype, name)
+    for name, member in members.items():
+        found.setdefault(member.dataset.variables[key].dtype, name)
     if len(found) == 1 or all(dtype.kind in "OSUT" for dtype in found):
         return None
     first, *others = found
     for other in others:
         is_wider = first.kind == other.kind and first.kind in "iufc"
-        if not is_wider or sources[found[other]].recipe.prepare:
+        if not is_wider or members[found[other]].view.prepare:
             names = found[first], found[other]
             raise disagreement(f"the type of `{key}`", *names, f"{first} and {other}")
     return np.result_type(*found)
@@ -126,15 +126,12 @@ def _one_step(timelines: dict[str, Timeline]) -> tuple[dict[str, Timeline], list
     }, warnings
 
 
-def _with(source: Source, dtypes: dict[Hashable, np.dtype | None], timeline: Timeline) -> Source:
-    raw: xarray.Dataset = source.recipe.raw
+def _with(member: Member, dtypes: dict[Hashable, np.dtype | None], timeline: Timeline) -> Member:
+    raw: xarray.Dataset = member.view.raw
     wider = {
         key: widened(raw.variables[key], dtype)
         for key, dtype in dtypes.items()
         if dtype is not None and dtype != raw.variables[key].dtype
     }
-    if wider:
-        recipe = dataclasses.replace(source.recipe, raw=raw.assign(wider))
-        return dataclasses.replace(source, recipe=recipe, timeline=timeline)
-    source.timeline = timeline  # in place, which keeps its dataset
-    return source
+    view = dataclasses.replace(member.view, raw=raw.assign(wider)) if wider else member.view
+    return dataclasses.replace(member, view=view, timeline=timeline)

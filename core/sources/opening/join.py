@@ -8,16 +8,16 @@ from collections.abc import Hashable
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import NO_TIME, Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.axis import Axis, dates_of, holds_dates, rounding_of, time_coordinate
 from shardmill.sources.files import Files
-from shardmill.sources.lazy import FileArray, Piece, Rows, chunks_of
+from shardmill.sources.lazy import Origin, Piece, file_variable
 from shardmill.sources.opening import agreement
-from shardmill.sources.opening.rounding import rounded_alike
+from shardmill.sources.opening.rounding import with_shared_times
 from shardmill.sources.timeline import (
     require_ascending,
     selected_times,
@@ -50,8 +50,8 @@ class _Steps:
 
 def join(
     files: Files, opened: list[File], dim: str, config: model.Source
-) -> tuple[xarray.Dataset, Counter[str], dict[str, slice | Ints]]:
-    """The dataset on the times that all variables have, the steps left out, and rows by file."""
+) -> tuple[xarray.Dataset, Counter[str], dict[Hashable, Origin]]:
+    """The dataset on the times that all variables have, the steps left out, and the origins."""
     datasets = {file.path: file.dataset for file in opened}
     agreement.require_same_sizes(datasets, dim)
     opened = _with_invariants(_with_scalar_times(opened, dim), dim)
@@ -70,26 +70,25 @@ def join(
     before_prepare = bool(config.prepare)
     axes = on_one_clock({file.path: time_axis(file.dataset, dim, before_prepare) for file in timed})
     roundings = {file.path: _rounding(file.dataset, dim) for file in timed}
-    axes = rounded_alike(axes, roundings, ([x.path for x in own] for own in by_variable.values()))
+    axes = with_shared_times(
+        axes, roundings, ([x.path for x in own] for own in by_variable.values())
+    )
     steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
     axis, left_out = _merged_times(steps)
     # A row without a time is never read; it points at its neighbour.
     lookup = np.where(axis.absent(), np.roll(axis.values, 1), axis.values)
-    given: dict[str, Ints] = {}
+    origins = {}
     for name, own in steps.items():
         found = own.axis.values.searchsorted(lookup)
-        rows = Rows(dim, own.file[found], own.row[found])
-        variables[name] = _joined_variable(files, name, own.files, rows, datasets)
-        ends = np.cumsum(np.bincount(rows.piece, minlength=len(own.files)))
-        by_file = np.split(np.argsort(rows.piece, kind="stable"), ends[:-1])
-        for file, places in zip(own.files, by_file, strict=True):
-            given[file.path] = np.union1d(given.get(file.path, places), places)
+        pieces = [Piece(x.path, name, datasets[x.path].variables[name].dims) for x in own.files]
+        origins[name] = Origin(dim, pieces, own.file[found], own.row[found])
+        variables[name] = _joined_variable(files, name, own.files, origins[name])
     if axis.kind != "position":
         variables |= _timed_coordinates(timed, axes, lookup, dim, config.duplicates)
         variables[dim] = axis.as_variable(timed[0].dataset[dim].attrs)
     coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
     dataset = dataset_of(variables, coords, timed[0].dataset.attrs)
-    return dataset, left_out, {path: as_slice(own) for path, own in given.items() if len(own)}
+    return dataset, left_out, origins
 
 
 def _rounding(dataset: xarray.Dataset, dim: str) -> float:
@@ -119,7 +118,7 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
                 name: xarray.Variable(
                     (dim, *data.dims), np.broadcast_to(np.zeros((), data.dtype), (1, *data.shape)),
                     data.attrs,
-                )  # only its shape counts: `FileArray` reads the values
+                )  # only its shape counts: the values are read from its file
                 for name, data in dataset.data_vars.items()
                 if uses[name] > 1 and _can_change(name, data.variable)
             }  # fmt: skip
@@ -247,7 +246,7 @@ def _merged_times(steps: dict[Hashable, _Steps]) -> tuple[Axis, Counter[str]]:
 
 
 def _joined_variable(
-    files: Files, name: Hashable, own: list[File], rows: Rows, stored: dict[str, xarray.Dataset]
+    files: Files, name: Hashable, own: list[File], origin: Origin
 ) -> xarray.Variable:
     first = own[0].dataset.variables[name]
     for file in own[1:]:
@@ -256,10 +255,8 @@ def _joined_variable(
             detail = f"its dimensions are {first.dims} and {variable.dims}"
             raise agreement.disagreement(f"the grid of `{name}`", *paths, detail)
         agreement.require_same_units(name, (first, variable), paths)
-    pieces = [Piece(file.path, name, stored[file.path].variables[name].dims) for file in own]
     dtype = np.result_type(*{file.dataset.variables[name].dtype for file in own})
-    array = FileArray(files, pieces, dict(first.sizes) | {rows.dim: len(rows.row)}, dtype, rows)
-    return array.as_variable(first.attrs, chunks_of(first))
+    return file_variable(files, origin, first, dtype)
 
 
 def _timed_coordinates(

@@ -1,23 +1,23 @@
-"""From the `source` section of a config to a `Source`. Reads metadata and coordinates only."""
+"""From the `source` section of a config to a `Member`. Reads metadata and coordinates only."""
 
 import contextlib
 import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable
 
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.arithmetic.runs import as_slice
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.files import Files
 from shardmill.sources.formats.written import AbsentChunks, describe_absent
-from shardmill.sources.lazy import FileArray, chunks_of, lazy_dataset, with_dims
-from shardmill.sources.member import Recipe, Source
+from shardmill.sources.lazy import Origin, Piece, file_variable, lazy_dataset, origins_in, with_dims
+from shardmill.sources.member import Member, View
 from shardmill.sources.opening.dim_names import infer_dims
 from shardmill.sources.opening.join import File, join
 from shardmill.sources.opening.variables import choose_variables, require_known
@@ -29,75 +29,74 @@ class NoStepsError(Exception):
     """A trajectory has no step, or none that `source.select` takes."""
 
 
-def open_source(config: model.Source, texts: Container[str] = ()) -> Source:
-    files = Files(config.group, config.storage_options)
-    with contextlib.closing(files):
-        datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path or [])}
-        for path, dataset in datasets.items():
-            if not dataset.data_vars and len(datasets) == 1:
-                raise ShardmillError(
-                    f"source.path: {path} has no data variable. If its variables are in a group, "
-                    "name that in source.group. If each group is a run of its own, set "
-                    "`source.trajectories: true`."
-                )
-        unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
-        dims, warnings = infer_dims(unnamed, config.variables)
-        datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
-        dim = raw_dim(list(datasets.values()), config)
-        wanted = None if config.prepare else config.variables
-        require_known(wanted, datasets.values())
-        opened = []
-        absent: list[AbsentChunks] = []
-        left_out: Counter[str] = Counter()
-        for path, dataset in datasets.items():
-            if dim and not config.prepare:
-                dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
-                warnings += own_warnings
-            written = files.written(path, "", dataset, dim)
-            opened.append(File(path, written.of(dataset, dim), written.start))
-            absent += written.absent
-            warnings += written.warnings
-            left_out |= written.left_out
-        raw = opened[0].dataset
-        origins: dict[str, slice | Ints] = {opened[0].path: slice(None)}
-        if dim and len(opened) > 1:
-            raw, joining, origins = join(files, opened, dim, config)
-            left_out.update(joining)
-        source = choose(files, raw, dim, config, texts)
-        source.places = [(path, "") for path in datasets]
-        if len(opened) == 1 or not config.prepare or _keeps_rows(source.recipe, source.dim):
-            source.origins = origins
-    source.steps_left_out.update(left_out)
-    source.warnings[:0] = [*dict.fromkeys(warnings), *describe_absent(absent, source.timeline.axis)]
-    return source
+def open_member(config: model.Source, files: Files, texts: Container[str] = ()) -> Member:
+    datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path or [])}
+    for path, dataset in datasets.items():
+        if not dataset.data_vars and len(datasets) == 1:
+            raise ShardmillError(
+                f"source.path: {path} has no data variable. If its variables are in a group, "
+                "name that in source.group. If each group is a run of its own, set "
+                "`source.trajectories: true`."
+            )
+    unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
+    dims, warnings = infer_dims(unnamed, config.variables)
+    datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
+    dim = raw_dim(list(datasets.values()), config)
+    wanted = None if config.prepare else config.variables
+    require_known(wanted, datasets.values())
+    opened = []
+    absent: list[AbsentChunks] = []
+    left_out: Counter[str] = Counter()
+    for path, dataset in datasets.items():
+        if dim and not config.prepare:
+            dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
+            warnings += own_warnings
+        written = files.written(path, "", dataset, dim)
+        opened.append(File(path, written.of(dataset, dim), written.start))
+        absent += written.absent
+        warnings += written.warnings
+        left_out |= written.left_out
+    raw = opened[0].dataset
+    origins = origins_in(opened[0].path, "", raw, dim, opened[0].first_row)
+    if dim and len(opened) > 1:
+        raw, joining, origins = join(files, opened, dim, config)
+        left_out.update(joining)
+    member = choose(raw, dim, origins, config, texts)
+    warnings = [*dict.fromkeys(warnings), *describe_absent(absent, member.timeline.axis)]
+    return with_notes(member, [(path, "") for path in datasets], warnings, left_out)
 
 
-def _keeps_rows(recipe: Recipe, dim: str) -> bool:
-    after = dataclasses.replace(recipe, indexers={}).make()
-    return after.sizes[dim] == recipe.raw.sizes.get(recipe.raw_dim)
+def with_notes(
+    member: Member, places: list[tuple[str, str]], warnings: list[str], left_out: Counter[str]
+) -> Member:
+    """With what opening its files has shown."""
+    steps = member.steps_left_out.copy()
+    steps.update(left_out)
+    warnings = warnings + member.warnings
+    return dataclasses.replace(member, places=places, warnings=warnings, steps_left_out=steps)
 
 
-def rows_from(source: Source, paths: Iterable[str]) -> Flags:
+def rows_from(member: Member, paths: Container[str]) -> Flags:
     """For each row of the timeline, whether one of these expanded files gives it."""
-    if not source.origins:
+    view = member.view
+    if len(member.places) == 1:
+        return np.full(len(member.timeline), member.places[0][0] in paths)
+    steps = dataclasses.replace(view, indexers={}).dataset.sizes[member.dim]
+    if not view.origins or steps != view.raw.sizes.get(view.raw_dim):
         raise ShardmillError(
             "source.prepare: it changes the number of steps, so the steps cannot be traced to the "
             "files that the splits name. Give the splits `from` and `to` in place of `path`."
         )
-    rows = source.timeline.source_rows
-    flags = np.zeros(max(rows[-1] + 1, source.recipe.raw.sizes.get(source.recipe.raw_dim, 0)), bool)
-    for path in paths:
-        flags[source.origins.get(path, slice(0))] = True
-    return flags[rows]
+    own = [np.array([x.path in paths for x in y.pieces])[y.piece] for y in view.origins.values()]
+    return np.logical_or.reduce(own)[member.timeline.source_rows]
 
 
-def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
+def member_of_template(dataset: xarray.Dataset, config: model.Source) -> Member:
     """A source with a dataset's shapes and static data. Its windowed variables cannot be read."""
     dim, dataset = find_sample_dim([dataset], config.sample_dim), with_numbers(dataset)
 
     def hollow(variable: xarray.Variable) -> xarray.Variable:
-        array = FileArray(Files(None), [], dict(variable.sizes), variable.dtype)
-        return array.as_variable(variable.attrs, chunks_of(variable))
+        return file_variable(Files(None), Piece("", "", ()), variable, variable.dtype)
 
     data = {
         name: hollow(each.variable) if dim in each.dims else each.variable.compute()
@@ -105,10 +104,10 @@ def source_of(dataset: xarray.Dataset, config: model.Source) -> Source:
     }
     coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
     dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
-    return choose(Files(None), dataset, None, config)
+    return choose(dataset, None, {}, config)
 
 
-def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
+def member_as_it_is(dataset: xarray.Dataset, dim: str) -> Member:
     """A source that reads all of a caller's variables along `dim`, whatever their type."""
     if not isinstance(dataset, xarray.Dataset):
         raise ShardmillError(f"source: expected an xarray.Dataset, not {type(dataset).__name__}.")
@@ -117,8 +116,8 @@ def source_as_it_is(dataset: xarray.Dataset, dim: str) -> Source:
         raise ShardmillError(f"sample_dim: no variable has {dim!r}. {suggest(dim, dataset.dims)}")
     dataset = with_numbers(dataset[names])
     timeline = Timeline.of(time_axis(dataset, dim), model.Source(path=["memory://dataset"]))
-    recipe = Recipe(dataset, dim, None, names, [], {dim: as_slice(timeline.source_rows)})
-    return Source(Files(None), recipe, timeline, [], Counter(), [], "")
+    view = View(dataset, dim, {}, None, names, [], {dim: as_slice(timeline.source_rows)})
+    return Member(view, timeline, [])
 
 
 def raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
@@ -135,13 +134,13 @@ def raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
 
 
 def choose(
-    files: Files,
     raw: xarray.Dataset,
     dim: str | None,
+    origins: dict[Hashable, Origin],
     config: model.Source,
     texts: Container[str] = (),
     is_one_of_many: bool = False,
-) -> Source:
+) -> Member:
     """Applies the config. One of many trajectories may have empty dimensions, and lack times."""
     dataset, own_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
     warnings: list[str] = []
@@ -168,11 +167,11 @@ def choose(
     }
     indexers[dim] = as_slice(timeline.source_rows)
     names = [name for name in config.variables or dataset.data_vars if name in dataset.data_vars]
-    recipe = Recipe(raw, own_dim, config.prepare, names, list(dataset.coords), indexers)
+    view = View(raw, own_dim, origins, config.prepare, names, list(dataset.coords), indexers)
     shapes = {str(name): [each.shape, str(each.dtype)] for name, each in dataset.variables.items()}
     digest = hashlib.sha256(json.dumps(shapes).encode() + timeline.axis.values.tobytes())
-    series_dims, left_out = config.series_dims or [], timeline.left_out.copy()
-    return Source(files, recipe, timeline, series_dims, left_out, warnings, digest.hexdigest())
+    series_dims = config.series_dims or []
+    return Member(view, timeline, series_dims, digest.hexdigest(), warnings, timeline.left_out)
 
 
 def _check_dims(dataset: xarray.Dataset, dim: str, config: model.Source) -> None:

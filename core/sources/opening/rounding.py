@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.sources.axis import Axis
 
 
-def rounded_alike(
+def with_shared_times(
     axes: dict[str, Axis], roundings: dict[str, float], by_variable: Iterable[list[str]]
 ) -> dict[str, Axis]:
     """Each such time, in every file, as the most exact one has it.

@@ -9,31 +9,24 @@ import xarray
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.sources.catalog import TRAJECTORY
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
 from shardmill.sources.formats.written import describe_absent
-from shardmill.sources.lazy import lazy_dataset, with_dims
-from shardmill.sources.member import Source
-from shardmill.sources.opening.common_form import made_alike
+from shardmill.sources.lazy import lazy_dataset, origins_in, with_dims
+from shardmill.sources.member import Member
+from shardmill.sources.opening.common_form import in_common_form
 from shardmill.sources.opening.dim_names import infer_dims
-from shardmill.sources.opening.members import NoStepsError, choose, raw_dim
+from shardmill.sources.opening.members import NoStepsError, choose, raw_dim, with_notes
 from shardmill.sources.opening.variables import choose_variables, require_known
+from shardmill.sources.trajectories import TRAJECTORY
 
 _SPLITS = ("train", "valid", "test")
 _SUFFIXES = (".tfrecord", ".h5", ".hdf5")
 
 
 @dataclasses.dataclass(frozen=True)
-class Trajectory:
-    name: str  # such as `train.h5/00000`, `run12.nc` or `train.tfrecord[3]`
-    path: str  # of its file
-    source: Source
-
-
-@dataclasses.dataclass(frozen=True)
 class _Place:
-    name: str
+    name: str  # such as `train.h5/00000`, `run12.nc` or `train.tfrecord[3]`
     path: str
     part: str
 
@@ -50,7 +43,7 @@ def split_files(files: Files, path: str) -> dict[str, str]:
 
 def open_trajectories(
     config: model.Source, files: Files, paths: list[str], texts: Container[str] = ()
-) -> tuple[list[Trajectory], list[str]]:
+) -> tuple[list[Member], list[str]]:
     """The trajectories in expanded files, in order and alike but for their sizes; and warnings."""
     select = {dim: each for dim, each in config.select.items() if dim != TRAJECTORY}
     opener = _Opener(config.model_copy(update={"select": select}), files, texts)
@@ -68,16 +61,15 @@ def open_trajectories(
     for place in places:
         if place.name in unnamed:
             opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
-    kept = [place for place in places if place.name in opener.sources]
+    kept = [place for place in places if place.name in opener.members]
     if not kept:
         within = " within source.select" if select else ""
         raise ShardmillError(
             f"source: no trajectory in {_listed(paths)} has a step{within}. Check source.path"
             f"{' and the selection' if select else ''}."
         )
-    sources, warnings = made_alike({place.name: opener.sources[place.name] for place in kept})
-    trajectories = [Trajectory(place.name, place.path, sources[place.name]) for place in kept]
-    return trajectories, list(dict.fromkeys([*doubts, *opener.warnings(), *warnings]))
+    members, warnings = in_common_form({place.name: opener.members[place.name] for place in kept})
+    return list(members.values()), list(dict.fromkeys([*doubts, *opener.warnings(), *warnings]))
 
 
 def _short_names(paths: list[str]) -> list[str]:
@@ -98,7 +90,7 @@ class _Opener:
 
     def __init__(self, config: model.Source, files: Files, texts: Container[str]) -> None:
         self._config, self._files, self._texts = config, files, texts
-        self.sources: dict[str, Source] = {}
+        self.members: dict[str, Member] = {}
         self._skipped: list[str] = []
         self._empty: list[str] = []
         self._lacking: dict[str, str] = {}
@@ -114,8 +106,8 @@ class _Opener:
 
     def add(self, place: _Place, dataset: xarray.Dataset) -> None:
         try:
-            source = self._open(place, dataset)
-            check_graph(source, self._config.select, place.name)
+            member = self._open(place, dataset)
+            check_graph(member, self._config.select)
         except NoStepsError:
             self._empty.append(place.name)
         except ShardmillError as error:
@@ -123,9 +115,9 @@ class _Opener:
                 raise
             raise ShardmillError(f"{error} This is in the trajectory {place.name}.") from error
         else:
-            self.sources[place.name] = source
+            self.members[place.name] = member
 
-    def _open(self, place: _Place, dataset: xarray.Dataset) -> Source:
+    def _open(self, place: _Place, dataset: xarray.Dataset) -> Member:
         config, warnings = self._config, list[str]()
         if not dataset.data_vars:
             raise ShardmillError(f"source.path: {place.name} has no data variable. Leave it out.")
@@ -137,15 +129,14 @@ class _Opener:
             dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
         written = self._files.written(place.path, place.part, dataset, dim)
         dataset = written.of(dataset, dim)
-        source = choose(self._files, dataset, dim, config, self._texts, is_one_of_many=True)
-        source.steps_left_out.update(written.left_out)
-        source.places = [(place.path, place.part)]
-        source.warnings[:0] = warnings + written.warnings
-        self._notes += source.warnings
-        if lacking := describe_absent(written.absent, source.timeline.axis):
-            source.warnings += lacking
+        origins = origins_in(place.path, place.part, dataset, dim, written.start)
+        member = choose(dataset, dim, origins, config, self._texts, is_one_of_many=True)
+        places = [(place.path, place.part)]
+        member = with_notes(member, places, warnings + written.warnings, written.left_out)
+        self._notes += member.warnings
+        if lacking := describe_absent(written.absent, member.timeline.axis):
             self._lacking[place.name] = " ".join(lacking)
-        return source
+        return dataclasses.replace(member, name=place.name)
 
     def warnings(self) -> list[str]:
         warnings = list(self._notes)

@@ -1,0 +1,151 @@
+"""What all cutters share: a block on a device, and the kernel's gather."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.basics.memory import part_of
+from shardmill.cutting.blocks import Block, rounded_up
+from shardmill.cutting.tile import Tile
+from shardmill.cutting.tile_ops import Bound
+from shardmill.planning.blocks import block_capacity
+from shardmill.planning.job import Job, Task
+from shardmill.planning.splits import SplitPlan
+from shardmill.store.records import Arrays
+from shardmill.windowing import devices, kernel
+from shardmill.windowing.stages import Refusals
+
+# Small enough for the allocator to recycle: page faults on fresh memory cost more than copies.
+# XLA's rounding varies with a tile's shape, so this size is a part of what ops give.
+TILE = Bound(4 * 2**20, 4096)
+# A bare gather is exact at any size, and each call into TensorFlow holds the GIL for 2 ms.
+_GATHER = Bound(24 * 2**20, 20_000)
+_T = TypeVar("_T")
+
+
+def gather_bound(job: Job) -> Bound:
+    room = max(job.execution.block_size, TILE.nbytes)
+    return _GATHER._replace(nbytes=min(_GATHER.nbytes, room))
+
+
+@dataclasses.dataclass
+class Loaded:
+    """A block on its device."""
+
+    block: Block
+    device: str
+    tile_size: int = 1
+    # Each tensor is `[capacity, ...]`. They are grouped by the offsets to cut them at.
+    tensors: dict[tuple[int, ...], dict[Any, Any]] = dataclasses.field(default_factory=dict)
+    # What to keep of a window, for the keys where the kernel gives more.
+    crops: dict[str, tuple[slice, ...]] = dataclasses.field(default_factory=dict)
+    refusals: Refusals = dataclasses.field(default_factory=dict)  # by per-step ops
+
+    @property
+    def device_kind(self) -> str:
+        return devices.kind(self.device)
+
+
+class Gathered(NamedTuple):
+    """One call of the kernel. Its first `size` examples are real, and the rest pad the tile."""
+
+    size: int
+    ranks: Ints
+    rows: Ints
+    starts: Ints  # in the block's arrays
+    scalars: Arrays
+    windows: dict[Any, Any]
+
+    def on_host(self, crops: dict[str, tuple[slice, ...]]) -> Arrays:
+        return {key: part_of(values, slice(self.size)) for key, values in self.scalars.items()} | {
+            key: part_of(kernel.to_numpy(tensor), slice(self.size), *crops.get(key, ()))
+            for key, tensor in self.windows.items()
+        }
+
+
+class Cutter(abc.ABC):
+    """XLA compiles once per shape, so blocks are padded to one size, and tiles to another."""
+
+    is_exact = True  # on any device, so that the host may step in for one that is full
+
+    def __init__(self, job: Job, split: SplitPlan) -> None:
+        self.job, self.split = job, split
+        self.seed = (split.seed or 0) % 2**63
+        self.windowed = {key: x for key, x in split.source_schema.items() if x.offsets}
+        self._devices = itertools.cycle(devices.choose(job.execution.device))
+
+    def load(self, task: Task, chunk: xarray.Dataset, pool: Executor) -> Loaded:
+        """Puts a block on the next device in turn."""
+
+        def on(device: str) -> Loaded:
+            self.arrange(loaded := Loaded(Block(self.job, task, chunk), device), pool)
+            return loaded
+
+        return self._fitted(next(self._devices), on)
+
+    def cut(self, loaded: Loaded, first: int) -> list[Tile]:
+        """A tile's worth of the block's examples, from the `first` on: a tile for each shape."""
+
+        def on(device: str) -> list[Tile]:
+            with kernel.on(device):
+                return self.tiles(loaded, self._gathered(loaded, first, device))
+
+        return self._fitted(loaded.device, on)
+
+    @abc.abstractmethod
+    def arrange(self, loaded: Loaded, pool: Executor) -> None:
+        """Gives it the tensors to gather from, and its tiles' size."""
+
+    @abc.abstractmethod
+    def tiles(self, loaded: Loaded, gathered: Gathered) -> list[Tile]: ...
+
+    @functools.cached_property
+    def _one_capacity(self) -> int:
+        span, budget = self.split.windows[0].span, self.job.execution.block_size
+        return block_capacity(self.job.source.first, span, budget, self.split.patches)
+
+    def capacity(self, block: Block) -> int:
+        """The steps that its arrays are padded to."""
+        return self._one_capacity if len(self.job.source.members) == 1 else rounded_up(block.steps)
+
+    def variables(
+        self, loaded: Loaded, names: Iterable[object], pool: Executor, multiple: int = 1
+    ) -> dict[str, Any]:
+        """As tensors, whose length is a `multiple` of this."""
+        own, steps = list(dict.fromkeys(map(str, names))), self.capacity(loaded.block)
+        steps += -steps % multiple
+        tensors = pool.map(lambda name: loaded.block.load(name, steps, loaded.device), own)
+        return dict(zip(own, tensors, strict=True))
+
+    def _fitted(self, device: str, work: Callable[[str], _T]) -> _T:
+        try:
+            with devices.fitting(device):
+                return work(device)
+        except devices.DeviceFullError:
+            if not self.is_exact or device == devices.HOST or self.job.execution.device == "gpu":
+                raise
+        return self._fitted(devices.HOST, work)
+
+    def _gathered(self, loaded: Loaded, first: int, device: str) -> Gathered:
+        block, examples = loaded.block, self.split.examples
+        size, timeline = min(loaded.tile_size, len(block.task.ranks) - first), block.member.timeline
+        ranks = block.task.ranks.at(first + np.minimum(np.arange(loaded.tile_size), size - 1))
+        (series, rows), patches = examples.locate(ranks), examples.patch_of(ranks)
+        scalars = {
+            "_id": self.split.ids.pack(series, timeline.steps[rows], patches),
+            "_time": timeline.times[rows],
+            "_series": series,
+            "_patch": patches,
+        }
+        starts, windows = block.starts(series, rows, patches), dict[Any, Any]()
+        for offsets, tensors in loaded.tensors.items():
+            windows |= kernel.gather_on(device, tensors, starts, offsets)
+        return Gathered(size, ranks, rows, starts, scalars, windows)

@@ -1,0 +1,86 @@
+"""A job's tasks. Where a window is larger than a block, each gives one piece of one example."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Runs
+from shardmill.ops.graph import Level
+from shardmill.planning.blocks import block_tasks, lane_bytes
+from shardmill.planning.job import Job, Ops, Read, Slab, Task
+from shardmill.planning.splits import SplitPlan
+from shardmill.sources.catalog import Catalog
+from shardmill.store.schema import in_records
+from shardmill.store.splitters import Hollow
+
+
+def list_tasks(job: Job) -> Iterator[Task]:
+    for key, split in job.splits.items():
+        if key in job.slabs:
+            cuts_steps = not (job.ops or split.patches)
+            yield from _slab_tasks(split, job.source, job.slabs[key], cuts_steps)
+        else:
+            yield from block_tasks(split, job.source, job.execution.block_size)
+
+
+def slab_variables(
+    split: SplitPlan, catalog: Catalog, ops: Ops | None, budget: int
+) -> dict[str, str]:
+    """Each key's variable, if examples are cut piece by piece as a window exceeds a block."""
+    features = {key: x for key, x in in_records(split.schema).items() if x.offsets}
+    varies = any(x.varies for x in (*features.values(), *split.source_schema.values()))
+    span = max(window.span for window in split.windows.values())
+    if not split.in_pieces or varies or span * lane_bytes(catalog.first, split.patches) <= budget:
+        return {}
+    if ops is None:
+        return {key: str(feature.variable) for key, feature in features.items()}
+    program = ops.bind(split)
+    outputs = {
+        k: x for k, x in program.outputs.items() if x.level > Level.SERIES and not x.is_label
+    }
+    if any(node.level != Level.STEP for node in outputs.values()):
+        return {}  # an op needs the whole example
+    return {key: program.sources(node)[0] for key, node in outputs.items()}
+
+
+def keys_of(split: SplitPlan, piece: int) -> dict[str, tuple[slice, ...]]:
+    """The windowed keys that a piece holds, and its place in each. Piece 0 has the small ones."""
+    if piece:
+        return dict([split.pieces.slab(piece)])
+    remains = split.pieces.chunks[0].items()
+    held = (key for key, x in remains if not isinstance(x, Hollow) and split.schema[key].offsets)
+    return dict.fromkeys(held, (slice(None),))
+
+
+def _slab_tasks(
+    split: SplitPlan, catalog: Catalog, variables: Mapping[str, str], cuts_steps: bool
+) -> Iterator[Task]:
+    """`variables` has each key's. With `cuts_steps`, a block may be a part of one step."""
+    pieces = [keys_of(split, piece) for piece in range(len(split.pieces.chunks))]
+    unread: dict[object, np.ndarray] = {}  # the rows of one series, by patch, variable and cells
+    last_series = None
+    for rank in range(len(split)):
+        ranks = np.array([rank])
+        (series,), (row,) = (each.tolist() for each in split.examples.locate(ranks))
+        if series != last_series:
+            unread, last_series = {}, series
+        index, patch = catalog.member_of(series), int(split.examples.patch_of(ranks)[0])
+        member, runs = catalog.members[index], split.patches.runs(patch)
+        lane = split.patches.cells(runs) | member.box_of(series)
+        for piece, keys in enumerate(pieces):
+            offsets = [x for key in keys for x in (split.schema[key].offsets or ())[keys[key][0]]]
+            rows = slice(row + min(offsets, default=0), row + max(offsets, default=0) + 1)
+            cells: dict[str, slice] = {}
+            if piece and cuts_steps:
+                [(key, place)] = keys.items()
+                cells = dict(zip(split.schema[key].dims[1:], place[1:], strict=True))
+            names = list(dict.fromkeys(variables[key] for key in keys))
+            new_rows = {}
+            for name in names:
+                region = patch, name, *((dim, at.start) for dim, at in cells.items() if at.start)
+                if region not in unread:
+                    unread[region] = np.ones(len(member.timeline), bool)
+                new_rows[name] = unread[region][rows].tolist()
+                unread[region][rows] = False
+            read = Read(index, lane | cells | {member.dim: rows}, rows.start)
+            yield Task(split.key, (read,), Runs(rank, 1), runs, Slab(piece, names, new_rows))

@@ -1,0 +1,83 @@
+"""Reads a member's values."""
+
+import concurrent.futures
+from collections.abc import Hashable
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.patches import Box
+from shardmill.basics.errors import ShardmillError
+from shardmill.sources.axis import as_numbers
+from shardmill.sources.copies import Column
+from shardmill.sources.member import Member
+
+_VARIABLE_READS = 8
+
+
+def read_box(member: Member, box: Box, names: list[str] | None = None) -> xarray.Dataset:
+    """The windowed variables within a box, or those named, read side by side."""
+    names = list(member.variables) if names is None else names
+    with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
+        loaded = pool.map(lambda name: _read(member, name, box), names)
+        data = dict(zip(names, loaded, strict=True))
+    dims = {dim for variable in data.values() for dim in variable.dims}
+    coords = {dim: _read(member, dim, box) for dim in dims if dim in member.dataset.coords}
+    return xarray.Dataset(data, coords, member.dataset.attrs)
+
+
+def read_whole(member: Member, name: str) -> np.ndarray:
+    """One windowed variable, as `[series, rows, ...]`."""
+    box = {dim: slice(0, member.dataset.sizes[dim]) for dim in (*member.series_dims, member.dim)}
+    values = member.stacked(xarray.Dataset({name: _read(member, name, box)}), name, box)
+    return values.reshape(member.series_count, *values.shape[len(member.series_dims) :])
+
+
+def copy_column(member: Member, column: Column) -> None:
+    assert member.copy is not None
+    member.copy.write(column, _decoded(member, column.variable, column.box))
+
+
+def _read(member: Member, name: Hashable, box: Box) -> xarray.Variable:
+    if member.copy and name in member.copy.columns:
+        return member.copy.read(str(name), member.variables[str(name)], box)
+    return _decoded(member, name, box)
+
+
+def _decoded(member: Member, name: Hashable, box: Box) -> xarray.Variable:
+    variable = member.dataset.variables[name].to_base_variable()
+    places = {  # past its end, a periodic dimension starts again
+        dim: at if at.stop <= size else np.arange(at.start, at.stop) % size
+        for dim, size in variable.sizes.items()
+        if (at := box.get(str(dim)))
+    }
+    variable = variable.isel(places)
+    try:
+        return variable.compute(scheduler="synchronous")
+    except (ShardmillError, MemoryError):
+        raise
+    except Exception as error:
+        if not member.view.prepare:
+            raise
+        raise ShardmillError(
+            f"source.prepare: computing `{name}` raised {type(error).__name__}: {error}"
+        ) from error
+
+
+def read_static(member: Member) -> xarray.Dataset:
+    """All but the windowed variables, loaded. Several series dimensions become `series`."""
+    dataset = member.dataset.drop_vars(member.variables)
+    variables = {name: as_numbers(_read(member, name, {})) for name in dataset.variables}
+    if member.timeline.axis.kind != "position":
+        variables[member.dim] = member.timeline.axis.as_variable(member.dataset[member.dim].attrs)
+    series = dict(zip(member.series_dims, member.series_shape, strict=True))
+    for dim in series.keys() - variables.keys():
+        variables[dim] = xarray.Variable(dim, np.arange(series[dim]))
+    for name, variable in variables.items():
+        if series.keys() & set(variable.dims):
+            variable = variable.set_dims(series | dict(variable.sizes))
+            values = variable.values.reshape(member.series_count, *variable.shape[len(series) :])
+            dims = (member.stored_series_dim, *variable.dims[len(series) :])
+            variables[name] = xarray.Variable(dims, values, variable.attrs)
+    data = {name: variables.pop(name) for name in dataset.data_vars}
+    return xarray.Dataset(data, xarray.Coordinates(variables, {}), dataset.attrs)
