@@ -43,5 +43,5 @@ class Run:
         run = dataclasses.replace(self, attempt=uuid.uuid4().hex[:12])
         for name, value in values.items():
             with open_folder(self.output).create(run.file(name), durable=False) as file:
-                file.write(pickle.dumps(value))
+                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
         return run

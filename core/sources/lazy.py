@@ -32,8 +32,8 @@ class Origin:
 
     dim: str
     pieces: list[Piece]
-    piece: Ints
-    row: Ints
+    piece: np.ndarray
+    row: np.ndarray
 
     def take(self, steps: slice | Ints) -> "Origin":
         return Origin(self.dim, self.pieces, self.piece[steps], self.row[steps])
@@ -127,8 +127,9 @@ def origins_in(
     path: str, part: str, dataset: xarray.Dataset, dim: str | None, first_row: int
 ) -> dict[Hashable, Origin]:
     """Of the variables along `dim` in a dataset that is one file's, from this row on."""
-    rows = first_row + np.arange(dataset.sizes.get(dim, 0))
-    zeros = np.zeros_like(rows)
+    stop = first_row + dataset.sizes.get(dim, 0)  # narrow types, as each worker loads these
+    rows = np.arange(first_row, stop, dtype=np.int32 if stop < 2**31 else np.int64)
+    zeros = np.zeros(len(rows), np.int8)
     return {
         name: Origin(dim, [Piece(path, name, variable.dims, part)], zeros, rows)
         for name, variable in dataset.variables.items()

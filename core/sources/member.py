@@ -73,7 +73,7 @@ class Member(Value):
     def origin(self, name: str) -> Origin | None:
         """Where a windowed variable's rows are. After `prepare`, any may depend on any file."""
         found = None if self.view.prepare else self.view.origins.get(name)
-        return found and found.take(self.timeline.source_rows)
+        return found and found.take(self.view.indexers[self.dim])
 
     @property
     def series_shape(self) -> tuple[int, ...]:
