@@ -14,5 +14,5 @@ setup(
         *FOLDERS,
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"shardmill": ["py.typed", "**/*.css", "**/*.html", "**/*.jinja"]},
+    package_data={"shardmill": ["py.typed", "*.pyi", "**/*.css", "**/*.html", "**/*.jinja"]},
 )

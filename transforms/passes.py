@@ -10,6 +10,7 @@ from shardmill.building import passes as drafting
 from shardmill.building.run import Run
 from shardmill.building.worker import Worker
 from shardmill.planning import survey
+from shardmill.planning.plan import Plan
 from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.sources.copies import Column
 from shardmill.sources.reads import copy_column
@@ -30,23 +31,25 @@ _Keyed = tuple[int, Any]
 def copied(drafts: Any, storage_options: dict[str, Any]) -> Any:
     """Passes the draft's run on, once its copy is written."""
     copy = _Pass(_copy, "Copying long chunks", storage_options)
-    return (
-        spread(drafts | "ListColumns" >> beam.FlatMap(_columns), "Columns")
-        | "Copy" >> beam.ParDo(copy).with_output_types(_Keyed)
-        | "GroupColumns" >> beam.GroupByKey()
-        | "Copied" >> beam.MapTuple(lambda _, runs: next(iter(runs)))
-    )
+    groups = _grouped(drafts, "Columns", _columns, copy)
+    return groups | "Copied" >> beam.MapTuple(lambda _, runs: next(iter(runs)))
 
 
 def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
     """From the draft's run to one group, of the parts that are yet to be `merged`."""
     look = _Pass(_survey, "Surveying blocks", storage_options)
     return (
-        spread(drafts | "ListBoxes" >> beam.FlatMap(_boxes), "Boxes")
-        | "Survey" >> beam.ParDo(look).with_output_types(_Keyed)
-        | "GroupNeighbours" >> beam.GroupByKey()
-        | "MergeNeighbours" >> beam.MapTuple(_merge_neighbours)
+        _grouped(drafts, "Boxes", survey.list_boxes, look)
+        | "MergeNeighbours" >> beam.MapTuple(lambda group, parts: (0, (group, *merged(parts))))
         | "GroupAll" >> beam.GroupByKey()
+    )
+
+
+def _grouped(drafts: Any, name: str, lister: Callable[[Plan], list[Any]], work: "_Pass") -> Any:
+    return (
+        spread(drafts | f"List{name}" >> beam.FlatMap(_numbered, lister), name)
+        | f"Read{name}" >> beam.ParDo(work).with_output_types(_Keyed)
+        | f"Group{name}" >> beam.GroupByKey()
     )
 
 
@@ -68,15 +71,16 @@ class _Pass(Threaded):
             report_progress(self._stage, 1, total)
 
 
-def _numbered(run: Run, items: list[Any]) -> Iterator[_Keyed]:
+def _numbered(run: Run, lister: Callable[[Plan], list[Any]]) -> Iterator[_Keyed]:
     """Without any item, None keeps the steps going."""
+    with marking_mistakes(), Worker(run) as worker:
+        items = lister(worker.planned.plan)
     return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
 
 
-def _columns(run: Run) -> Iterator[_Keyed]:
-    with marking_mistakes(), Worker(run) as worker:
-        copy = worker.planned.plan.catalog.first.copy
-        return _numbered(run, [x for own in copy.columns.values() for x in own] if copy else [])
+def _columns(plan: Plan) -> list[Column]:
+    copy = plan.catalog.first.copy
+    return [x for own in copy.columns.values() for x in own] if copy else []
 
 
 def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
@@ -85,18 +89,9 @@ def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
     return 0, worker.run
 
 
-def _boxes(run: Run) -> Iterator[_Keyed]:
-    with marking_mistakes(), Worker(run) as worker:
-        return _numbered(run, survey.list_boxes(worker.planned.plan))
-
-
 def _survey(worker: Worker, number: int, box: SurveyBox | None) -> _Keyed:
     findings = drafting.surveyed(worker, box) if box else Findings.merged([])
     return number // _BOXES_MERGED_FIRST, (number, worker.run, findings)
-
-
-def _merge_neighbours(group: int, parts: Iterable[Any]) -> _Keyed:
-    return 0, (group, *merged(parts))
 
 
 def merged(parts: Iterable[Part]) -> tuple[Run, Findings]:

@@ -8,8 +8,8 @@ import numpy as np
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Planned, Run
 from shardmill.planning import missing
-from shardmill.planning.notices import warnings_of
 from shardmill.planning.splits import short_members
+from shardmill.planning.summary import warnings_of
 from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.store.history import History, Mask, SegmentHistory
 from shardmill.store.manifest import Frames, Manifest, Segment, SplitEntry, Time, now

@@ -1,12 +1,14 @@
 """`shardmill.plan`: what a build would write."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
-from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan, short_members
 from shardmill.planning.tasks import slab_variables
@@ -102,3 +104,42 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
         warnings=warnings_of(plan),
         bytes_to_write=sum(split.nbytes for split in written),
     )
+
+
+_STEP_NOTICES = {
+    "no_time": "have no time",
+    "duplicate": "repeat a time",
+    "not_in_every_variable": "are not in every variable",
+    "not_written": "have no Zarr chunk yet",
+}
+
+
+def warnings_of(plan: Plan) -> list[str]:
+    notes = list(plan.catalog.warnings)
+    for reason, count in plan.catalog.steps_left_out.items():
+        notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
+    for name, split in plan.splits.items():
+        if (asked := plan.config.output.shards or 0) > (stored := plan.stored[name]).shards:
+            notes.append(
+                f"`{name}` has {len(stored):,} {'frames' if plan.frames else 'examples'}, so "
+                f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
+            )
+        if short := short_members(split.ranges, split.windows):
+            notes.append(
+                f"Trajectories of `{name}` that are shorter than its window give no example: "
+                f"{len(short):,} of {len(split.ranges):,}, the first "
+                f"{plan.catalog.members[short[0]].name}."
+            )
+    return notes + list(itertools.islice(_unused_starts(plan), 1))
+
+
+def _unused_starts(plan: Plan) -> Iterator[str]:
+    for index, timeline in enumerate(plan.catalog.timelines):
+        splits = [split for split in plan.splits.values() if index in split.ranges]
+        starts = (split.windows[index].at for split in splits)
+        unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
+        for each in (each for split in splits for each in split.ranges[index]):
+            unused = unused[(unused < each.start) | (unused >= each.stop)]
+        if len(unused):
+            first = timeline.axis.format(int(unused.min()))
+            yield f"window.at: starts in no split are left out, the first at {first}."

@@ -11,7 +11,8 @@ from shardmill.sources.digests import recheck
 from shardmill.sources.listing import is_as_listed, listed
 from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.history import Digest
-from shardmill.updating import numbering, settings
+from shardmill.updating import settings
+from shardmill.updating.previous import as_first_seen
 from shardmill.updating.update import Update
 
 CHANGED = "source: it changed while this build ran"
@@ -28,7 +29,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
         if is_as_listed(planned):
             return
     names = planned.series_names()
-    now = numbering.as_first_seen(_opened(plan), names)
+    now = as_first_seen(_opened(plan), names)
     with contextlib.closing(now.files):
         now = listed(now).with_static()
         shared, own = settings.of_static_data(now)

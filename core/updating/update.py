@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
+from shardmill.planning.summary import Summary, summarize
 from shardmill.sources.digests import recheck
 from shardmill.sources.listing import listed
 from shardmill.sources.opening.catalogs import open_catalog
@@ -153,3 +155,16 @@ def preview(plan: Plan, update: Update) -> tuple[Plan, Update]:
             plan = survey.conclude(plan, survey.Findings.merged([]))
         static = settings.of_static_file(plan.stored_static()) if update.manifest else ""
         return plan, update.divided(plan, static)
+
+
+def plan(config: ConfigLike, *, full: bool = False) -> Summary:
+    """Says what `build` would write. It writes nothing.
+
+    It reads the source's metadata and, where there is a version, what may have changed since.
+
+    >>> shardmill.plan("air.yaml").splits["train"].examples
+    2917
+    """
+    draft, update = preview(*begin(load_config(config), full=full))
+    summary = summarize(draft, update.written.values())
+    return dataclasses.replace(summary, status=update.status, reasons=update.reasons)

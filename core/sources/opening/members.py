@@ -41,7 +41,22 @@ def open_member(config: model.Source, files: Files, texts: Container[str] = ()) 
     unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
     dims, warnings = infer_dims(unnamed, config.variables)
     datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
-    dim = raw_dim(list(datasets.values()), config)
+    member, lacking = member_of(datasets, "", config, files, texts)
+    notes = list(dict.fromkeys([*warnings, *member.warnings, *lacking]))
+    return dataclasses.replace(member, warnings=notes)
+
+
+def member_of(
+    datasets: dict[str, xarray.Dataset],
+    part: str,
+    config: model.Source,
+    files: Files,
+    texts: Container[str],
+) -> tuple[Member, list[str]]:
+    """Joins the same part of some files. It also gives the warnings of absent chunks."""
+    dim, warnings = _raw_dim(list(datasets.values()), config), list[str]()
+    if config.trajectories and dim and not any(each.sizes[dim] for each in datasets.values()):
+        raise NoStepsError
     wanted = None if config.prepare else config.variables
     require_known(wanted, datasets.values())
     opened = []
@@ -51,29 +66,21 @@ def open_member(config: model.Source, files: Files, texts: Container[str] = ()) 
         if dim and not config.prepare:
             dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
             warnings += own_warnings
-        written = files.written(path, "", dataset, dim)
+        written = files.written(path, part, dataset, dim)
         opened.append(File(path, written.of(dataset, dim), written.start))
         absent += written.absent
         warnings += written.warnings
         left_out |= written.left_out
     raw = opened[0].dataset
-    origins = origins_in(opened[0].path, "", raw, dim, opened[0].first_row)
+    origins = origins_in(opened[0].path, part, raw, dim, opened[0].first_row)
     if dim and len(opened) > 1:
         raw, joining, origins = join(files, opened, dim, config)
         left_out.update(joining)
-    member = choose(raw, dim, origins, config, texts)
-    warnings = [*dict.fromkeys(warnings), *describe_absent(absent, member.timeline.axis)]
-    return with_notes(member, [(path, "") for path in datasets], warnings, left_out)
-
-
-def with_notes(
-    member: Member, places: list[tuple[str, str]], warnings: list[str], left_out: Counter[str]
-) -> Member:
-    """With what opening its files has shown."""
-    steps = member.steps_left_out.copy()
-    steps.update(left_out)
-    warnings = warnings + member.warnings
-    return dataclasses.replace(member, places=places, warnings=warnings, steps_left_out=steps)
+    member = _chosen(raw, dim, origins, config, texts)
+    left_out.update(member.steps_left_out)
+    places, warnings = [(path, part) for path in datasets], warnings + member.warnings
+    member = dataclasses.replace(member, places=places, warnings=warnings, steps_left_out=left_out)
+    return member, describe_absent(absent, member.timeline.axis)
 
 
 def rows_from(member: Member, paths: Container[str]) -> Flags:
@@ -104,7 +111,7 @@ def member_of_template(dataset: xarray.Dataset, config: model.Source) -> Member:
     }
     coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
     dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
-    return choose(dataset, None, {}, config)
+    return _chosen(dataset, None, {}, config)
 
 
 def member_as_it_is(dataset: xarray.Dataset, dim: str) -> Member:
@@ -120,7 +127,7 @@ def member_as_it_is(dataset: xarray.Dataset, dim: str) -> Member:
     return Member(view, timeline, [])
 
 
-def raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
+def _raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
     """The files' own time dimension, which `prepare` may yet rename, or make."""
     if config.prepare:
         with contextlib.suppress(ShardmillError):
@@ -133,13 +140,12 @@ def raw_dim(datasets: list[xarray.Dataset], config: model.Source) -> str | None:
     return find_sample_dim(datasets, config.sample_dim)
 
 
-def choose(
+def _chosen(
     raw: xarray.Dataset,
     dim: str | None,
     origins: dict[Hashable, Origin],
     config: model.Source,
     texts: Container[str] = (),
-    is_one_of_many: bool = False,
 ) -> Member:
     """Applies the config. One of many trajectories may have empty dimensions, and lack times."""
     dataset, own_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
@@ -155,7 +161,7 @@ def choose(
         )
     _check_dims(dataset, dim, config)
     axis = time_axis(dataset, dim)
-    if is_one_of_many:
+    if config.trajectories:
         config = _with_own_times(axis, config)
     elif empty := [each for each, size in dataset.sizes.items() if not size]:
         raise ShardmillError(f"source: the dimension `{empty[0]}` is empty.")

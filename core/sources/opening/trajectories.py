@@ -11,13 +11,11 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
-from shardmill.sources.formats.written import describe_absent
-from shardmill.sources.lazy import lazy_dataset, origins_in, with_dims
+from shardmill.sources.lazy import lazy_dataset, with_dims
 from shardmill.sources.member import Member
 from shardmill.sources.opening.common_form import in_common_form
 from shardmill.sources.opening.dim_names import infer_dims
-from shardmill.sources.opening.members import NoStepsError, choose, raw_dim, with_notes
-from shardmill.sources.opening.variables import choose_variables, require_known
+from shardmill.sources.opening.members import NoStepsError, member_of
 from shardmill.sources.trajectories import TRAJECTORY
 
 _SPLITS = ("train", "valid", "test")
@@ -118,23 +116,13 @@ class _Opener:
             self.members[place.name] = member
 
     def _open(self, place: _Place, dataset: xarray.Dataset) -> Member:
-        config, warnings = self._config, list[str]()
         if not dataset.data_vars:
             raise ShardmillError(f"source.path: {place.name} has no data variable. Leave it out.")
-        dim = raw_dim([dataset], config)
-        if dim and not dataset.sizes[dim]:
-            raise NoStepsError
-        if dim and not config.prepare:
-            require_known(config.variables, [dataset])
-            dataset, warnings = choose_variables(dataset, config.variables, dim, self._texts)
-        written = self._files.written(place.path, place.part, dataset, dim)
-        dataset = written.of(dataset, dim)
-        origins = origins_in(place.path, place.part, dataset, dim, written.start)
-        member = choose(dataset, dim, origins, config, self._texts, is_one_of_many=True)
-        places = [(place.path, place.part)]
-        member = with_notes(member, places, warnings + written.warnings, written.left_out)
+        member, lacking = member_of(
+            {place.path: dataset}, place.part, self._config, self._files, self._texts
+        )
         self._notes += member.warnings
-        if lacking := describe_absent(written.absent, member.timeline.axis):
+        if lacking:
             self._lacking[place.name] = " ".join(lacking)
         return dataclasses.replace(member, name=place.name)
 

@@ -1,0 +1,34 @@
+"""The public names. `__init__.py` reads this list, and loads each on first use."""
+
+from .arithmetic.batches import batch_sizes_for_worker as batch_sizes_for_worker
+from .arithmetic.selectors import CompleteSelector as CompleteSelector
+from .arithmetic.selectors import ComposedSelector as ComposedSelector
+from .arithmetic.selectors import CustomSelector as CustomSelector
+from .arithmetic.selectors import Selector as Selector
+from .arithmetic.selectors import ShardSelector as ShardSelector
+from .arithmetic.selectors import ShuffleSelector as ShuffleSelector
+from .basics.errors import DamagedDatasetError as DamagedDatasetError
+from .basics.errors import ShardmillError as ShardmillError
+from .config.loading import load_config as load_config
+from .config.model import Config as Config
+from .ops.users import register_op as register_op
+from .pipelines.launch import build as build
+from .reading.adapters.graph_dataset import GraphDataset as GraphDataset
+from .reading.adapters.streaming import read_shuffled_shard as read_shuffled_shard
+from .reading.adapters.streaming import read_timeseries as read_timeseries
+from .reading.concat import Concat as Concat
+from .reading.dataset import Dataset as Dataset
+from .reading.dataset import Split as Split
+from .reading.dataset import open_dataset as open_dataset
+from .reading.verification import verify as verify
+from .store.pieces import merge_chunks as merge_chunks
+from .store.splitters import ComposableSplitter as ComposableSplitter
+from .store.versions import prune as prune
+from .store.versions import rollback as rollback
+from .store.versions import versions as versions
+from .updating.update import plan as plan
+from .windowing.kernel import rolling_window_tensors as rolling_window_tensors
+from .windowing.samplers import Sampler as Sampler
+from .windowing.samplers import Splitter as Splitter
+from .windowing.samplers import Windower as Windower
+from .windowing.samplers import WindowerAtOffsets as WindowerAtOffsets
