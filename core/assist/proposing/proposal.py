@@ -39,7 +39,6 @@ class Values:
 @dataclasses.dataclass(frozen=True)
 class Proposal:
     archive: Archive
-    size: int
     splits: splits.Splits
     plan: Plan
     values: Values | None
@@ -56,17 +55,17 @@ def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
         raise ShardmillError(
             f"{error} `init` takes such keys as `--set source.KEY=VALUE`."
         ) from None
-    size, chosen, plan = _first_that_plans(archive, catalog)
+    chosen, plan = _first_that_plans(archive, catalog)
     values = _survey(plan) if catalog.nbytes <= SURVEYED_BYTES else None
     layouts = compare_layouts(plan)
     output = {"path": _unused("dataset"), "layout": layouts.recommended}
     gigabytes = getattr(layouts, layouts.recommended) / _MOST_SHARDS / 1e9
     if gigabytes > _SHARD_BYTES / 1e9:
         output["shard_size"] = f"{int(gigabytes) + 1}GB"
-    return Proposal(archive, size, chosen, plan, values, layouts, output)
+    return Proposal(archive, chosen, plan, values, layouts, output)
 
 
-def _first_that_plans(archive: Archive, catalog: Catalog) -> tuple[int, splits.Splits, Plan]:
+def _first_that_plans(archive: Archive, catalog: Catalog) -> tuple[splits.Splits, Plan]:
     # Trajectories are opened anew, as their splits decide which of them there are.
     is_reopened = archive.config().source.trajectories
     for size in _SIZES:
@@ -76,7 +75,7 @@ def _first_that_plans(archive: Archive, catalog: Catalog) -> tuple[int, splits.S
             )
             try:
                 opened = open_catalog(config) if is_reopened else (config, catalog)
-                return size, own, Plan.draft(*opened)
+                return own, Plan.draft(*opened)
             except ShardmillError as error:
                 failure = error
     raise failure

@@ -136,9 +136,8 @@ def _variables(catalog: Catalog) -> Iterator[str]:
 def _window(proposal: Proposal) -> Iterator[str]:
     split = next(iter(proposal.plan.splits.values()))
     yield "window:"
-    yield _entry(
-        "size", proposal.size, f"steps in an example, which has {format_size(split.record_size)}"
-    )
+    note = f"steps in an example, which has {format_size(split.record_size)}"
+    yield _entry("size", proposal.plan.config.window.size, note)
     yield "  # shift: 1  # steps between the starts of examples"
     yield "  # In place of `size`, inputs and targets under keys of their own:"
     yield "  # parts: {inputs: {offsets: [-1, 0]}, targets: {offsets: [1]}}"

@@ -1,13 +1,18 @@
-"""The timeline: which steps the source had, and where each split's examples start."""
+"""Which steps the source had, and where each split's examples start and are stored."""
 
 import dataclasses
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Runs
 from shardmill.assist.reporting.places import Places
-from shardmill.assist.reporting.plots import Path, Scale, bars
-from shardmill.assist.reporting.starts import format_row, has_trajectories, starts_of, timeline_of
+from shardmill.assist.reporting.plots import Path, Plot, Scale, bars, scatter
+from shardmill.assist.reporting.starts import (
+    all_steps,
+    format_row,
+    has_trajectories,
+    starts_of,
+    timeline_of,
+)
 from shardmill.assist.reporting.time_scales import time_scale
 from shardmill.reading.shards import StoredVersion
 
@@ -15,6 +20,7 @@ SOURCE, UNFIT, DROPPED = "#8792a2", "#e69f00", "#d1361b"
 _BINS, _ROUGH_BINS = 500, 50
 _MOST_TRAJECTORIES = 1000  # to plan again
 _LISTED_GAPS = 10
+_DOTS, _MOST_RULES, _ASPECT = 2000, 60, 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,18 +40,23 @@ class Gap:
     trajectory: str
 
 
-def _all_steps(stored: StoredVersion) -> np.ndarray:
-    steps = stored.static.named("steps")
-    return np.asarray(steps.values if has_trajectories(stored) else steps)
+@dataclasses.dataclass(frozen=True)
+class Order:
+    plot: Plot
+    dots: int
+    correlation: float | None  # of position and time, if both vary
+
+
+def _scale_of(stored: StoredVersion, ends: list[int], margin: float = 0) -> Scale:
+    if has_trajectories(stored):
+        return Scale.of(ends, "steps from the start of each trajectory", margin, whole=True)
+    return time_scale(timeline_of(stored), ends, margin)
 
 
 def step_scale(stored: StoredVersion) -> Scale:
     """Over all the steps of the source, those in gaps included."""
-    steps = _all_steps(stored)
-    low, high = int(steps.min()), int(steps.max()) + 1
-    if has_trajectories(stored):
-        return Scale.of([low, high], "steps from the start of each trajectory", whole=True)
-    return time_scale(timeline_of(stored), 0, len(steps) - 1, low, high)
+    steps = all_steps(stored)
+    return _scale_of(stored, [steps.min(), steps.max() + 1])
 
 
 def _edges(scale: Scale, bins: int, shift: int = 1) -> np.ndarray:
@@ -67,13 +78,8 @@ def _density(
     return np.asarray(np.diff(totals[: len(edges)]) / np.diff(edges))
 
 
-def _of_runs(runs: list[Runs], shift: int, edges: np.ndarray) -> np.ndarray:
-    first, counts = (np.concatenate([getattr(x, k) for x in runs]) for k in ("first", "count"))
-    return _density(first, first + counts * shift, counts, edges)
-
-
 def source_band(stored: StoredVersion, scale: Scale) -> Band:
-    steps, edges = _all_steps(stored), _edges(scale, _BINS)
+    steps, edges = all_steps(stored), _edges(scale, _BINS)
     present = np.histogram(steps, edges)[0] / np.diff(edges)
     rows = np.flatnonzero(np.diff(steps) > 1)
     absent = _density(steps[rows] + 1, steps[rows + 1], steps[rows + 1] - steps[rows] - 1, edges)
@@ -84,7 +90,7 @@ def source_band(stored: StoredVersion, scale: Scale) -> Band:
 
 def gaps_of(stored: StoredVersion) -> tuple[int, int, list[Gap]]:
     """How many there are, their steps, and the longest."""
-    absent = np.diff(_all_steps(stored)) - 1
+    absent = np.diff(all_steps(stored)) - 1
     rows, listed = np.flatnonzero(absent > 0), []
     for row in np.sort(rows[np.argsort(-absent[rows], kind="stable")[:_LISTED_GAPS]]).tolist():
         series, own, name = 0, row, ""
@@ -105,20 +111,20 @@ def split_band(places: Places, scale: Scale, colour: str) -> Band:
     if has_trajectories(stored) and len(stored.manifest.splits) == 1:  # also those without example
         members = list(range(len(stored.static.named("steps"))))
     starts = starts_of(reader, members) if len(members) <= _MOST_TRAJECTORIES else None
-    whole = Runs.joined(starts.whole) if starts else Runs([], [])
-    is_planned = bool(starts and len(whole) * starts.lanes == len(reader))
+    is_planned = bool(starts and len(starts.whole) * starts.lanes == len(reader))
     is_exact = is_planned or places.is_exact
     edges = _edges(scale, _BINS if is_exact else _ROUGH_BINS, shift)
     x, kept = scale.share(edges), _density(*places.spans(), edges)
     first, last = places.starts.min(), places.starts.max()
-    if is_planned:
-        first, last = whole.first.min(), whole.stop.max() - 1
+    if starts and is_planned:
+        first, last = starts.whole.first.min(), starts.whole.stop.max() - 1
     extent = _extent(places, int(first), int(last))
     if starts is None:
         is_located = not any(reader.entry.left_out.values())
         return Band([bars(x, kept / kept.max(), colour)], [], is_exact, is_located, extent)
     asked, fit = (
-        starts.lanes * _of_runs(own, shift, edges) for own in (starts.asked, starts.whole)
+        starts.lanes * _density(runs.first, runs.first + runs.count * shift, runs.count, edges)
+        for runs in (starts.asked, starts.whole)
     )
     kept = fit if is_planned else np.minimum(kept, fit)
     layers = ((asked, UNFIT), (fit, DROPPED), (kept, colour))
@@ -139,3 +145,21 @@ def _extent(places: Places, first: int, last: int) -> str:
     ends = " to ".join(format_row(timeline, min(row, len(timeline) - 1)) for row in rows)
     ranges = len(stored.manifest.config["splits"][places.reader.name].get("ranges", ()))
     return ends + f", in {ranges:,} ranges" * (ranges > 1)
+
+
+def order_of(places: Places, colour: str) -> Order:
+    """Stored position against time, which shows the shuffle and the segments."""
+    reader, count, ranks = places.reader, len(places.reader), places.fair
+    if places.is_exact:
+        ranks = np.random.default_rng(0).choice(count, min(count, _DOTS), replace=False)
+    starts, positions = places.starts_at(ranks), reader.in_time_order(ranks)
+    known = np.r_[places.starts, starts]
+    x = _scale_of(reader.version, [known.min(), known.max()], 0.02)
+    y = Scale.of([0, count - 1], "stored position", 0.02, whole=True)
+    inner = np.unique(places.bounds)[1:-1]
+    heights = 1000 * (1 - y.share(inner[: len(inner) * (len(inner) <= _MOST_RULES)] - 0.5))
+    rules = Path("".join(f"M0 {height:.1f}H1000" for height in heights), "#1c2430", "rule")
+    image = scatter(x.share(starts), y.share(positions), colour, _ASPECT)
+    varies = len(ranks) > 2 and np.ptp(starts)
+    correlation = float(np.corrcoef(starts, positions)[0, 1]) if varies else None
+    return Order(Plot("", x, y, _ASPECT, image, (rules,)), len(ranks), correlation)

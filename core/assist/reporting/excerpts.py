@@ -3,6 +3,7 @@
 A part cannot be checked against its record's checksum. `shardmill verify` does that.
 """
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -22,6 +23,7 @@ from shardmill.store.records import FOOTER, HEADER, SHAPE_PREFIX, Arrays, enter_
 
 _ENTRY_BYTES = 4096  # hold a key and the lengths around it
 _ZSTD_BLOCK = 2**17 + 32  # zstd gives out whole blocks only
+_THREADS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +67,6 @@ class Excerpts:
         self._folder, self._manifest = reader.version.folder, reader.version.manifest
         self._storage, self._stored = reader.entry.frames or reader.entry, reader.records
         self.template, self.reads_ranges = self._stored.template, self._stored.format.is_framed
-
-    def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
-        """Each shard, its examples' ascending numbers, and their places among `positions`."""
-        order = np.argsort(positions)
-        return (
-            (x, numbers, order[at]) for x, numbers, at in self._stored.by_shard(positions[order])
-        )
 
     @contextlib.contextmanager
     def _parsing(self, shard: Shard) -> Iterator[None]:
@@ -117,23 +112,31 @@ class Excerpts:
             yield functools.partial(_Record, self._ranged(shard, start + HEADER, end))
             start = end + FOOTER
 
-    def ids(self, shard: Shard, numbers: Ints) -> Ints:
+    def ids(self, positions: Ints) -> Ints:
+        order = np.argsort(positions)  # so that neighbours come in one read
+        reads = [(shard, numbers) for shard, numbers, _ in self._stored.by_shard(positions[order])]
+        if self.template is None:  # each record is parsed on its own
+            reads = [(shard, one) for shard, numbers in reads for one in numbers[:, None]]
+        found = np.empty(len(positions), np.int64)
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            run = map if self._folder.is_local else pool.map
+            found[order] = np.concatenate(list(run(self._read_ids, *zip(*reads, strict=True))))
+        return found
+
+    def _read_ids(self, shard: Shard, numbers: Ints) -> Ints:
         if self.template is not None:
             starts = numbers * self.template.size + self.template.payloads["_id"].start
             content = self._folder.read_ranges(shard, starts, np.full(len(starts), 8))
             return np.frombuffer(content, "<i8")
-        found = []
         with self._parsing(shard):
-            for number in numbers.tolist():
-                entries = next(self._records(shard, number))().entries()
-                # A piece's label starts with the `_id`.
-                heads = (head for key, _, head, _ in entries if key in ("_id", "_piece"))
-                found.append(np.frombuffer(next(heads, b""), "<i8", 1)[0])
-        return np.array(found, np.int64)
+            entries = next(self._records(shard, numbers.item()))().entries()
+            # A piece's label starts with the `_id`.
+            heads = (head for key, _, head, _ in entries if key in ("_id", "_piece"))
+            return np.frombuffer(next(heads, b""), "<i8", 1)
 
     def leading(self, position: int, allowances: Mapping[str, int]) -> tuple[Arrays, bool]:
         """Of each array the largest box at its origin that its bytes allow; and if any is cut."""
-        [(shard, numbers, _)] = self.by_shard(np.array([position]))
+        [(shard, numbers, _)] = self._stored.by_shard(np.array([position]))
         with self._parsing(shard):
             openers = list(self._records(shard, int(numbers[0])))
             first, arrays = openers[0](), {}

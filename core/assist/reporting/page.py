@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.resources
 import os
 import posixpath
 from typing import Any
@@ -12,7 +11,6 @@ import markupsafe
 import yaml
 
 from shardmill.assist.reporting import coverage, plots, sample, starts, values
-from shardmill.assist.reporting.order import Order, order_of
 from shardmill.assist.reporting.pictures import Window, window_of
 from shardmill.assist.reporting.places import Places
 from shardmill.basics import urls
@@ -37,7 +35,7 @@ class _Split:
     colour: str
     bytes: int
     band: coverage.Band
-    order: Order
+    order: coverage.Order
     sample: sample.Sample
     windows: list[Window]
 
@@ -79,20 +77,15 @@ def _split(reader: SplitReader, number: int, scale: plots.Scale) -> _Split:
     stored, colour = reader.version, plots.colour(number)
     splits = len(stored.manifest.splits)
     budget = sample.BUDGET // splits
-    places = Places(reader, starts.shift_of(reader, starts.timeline_of(stored)), budget)
+    places = Places(reader, starts.shift_of(reader), budget)
     drawn = sample.draw_sample(reader, places, budget)
     # The first split shows most keys. It has a second window if there is room.
-    most = (
-        sample.PICTURED_KEYS if number == 0 else (_MOST_PICTURES - sample.PICTURED_KEYS) // splits
-    )
-    windows: list[Window] = []
-    for position, example in zip(
-        drawn.positions[: 1 + (number == 0)], drawn.examples, strict=False
-    ):
-        if most and (not windows or 2 * len(windows[0].pictures) <= most):
-            windows.append(window_of(reader, position, example, most))
+    most = (_MOST_PICTURES - sample.PICTURED_KEYS) // splits if number else sample.PICTURED_KEYS
+    windows = [window_of(reader, drawn.positions[0], drawn.examples[0], most)] if most else []
+    if number == 0 and len(drawn.examples) > 1 and 2 * len(windows[0].pictures) <= most:
+        windows.append(window_of(reader, drawn.positions[1], drawn.examples[1], most))
     size = sum(shard.size for shard in reader.shards)
-    band, order = coverage.split_band(places, scale, colour), order_of(places, colour)
+    band, order = coverage.split_band(places, scale, colour), coverage.order_of(places, colour)
     return _Split(reader.name, reader.entry, colour, size, band, order, drawn, windows)
 
 
@@ -123,11 +116,9 @@ def render(stored: StoredVersion) -> str:
         if (names := next((x for x, own in schemas if own == entry.features), None)) is None:
             schemas.append((names := [], entry.features))
         names.append(name)
-    files, numbers = (
-        importlib.resources.files("shardmill.assist.reporting"),
-        stored.folder.versions(),
-    )
+    numbers = stored.folder.versions()
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("shardmill.assist.reporting", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_without_credentials,
@@ -141,8 +132,7 @@ def render(stored: StoredVersion) -> str:
         "whole": "{:,}".format,
         "short": _shortened,
     }
-    return environment.from_string((files / "page.html").read_text("utf-8")).render(
-        style=markupsafe.Markup((files / "page.css").read_text("utf-8")),
+    return environment.get_template("page.html").render(
         gradient=plots.GRADIENT,
         colours={"source": coverage.SOURCE, "unfit": coverage.UNFIT, "dropped": coverage.DROPPED},
         location=stored.folder.location,

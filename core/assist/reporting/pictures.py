@@ -208,9 +208,9 @@ def _maps(fields: list[Field], own: Labelled) -> Picture:
             rows, up = rows[::-1], dataclasses.replace(up, low=up.high, high=up.low)
     shades, (steps, note) = _shades(fields), _steps(fields, own)
     aspect = _aspect(across, Scale.of(y_edges))
-    images = (plots.raster(step[rows][:, columns], x_edges, y_edges, shades) for _, step in steps)
     found = [
-        Plot(title, across, up, aspect, x) for (title, _), x in zip(steps, images, strict=True)
+        Plot(title, across, up, aspect, plots.raster(x[rows][:, columns], x_edges, y_edges, shades))
+        for title, x in steps
     ]
     return Picture("", [note], found, shades, is_map=True)
 
@@ -249,10 +249,8 @@ def _points(nodes: _Nodes, fields: list[Field], own: Labelled) -> Picture:
     shades, (steps, note), aspect = _shades(fields), _steps(fields, own), _aspect(x, y)
     across, up, found = x.share(places[some, 0]), y.share(places[some, 1]), []
     for title, values in steps:
-        colours = shades.share(np.where(np.isfinite(shown := real(values[some])), shown, np.nan))
-        found.append(
-            Plot(title, x, y, aspect, plots.scatter(across, up, colours, aspect, fills=True))
-        )
+        image = plots.scatter(across, up, shades.finite_share(values[some]), aspect, fills=True)
+        found.append(Plot(title, x, y, aspect, image))
     return Picture("", [note, thinned], found, shades)
 
 
@@ -287,15 +285,13 @@ def _lines(fields: list[Field], own: Labelled) -> Picture:
         curves = [
             (each.key * (len(fields) > 1), steps_of[each.rows], each.values) for each in fields
         ]
-        rows = [row for field in fields for row in field.rows or ()]
-        x = Scale.of(steps_of[rows], margin=0.03)
-        x = time_scale(own.timeline, min(rows), max(rows), x.low, x.high)
+        at = np.concatenate([at for _, at, _ in curves])
+        x = time_scale(own.timeline, [at.min(), at.max()], 0.03)
     else:
         curves = [(each.key, np.arange(len(each.values)), each.values) for each in fields]
         x = Scale.of([0, max(len(each.values) for each in fields) - 1], "step", 0.03, whole=True)
     ends = [x for _, _, values in curves for x in plots.extremes(values)]
     y = Scale.of(ends, first.units, 0.08, whole=first.values.dtype.kind in "biu")
     for number, (label, at, values) in enumerate(curves):
-        heights = y.share(np.where(np.isfinite(shown := real(values)), shown, np.nan))
-        paths += plots.line(x.share(at), heights, plots.colour(number), label)
+        paths += plots.line(x.share(at), y.finite_share(values), plots.colour(number), label)
     return Picture("", [note, "no finite value" * (not ends)], [Plot("", x, y, 2, paths=(*paths,))])

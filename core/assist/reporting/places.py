@@ -4,20 +4,17 @@ Ranks go by series, time and patch. So where two examples are as many starts apa
 ranks, all those between them are known, and halving finds the holes between any other two.
 """
 
-import concurrent.futures
-
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.assist.reporting.excerpts import Excerpts
+from shardmill.assist.reporting.starts import all_steps, has_trajectories
 from shardmill.basics.errors import DamagedDatasetError
 from shardmill.reading.frames import FramesReader
 from shardmill.reading.shards import SplitReader
-from shardmill.store.ragged import Ragged
 
 _LOOKS, _REMOTE_LOOKS, _CHEAP_LOOKS = 4096, 384, 200_000
 _FIRST_LOOKS = 2048
-_THREADS = 32
 
 
 class Places:
@@ -62,21 +59,8 @@ class Places:
         """The series, start and patch of each."""
         if isinstance(self.reader, FramesReader):
             return self._from_plans(self.reader, ranks)
-        found, ids = np.zeros(len(ranks), np.int64), self.reader.version.manifest.ids
-        groups = list(self._excerpts.by_shard(self.reader.in_time_order(ranks)))
-        read = map
-        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-            if not self.reader.version.folder.is_local:
-                read = pool.map  # type: ignore[assignment]
-                if not self._excerpts.template:
-                    groups = [
-                        (shard, numbers[n : n + 1], at[n : n + 1])
-                        for shard, numbers, at in groups
-                        for n in range(len(at))
-                    ]
-            shards, numbers, places = zip(*groups, strict=True)
-            for at, own in zip(places, read(self._excerpts.ids, shards, numbers), strict=True):
-                found[at] = own
+        ids = self.reader.version.manifest.ids
+        found = self._excerpts.ids(self.reader.in_time_order(ranks))
         lanes, patches = np.divmod(found, 1 << ids.patch_bits)
         return lanes >> ids.start_bits, lanes & (1 << ids.start_bits) - 1, patches
 
@@ -87,10 +71,9 @@ class Places:
             own, index = segments == segment, reader.stored_plans[segment].examples
             local = ranks[own] - self.bounds[segment]
             (series[own], rows[own]), patches[own] = index.locate(local), index.patch_of(local)
-        steps = reader.version.static.named("steps")
-        is_ragged = isinstance(steps, Ragged)
-        starts = steps.values[steps.starts[series] + rows] if is_ragged else steps[rows]
-        return series, starts, patches
+        if has_trajectories(reader.version):
+            rows += reader.version.static.named("steps").starts[series]
+        return series, all_steps(reader.version)[rows], patches
 
     def _segments(self, ranks: Ints) -> Ints:
         return self.bounds.searchsorted(ranks, "right") - 1
@@ -112,14 +95,13 @@ class Places:
         return bool(self.is_known.all())
 
     def _require_order(self) -> None:
-        stored, steps = self.reader.version, self.reader.version.static.named("steps")
-        is_ragged = isinstance(steps, Ragged)
+        stored = self.reader.version
         ids = stored.manifest.ids.pack(self.series, self.starts, self.patches)
         if (
             ((np.diff(ids) <= 0) & (np.diff(self._segments(self.ranks)) == 0)).any()
-            or not np.isin(self.starts, steps.values if is_ragged else steps).all()
+            or not np.isin(self.starts, all_steps(stored)).all()
             or self.series.min() < 0
-            or (is_ragged and self.series.max() >= len(steps))
+            or (has_trajectories(stored) and self.series.max() >= len(stored.static.named("steps")))
         ):
             raise DamagedDatasetError(
                 f"{stored.folder.location}: the examples of `{self.reader.name}` are not where its "

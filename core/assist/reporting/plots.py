@@ -74,10 +74,8 @@ class Scale:
             return cls(low - room, low + room, name, ((low, format_number(low)),)[: len(ends)])
         low, high = low - margin * (high - low), high + margin * (high - low)
         locator = MaxNLocator(count, steps=[1, 2, 3, 5, 10], integer=whole)
-        ticks = [float(x) for x in locator.tick_values(low, high) if low <= x <= high] or [
-            low,
-            high,
-        ]
+        inside = [float(x) for x in locator.tick_values(low, high) if low <= x <= high]
+        ticks = inside or [low, high]
         digits = 2 + math.ceil(math.log10(max(abs(low), abs(high)) / (high - low)))
         rounded = (0.0 if abs(x) < (high - low) * 1e-9 else x for x in ticks)
         return cls(low, high, name, tuple((x, format_number(x, max(digits, 5))) for x in rounded))
@@ -85,6 +83,10 @@ class Scale:
     def share(self, values: Any) -> Any:
         """From 0 at `low` to 1 at `high`."""
         return (np.clip(values, -_LARGEST, _LARGEST) - self.low) / (self.high - self.low)
+
+    def finite_share(self, values: Any) -> Any:
+        """Of values of any type, with NaN for infinity."""
+        return self.share(np.where(np.isfinite(shown := real(values)), shown, np.nan))
 
     @property
     def marks(self) -> list[tuple[float, str]]:
@@ -124,10 +126,6 @@ class Plot:
     paths: tuple[Path, ...] = ()
 
 
-def _points(x: np.ndarray, y: np.ndarray) -> list[str]:
-    return [f"{a:.1f} {b:.1f}" for a, b in zip(1000 * x, 1000 * (1 - y), strict=True)]
-
-
 def line(x: np.ndarray, y: np.ndarray, colour: str, label: str = "") -> list[Path]:
     """Of shares. It breaks at NaN, and a point without neighbours is still seen."""
     if len(x) > 2 * WIDTH:  # the extremes of each pixel's points, so that no spike is lost
@@ -136,7 +134,8 @@ def line(x: np.ndarray, y: np.ndarray, colour: str, label: str = "") -> list[Pat
         x, y = np.repeat(x[firsts], 2), np.stack(extremes, axis=1).ravel()
     drawn = np.isfinite(x) & np.isfinite(y)
     before, after = np.r_[False, drawn[:-1]][drawn], np.r_[drawn[1:], False][drawn]
-    points = np.array(_points(x[drawn], y[drawn]), str)
+    places = zip(1000 * x[drawn], 1000 * (1 - y[drawn]), strict=True)
+    points = np.array([f"{a:.1f} {b:.1f}" for a, b in places], str)
     joined = "".join(f"{'ML'[n]}{at}" for n, at in zip(before.tolist(), points, strict=True))
     dots = points if len(x) <= 40 else points[~before & ~after]
     return [
@@ -177,8 +176,8 @@ def raster(values: np.ndarray, x: np.ndarray, y: np.ndarray, shades: Scale) -> s
         centres = edges[0] + (np.arange(count) + 0.5) / count * (edges[-1] - edges[0])
         return edges.searchsorted(centres) - 1
 
-    field = real(values[np.ix_(cells(y)[::-1], cells(x))])
-    return _url(_SHADES(np.where(np.isfinite(field), shades.share(field), np.nan), bytes=True))
+    field = values[np.ix_(cells(y)[::-1], cells(x))]
+    return _url(_SHADES(shades.finite_share(field), bytes=True))
 
 
 def scatter(

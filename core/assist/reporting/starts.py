@@ -24,6 +24,12 @@ def has_trajectories(stored: StoredVersion) -> bool:
     return isinstance(stored.static.named("steps"), Ragged)
 
 
+def all_steps(stored: StoredVersion) -> np.ndarray:
+    """The step of each row, with trajectories end to end."""
+    steps = stored.static.named("steps")
+    return np.asarray(steps.values if has_trajectories(stored) else steps)
+
+
 @functools.lru_cache(maxsize=2)  # a long axis takes a while to decode
 def timeline_of(stored: StoredVersion, series: int = 0) -> Timeline:
     """It lacks only the breaks at rows that had no time and left no gap."""
@@ -63,8 +69,9 @@ def _split_config(reader: SplitReader) -> tuple[model.Split, model.Window]:
     )
 
 
-def shift_of(reader: SplitReader, timeline: Timeline) -> int:
+def shift_of(reader: SplitReader) -> int:
     """The steps between a split's starts. No two are closer than 1, whatever the config says."""
+    timeline = timeline_of(reader.version)
     try:
         window = _split_config(reader)[1]
         return 1 if window.size == "all" else timeline.to_steps(window.shift or 1, "window.shift")
@@ -74,10 +81,10 @@ def shift_of(reader: SplitReader, timeline: Timeline) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Starts:
-    """In steps. Each list has runs for every range of every trajectory."""
+    """In steps, with runs for every range of every trajectory. Those may overlap."""
 
-    asked: list[Runs]
-    whole: list[Runs]  # those whose span passes no edge and meets no gap
+    asked: Runs
+    whole: Runs  # those whose span passes no edge and meets no gap
     lanes: int  # the series and patches that have each
 
 
@@ -121,4 +128,6 @@ def starts_of(reader: SplitReader, members: Sequence[int]) -> Starts | None:
         return None
     agrees = all(entry.left_out.get(x, 0) == lanes * left_out[x] for x in ("edge", "gap"))
     is_alike = all(each.series == bounds[0].series for each in bounds)
-    return Starts(asked, whole, lanes) if agrees and is_alike and not rest else None
+    if rest or not (agrees and is_alike):
+        return None
+    return Starts(Runs.joined(asked), Runs.joined(whole), lanes)

@@ -46,13 +46,12 @@ def _round_dates(clock: Clock, first: int, last: int) -> Iterator[tuple[int, str
             yield ticks, f"{year}" if every >= 12 else f"{year}-{month + 1:02}"
 
 
-def time_scale(timeline: Timeline, first: int, last: int, low: float, high: float) -> Scale:
-    """For the rows from `first` to `last`. `low` and `high` are its ends, in steps."""
-    axis, rows = timeline.axis, slice(first, last + 1)
-    times, name = (
-        axis.values[rows],
-        f"{format_row(timeline, first)} to {format_row(timeline, last)}",
-    )
+def time_scale(timeline: Timeline, ends: list[int], margin: float = 0) -> Scale:
+    """Between two steps, of which the last may lie past the source's end."""
+    first, last = timeline.steps.searchsorted(ends).clip(max=len(timeline) - 1).tolist()
+    axis, rows, plain = timeline.axis, slice(first, last + 1), Scale.of(ends, margin=margin)
+    times = axis.values[rows]
+    name = f"{format_row(timeline, first)} to {format_row(timeline, last)}"
     ticks: list[tuple[float, str]] = list(
         _round_dates(axis.clock, int(times[0]), int(times[-1]))
         if axis.clock
@@ -60,4 +59,5 @@ def time_scale(timeline: Timeline, first: int, last: int, low: float, high: floa
     )
     ticks = [(time, label) for time, label in ticks if times[0] <= time <= times[-1]]
     steps = np.interp([time for time, _ in ticks], times, timeline.steps[rows]).tolist()
-    return Scale(low, high, name, tuple(zip(steps, (label for _, label in ticks), strict=True)))
+    labels = [label for _, label in ticks]
+    return Scale(plain.low, plain.high, name, tuple(zip(steps, labels, strict=True)))

@@ -79,9 +79,8 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
     is_short = sum(own["mean"].size for own in statistics.values.values()) <= _MOST_ROWS
 
     def label(dim: str, index: int, size: int) -> str:
-        labels = stored.static.arrays[variables[dim]["array"]] if dim in variables else None
-        is_known = labels is not None and labels.shape == (size,)
-        return f"{dim} {labels[index] if labels is not None and is_known else index!s}"
+        labels = stored.static.arrays[variables[dim]["array"]] if dim in variables else ()
+        return f"{dim} {labels[index] if np.shape(labels) == (size,) else index!s}"
 
     def cell(values: np.ndarray, text: Callable[[float], str] = format_number) -> str:
         ends = (np.fmin.reduce(np.ravel(values)), np.fmax.reduce(np.ravel(values)))
@@ -98,9 +97,8 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
         shown = [x for x in own if x != "diff_std" or not np.isnan(own[x]).all()]
         for group, at in groups.items():
             cells = [cell(own[name][at]) if name in shown else "" for name in _COLUMNS]
-            rows.append(
-                StoredRow(variable, group, units, [*cells, cell(missing[at], format_share)])
-            )
+            cells.append(cell(missing[at], format_share))
+            rows.append(StoredRow(variable, group, units, cells))
     return rows
 
 
