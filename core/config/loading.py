@@ -15,8 +15,8 @@ import pydantic
 from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Config, KeyMistake, Window
-from shardmill.config.secrets import with_secrets_aside
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
+from shardmill.remote.secrets import GIVEN_URLS, leaves
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -31,7 +31,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     overrides = list(overrides)
     if isinstance(config, Config):
         if not overrides:
-            return with_secrets_aside(config)
+            return _with_secrets_aside(config)
         secrets = config.source.storage_options
         config = config.model_dump(exclude_none=True, exclude_unset=True)
         config["source"]["storage_options"] = secrets
@@ -48,7 +48,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     for override in overrides:
         _apply(mapping, override)
     try:
-        return with_secrets_aside(Config.model_validate(mapping))
+        return _with_secrets_aside(Config.model_validate(mapping))
     except pydantic.ValidationError as error:
         raise _mistakes(error) from None
 
@@ -90,10 +90,8 @@ def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         return f"{value // datetime.timedelta(microseconds=1)}us".replace("000000us", "s")
-    if isinstance(value, np.timedelta64):
-        return str(value)  # such as `6 hours`
-    if isinstance(value, np.datetime64):
-        return str(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(value)  # such as `2020-01-01` or `6 hours`
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -113,6 +111,40 @@ def _apply(mapping: dict[str, Any], override: str) -> None:
             mapping[key] = {}
         mapping = mapping[key]
     mapping[keys[-1]] = parse_yaml(text, f"--set {path}")
+
+
+def _with_secrets_aside(config: Config) -> Config:
+    """Moves the credentials out of the source's URLs, and refuses them in any other.
+
+    They go to `source.storage_options`, which is never stored.
+    """
+    given: dict[str, str] = {}
+
+    def cleaned(section: Any) -> Any:
+        paths = {urls.public(path): path for path in section.path or ()}
+        own = {name: path for name, path in paths.items() if name != path}
+        if own and len(paths) < len(set(section.path)):
+            raise ShardmillError(
+                "source.path: two URLs differ only in their credentials. Name each file once."
+            )
+        given.update(own)
+        return section.model_copy(update={"path": list(paths)}) if own else section
+
+    source, splits = cleaned(config.source), {k: cleaned(x) for k, x in config.splits.items()}
+    if given:
+        options = source.storage_options
+        options = options | {GIVEN_URLS: options.get(GIVEN_URLS, {}) | given}
+        update = {"source": source.model_copy(update={"storage_options": options})}
+        config = config.model_copy(
+            update=update | ({"splits": splits} if splits != config.splits else {})
+        )
+    for keys, value in leaves(config.stored()):
+        if isinstance(value, str) and urls.public(value) != value:
+            raise ShardmillError(
+                f"{'.'.join(keys)}: has a URL with credentials, and would be stored with the "
+                "dataset. Take them out, and give them in the environment or fsspec's config."
+            )
+    return config
 
 
 def _mistakes(error: pydantic.ValidationError, *section: str) -> ShardmillError:

@@ -1,4 +1,4 @@
-"""The config's keys. docs/config.md says what each means."""
+"""The config's keys. Their descriptions go into the JSON Schema; docs/config.md says more."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -83,8 +83,8 @@ def _plain_names(names: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 class Between(Section):
-    start: Label | None = Field(None, alias="from")
-    stop: Label | None = Field(None, alias="to")
+    start: Label | None = Field(None, alias="from", description="The first label, included.")
+    stop: Label | None = Field(None, alias="to", description="The last label, included.")
 
 
 Selection = Annotated[
@@ -94,17 +94,36 @@ Selection = Annotated[
 
 
 class Source(Section):
-    path: OneOrMore[Location] | None = None  # None where every split names its own files
-    variables: Distinct[Name] | None = None
-    select: dict[Name, Selection] = {}
-    sample_dim: Name | None = None
-    series_dims: Distinct[Name] | None = None
-    step: Interval | None = None
-    duplicates: Literal["fail", "first", "last"] = "fail"
-    group: Name | None = None
-    trajectories: bool = False
-    prepare: str | None = None
-    storage_options: dict[str, Any] = Field({}, exclude=True, repr=False)
+    # None where every split names its own files.
+    path: OneOrMore[Location] | None = Field(
+        None, description="A path, URL or glob, or a list of them."
+    )
+    variables: Distinct[Name] | None = Field(
+        None, description="The variables to take. The default is all that can be stored."
+    )
+    select: dict[Name, Selection] = Field(
+        {}, description="For each dimension: a label, a list of labels, or {from, to}."
+    )
+    sample_dim: Name | None = Field(None, description="The dimension that windows run along.")
+    series_dims: Distinct[Name] | None = Field(
+        None, description="Dimensions whose every index is a series of its own."
+    )
+    step: Interval | None = Field(
+        None, description="The time between steps. The default is the median difference."
+    )
+    duplicates: Literal["fail", "first", "last"] = Field(
+        "fail", description="What to do with a repeated time."
+    )
+    group: Name | None = Field(None, description="A Zarr or HDF5 group.")
+    trajectories: bool = Field(
+        False, description="Makes each file, group or record a series with its own sizes."
+    )
+    prepare: str | None = Field(
+        None, description="module:function, from one lazy Dataset to another."
+    )
+    storage_options: dict[str, Any] = Field(
+        {}, exclude=True, repr=False, description="Passed to fsspec, and never stored."
+    )
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -129,26 +148,32 @@ class Source(Section):
 
 
 class OffsetRange(Section):
-    start: Steps = Field(alias="from")
-    stop: Steps = Field(alias="to")
-    stride: PositiveSteps = 1
+    start: Steps = Field(alias="from", description="The first offset.")
+    stop: Steps = Field(alias="to", description="The last offset, included.")
+    stride: PositiveSteps = Field(1, description="Steps between offsets.")
 
 
 class Part(Section):
     offsets: Annotated[
         Annotated[OffsetRange, Tag("<mapping>")] | Annotated[Distinct[Steps], Tag("<list>")],
         Discriminator(_mapping_or_list),
-    ]
-    variables: Distinct[Name] | None = None
+    ] = Field(description="Steps from the reference time: a list, or {from, to, stride}.")
+    variables: Distinct[Name] | None = Field(
+        None, description="The part's variables. The default is all with a time axis."
+    )
 
 
 class Window(Section):
-    size: WindowSize | None = None
-    shift: PositiveSteps | None = None
-    stride: PositiveSteps | None = None
-    offset: NonNegativeSteps | None = None
-    at: Distinct[Label] | None = None
-    parts: dict[Name, Part] | None = None
+    size: WindowSize | None = Field(None, description="Steps in an example, or `all`.")
+    shift: PositiveSteps | None = Field(None, description="Steps between the starts of examples.")
+    stride: PositiveSteps | None = Field(None, description="Steps between the steps of an example.")
+    offset: NonNegativeSteps | None = Field(
+        None, description="Steps before the first start of each range."
+    )
+    at: Distinct[Label] | None = Field(None, description="Explicit starts, as dates or positions.")
+    parts: dict[Name, Part] | None = Field(
+        None, description="Named parts, such as inputs and targets, in place of size and stride."
+    )
 
     _check_names = field_validator("parts")(_plain_names)
 
@@ -175,7 +200,7 @@ class Window(Section):
 
 
 class Shuffle(Section):
-    seed: Seed = 0
+    seed: Seed = Field(0, description="Of the permutation.")
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -190,14 +215,22 @@ ShuffleChoice = Annotated[
 
 
 class Range(Between):
-    series: dict[Name, Selection] = {}
+    start: Label | None = Field(None, alias="from", description="The first time, included.")
+    stop: Label | None = Field(
+        None, alias="to", description="The last time, included. A partial date is its whole period."
+    )
+    series: dict[Name, Selection] = Field(
+        {}, description="For each series dimension, or `trajectory`, the labels to take."
+    )
 
 
 class Split(Range):
-    path: OneOrMore[Location] | None = None
-    ranges: OneOrMore[Range] | None = None
-    window: Window | None = None
-    shuffle: ShuffleChoice | None = None
+    path: OneOrMore[Location] | None = Field(None, description="The split's own files.")
+    ranges: OneOrMore[Range] | None = Field(
+        None, description="Several ranges, in place of from and to."
+    )
+    window: Window | None = Field(None, description="Keys that override the top-level window.")
+    shuffle: ShuffleChoice | None = Field(None, description="Overrides the top-level shuffle.")
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -219,9 +252,13 @@ class Split(Range):
 class Missing(Section):
     """At most one key is set. None set means `keep`."""
 
-    fail: Literal[True] | None = None
-    drop: Distinct[Name] | None = None
-    fill: Finite | Literal["mean"] | None = None
+    fail: Literal[True] | None = Field(None, description="Stops the build.")
+    drop: Distinct[Name] | None = Field(
+        None, description="Leaves out examples with a missing value in these keys."
+    )
+    fill: Finite | Literal["mean"] | None = Field(
+        None, description="Replaces NaN by a number, or by `mean`."
+    )
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -250,12 +287,16 @@ class Missing(Section):
 
 
 class Patches(Section):
-    size: dict[Name, Count]
-    shift: dict[Name, Count] = {}
-    edge: Literal["drop", "pad", "align"] = "drop"
+    size: dict[Name, Count] = Field(description="Cells in a patch, by dimension.")
+    shift: dict[Name, Count] = Field(
+        {}, description="Cells between the starts of patches. The default is the size."
+    )
+    edge: Literal["drop", "pad", "align"] = Field(
+        "drop", description="What to do where patches do not end at the edge."
+    )
     wrap: Annotated[
         list[Name], pydantic.BeforeValidator(lambda x: x if isinstance(x, list) else [x])
-    ] = []
+    ] = Field([], description="Periodic dimensions.")
 
     @field_validator("size", "shift", mode="before")
     @classmethod
@@ -276,13 +317,25 @@ class Patches(Section):
 
 
 class Statistics(Section):
-    split: Name | None = None
-    per: list[Name] | None = None
-    weights: Literal["latitude"] | None = None
-    lag: PositiveSteps | None = None
-    differences: Annotated[Count, Field(le=2)] | None = None
-    period: dict[Name, OneOrMore[Annotated[Finite, Field(ge=0)]]] | None = None
-    dataset: Location | None = Field(None, alias="from")
+    split: Name | None = Field(None, description="The split whose steps are counted.")
+    per: list[Name] | None = Field(
+        None, description="The dimensions that are kept. The default is the vertical one."
+    )
+    weights: Literal["latitude"] | None = Field(
+        None, description="Weights means and deviations by the cosine of latitude."
+    )
+    lag: PositiveSteps | None = Field(
+        None, description="Steps between the two values of a difference."
+    )
+    differences: Annotated[Count, Field(le=2)] | None = Field(
+        None, description="2 adds the moments of second differences."
+    )
+    period: dict[Name, OneOrMore[Annotated[Finite, Field(ge=0)]]] | None = Field(
+        None, description="By variable, the sides of its periodic box."
+    )
+    dataset: Location | None = Field(
+        None, alias="from", description="A dataset whose statistics are taken instead."
+    )
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -314,14 +367,21 @@ FormatName = Annotated[
 
 
 class Output(Section):
-    path: Location
-    format: FormatName = "tfrecord"
-    compression: Literal["zstd"] | None = None
-    layout: Literal["windows", "frames"] | None = None  # None is `windows`, if that is sane
-    shards: Count | None = None
-    shard_size: Size | None = None
-    max_record_size: Size = 256_000_000
-    keep: Count | None = None
+    path: Location = Field(
+        description="A new or empty folder, or a dataset, which gains a version."
+    )
+    format: FormatName = Field("tfrecord", description="The shards' file format.")
+    compression: Literal["zstd"] | None = Field(None, description="Compresses each array alone.")
+    # None is `windows`, if that is sane.
+    layout: Literal["windows", "frames"] | None = Field(
+        None, description="`windows` stores each example whole, and `frames` each step once."
+    )
+    shards: Count | None = Field(None, description="Shards in each split.")
+    shard_size: Size | None = Field(None, description="The size to aim for. The default is 256MB.")
+    max_record_size: Size = Field(
+        256_000_000, description="A larger example spans several records."
+    )
+    keep: Count | None = Field(None, description="How many versions to keep. The default is all.")
 
     @field_validator("max_record_size")
     @classmethod
@@ -337,28 +397,53 @@ class Output(Section):
 
 
 class Execution(Section):
-    block_size: Size = 100_000_000
-    device: Literal["auto", "cpu", "gpu"] = "auto"
-    accelerator: str | None = None
-    transport: Literal["auto", "inline", "staged"] = "auto"
-    threads: Annotated[Count, Field(le=1024)] | None = None
+    block_size: Size = Field(
+        100_000_000, description="The decoded size of one read, which sets memory use."
+    )
+    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="Where the kernel runs.")
+    accelerator: str | None = Field(
+        None, description="The kernel's GPU on Dataflow, such as nvidia-l4."
+    )
+    transport: Literal["auto", "inline", "staged"] = Field(
+        "auto", description="How records reach their shards."
+    )
+    threads: Annotated[Count, Field(le=1024)] | None = Field(
+        None, description="Threads in each worker. The default is its cores."
+    )
 
 
 class Config(Section):
     """A checked config. Make one with `shardmill.load_config`."""
 
-    source: Source
-    window: Window
-    splits: dict[Name, Split] = {"train": Split()}
-    missing: Missing = Missing()
-    patches: Patches | None = None
-    statistics: Statistics | None = None
-    preprocess: str | None = None
-    imports: list[Annotated[str, Field(pattern=r"^[\w.]+$")]] = []
-    shuffle: ShuffleChoice = Shuffle()
-    output: Output
-    execution: Execution = Execution()
-    beam: dict[str, Any] = Field({}, repr=False)
+    source: Source = Field(description="What to read.")
+    window: Window = Field(
+        description="Which steps an example holds. Counts of steps also take durations such as 24h."
+    )
+    splits: dict[Name, Split] = Field(
+        {"train": Split()},
+        description="Named sets of examples. The default is `train`, of the whole source.",
+    )
+    missing: Missing = Field(
+        Missing(), description="What to do with missing values: keep, fail, drop, or a mapping."
+    )
+    patches: Patches | None = Field(None, description="Cuts each step in space.")
+    statistics: Statistics | None = Field(
+        None, description="Means, deviations and extremes to store: `true`, or a mapping."
+    )
+    preprocess: str | None = Field(
+        None, description="Ops, such as \"normalize | cast('float16')\"."
+    )
+    imports: list[Annotated[str, Field(pattern=r"^[\w.]+$")]] = Field(
+        [], description="Modules that register your own ops."
+    )
+    shuffle: ShuffleChoice = Field(Shuffle(), description="`false` keeps time order.")
+    output: Output = Field(description="What to write.")
+    execution: Execution = Field(
+        Execution(), description="How workers run. It changes no byte of the shards."
+    )
+    beam: dict[str, Any] = Field(
+        {}, repr=False, description="Any Beam pipeline option, without its dashes."
+    )
 
     _check_names = field_validator("splits")(_plain_names)
 
