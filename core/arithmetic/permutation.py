@@ -9,7 +9,6 @@ import numpy.typing as npt
 
 from shardmill.arithmetic.runs import Ints
 
-_ROUNDS = 8
 # A Feistel network mixes a small range poorly, and sorting one by hash costs nothing.
 _SORTED_UP_TO = 4096
 _Words = npt.NDArray[np.uint64]
@@ -66,7 +65,7 @@ def _table(count: int, key: int, inverse: bool) -> Ints:
 def _feistel(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
     left, right = np.divmod(values, side)
     half = np.uint64(32)
-    for key in round_keys[:_ROUNDS]:
+    for key in round_keys:
         total = left + (((mix(right ^ key) >> half) * side) >> half)
         # Unsigned subtraction wraps around, so the minimum is the sum modulo `side`.
         left, right = right, np.minimum(total, total - side)
@@ -76,7 +75,7 @@ def _feistel(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
 def _backwards(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
     left, right = np.divmod(values, side)
     half = np.uint64(32)
-    for key in round_keys[:_ROUNDS][::-1]:
+    for key in round_keys[::-1]:
         difference = right - (((mix(left ^ key) >> half) * side) >> half)
         left, right = np.minimum(difference, difference + side), left
     return left * side + right

@@ -6,8 +6,8 @@ once per series, once per step before windowing, or once per example.
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ class Level(enum.IntEnum):
     EXAMPLE = 3
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scaling:
+class Scaling(NamedTuple):
     """The source's value is `value * scale + offset`. Both have the value's rank."""
 
     scale: "Node"
@@ -69,6 +68,11 @@ class Node:
             shape = (1, *shape[1:])
         return np.broadcast_to(np.ones((), self.dtype), shape)
 
+    def compute(self, xp: Namespace, known: Mapping["Node", Any]) -> Any:
+        """From the values of its inputs."""
+        assert self.function is not None, f"`{self.name}` was not given."
+        return self.function(xp, *(known[each] for each in self.inputs))
+
 
 def ancestry(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """The nodes that `outputs` need, inputs first. It looks no further back than `stop`."""
@@ -83,10 +87,6 @@ def ancestry(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: F
     return list(ordered)
 
 
-def evaluate(xp: Namespace, outputs: list[Node], known: dict[Node, Any]) -> list[Any]:
-    values = dict(known)
-    for node in ancestry(outputs, values.__contains__):
-        if node not in values:
-            assert node.function is not None, f"`{node.name}` was not given."
-            values[node] = node.function(xp, *(values[each] for each in node.inputs))
-    return [values[node] for node in outputs]
+def to_compute(outputs: Iterable[Node], given: Collection[Node]) -> list[Node]:
+    """The nodes that lead from `given` to `outputs`, inputs first."""
+    return [node for node in ancestry(outputs, given.__contains__) if node not in given]

@@ -124,7 +124,7 @@ def _block_means(
         axes += [len(shape) - 1] * bool(factor)
     if node.scaling and any(
         size > 1 and dim in factors
-        for part in (node.scaling.scale, node.scaling.offset)
+        for part in node.scaling
         for dim, size in zip(node.dims, part.largest, strict=True)
     ):
         node = scope.derive(lambda xp, x: x, node, per_step=True, scaling=None, nonlinear=True)
@@ -215,7 +215,7 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
         scalings = [x.scaling or Scaling(spread(scope, x, 1), spread(scope, x, 0)) for x in nodes]
         scale, offset = (
             scope.derive(lambda xp, *each: stack(xp, each, np.dtype("f8")), *parts, **facts)
-            for parts in ([each.scale for each in scalings], [each.offset for each in scalings])
+            for parts in zip(*scalings, strict=True)
         )
         facts["scaling"] = Scaling(scale, offset)
     facts["stepwise"] = all(node.stepwise or node.level <= Level.SERIES for node in nodes)

@@ -21,13 +21,6 @@ def rearranged(node: Node) -> dict[str, Any]:
     return {"scaling": None, "channels": None, "nonlinear": node.nonlinear or bool(node.scaling)}
 
 
-def literal_array(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    if array.dtype.kind not in "biufU":
-        raise ShardmillError(f"{value!r} is no number, text or even list of those.")
-    return array.astype(np.float32) if array.dtype.kind == "f" else array
-
-
 @op
 def keep(scope: Scope, *keys: str) -> None:
     kept = scope.find(keys)
@@ -63,7 +56,11 @@ def flatten(scope: Scope) -> None:
 
 @op
 def setdefault(scope: Scope, key: str, value: Any) -> None:
-    default, node = literal_array(value), scope.nodes.get(key)
+    default, node = np.asarray(value), scope.nodes.get(key)
+    if default.dtype.kind not in "biufU":
+        raise ShardmillError(f"{value!r} is no number, text or even list of those.")
+    if default.dtype.kind == "f":
+        default = default.astype(np.float32)
     if node is None:
         dims = ("",) * default.ndim  # derived from the seed only so that it is in every example
         scope.put(
@@ -113,13 +110,11 @@ def concat(scope: Scope, inkeys: Keys, outkey: str | None = None, axis: int = -1
 def _reshaped(scope: Scope, node: Node, function: Any, **facts: Any) -> Node:
     """A scaling by one number survives any change of shape."""
     result = scope.derive(function, node, **rearranged(node) | facts)
-    if node.scaling and all(
-        set(x.largest) <= {1} for x in (node.scaling.scale, node.scaling.offset)
-    ):
+    if node.scaling and all(set(x.largest) <= {1} for x in node.scaling):
         ones = (1,) * len(result.dims)
         parts = (
             scope.derive(lambda xp, x: xp.reshape(x, ones), each, dims=result.dims)
-            for each in (node.scaling.scale, node.scaling.offset)
+            for each in node.scaling
         )
         return dataclasses.replace(result, scaling=Scaling(*parts), nonlinear=False)
     return result

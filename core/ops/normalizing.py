@@ -72,10 +72,8 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
             "Put normalize first, and once."
         )
     if by == "std":
-        offset, scale = (
-            _statistic(scope, key, node, "mean", 0),
-            _statistic(scope, key, node, "std", 1),
-        )
+        offset = _statistic(scope, key, node, "mean", 0)
+        scale = _statistic(scope, key, node, "std", 1)
     else:
         offset, top = _statistic(scope, key, node, "min", 0), _statistic(scope, key, node, "max", 1)
         scale = scope.derive(lambda xp, high, low: high - low, top, offset)
@@ -121,7 +119,7 @@ def difference(
 def _same_scaling(scope: Scope, first: Scaling | None, second: Scaling | None) -> bool:
     if first is None or second is None:
         return first is second
-    pairs = ((first.scale, second.scale), (first.offset, second.offset))
+    pairs = zip(first, second, strict=True)
     return all(np.array_equal(scope.value(a), scope.value(b)) for a, b in pairs)
 
 

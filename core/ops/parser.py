@@ -2,10 +2,10 @@
 
 import ast
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.remote.secrets import leaves
 
 _MAX_CHARACTERS = 50_000
 _MAX_OPS = 200
@@ -34,15 +34,7 @@ class Call:
 
     def texts(self) -> set[str]:
         """All the text in its arguments: whatever may name a key."""
-        return set(_texts([self.args, self.kwargs]))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+        return {x for _, x in leaves([self.args, self.kwargs]) if isinstance(x, str)}
 
 
 def parse(text: str | None, where: str) -> list[Call]:

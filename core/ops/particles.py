@@ -100,8 +100,7 @@ def nodes_first(scope: Scope, key: Keys = None, inkey: Keys = None, outkey: Keys
         def transposed(each: Node) -> Node:
             return scope.derive(lambda xp, x: xp.transpose(x, order), each, dims=dims)
 
-        old = node.scaling
-        scaling = old and Scaling(transposed(old.scale), transposed(old.offset))
+        scaling = node.scaling and Scaling(*map(transposed, node.scaling))
         # Offsets describe the first axis, which is no longer the window's.
         return dataclasses.replace(transposed(node), offsets=None, scaling=scaling)
 

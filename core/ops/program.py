@@ -19,7 +19,7 @@ from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     values,
 )
 from shardmill.ops.arrays import Namespace
-from shardmill.ops.graph import Level, Node, ancestry
+from shardmill.ops.graph import Level, Node, ancestry, to_compute
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import bind
 from shardmill.ops.scope import NESTED, Context, Scope
@@ -179,9 +179,7 @@ class Program:
         """What an example must be given, and then what is computed from that, in order."""
         outputs = list(self.outputs.values())
         given = self.inputs(outputs, Level.STEP)
-        return given, [
-            node for node in ancestry(outputs, set(given).__contains__) if node not in given
-        ]
+        return given, to_compute(outputs, set(given))
 
     @property
     def has_varying_inputs(self) -> bool:
@@ -196,8 +194,7 @@ class Program:
             known[node] = self._given(node, example, {"#seed": seed % 2**63, "#epoch": epoch}, xp)
         with np.errstate(all="ignore"):
             for node in computed:
-                assert node.function is not None
-                known[node] = node.function(xp, *(known[each] for each in node.inputs))
+                known[node] = node.compute(xp, known)
         return {key: known[node] for key, node in self.outputs.items()}
 
     def _given(self, node: Node, example: Arrays, numbers: dict[str, int], xp: Namespace) -> Any:

@@ -11,7 +11,7 @@ from shardmill.arithmetic.patches import Outside, Patches
 from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.ops.arrays import Namespace, Probe
-from shardmill.ops.graph import Level, Node, Scaling, evaluate
+from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.store.lanes import ByLane, Lanes, of_lanes
 from shardmill.store.ragged import Ragged, Stack
 from shardmill.store.schema import OWN_KEYS, Schema, numpy_dtype
@@ -20,7 +20,7 @@ from shardmill.store.static import Static
 # Joins the names of a nested dict, until `flatten` has made a plain key of them.
 NESTED = "\0"
 Keys = str | Sequence[str] | None
-_INHERITED = ("variable", "offsets", "scaling", "nonlinear", "channels")
+_INHERITED = ("dims", "variable", "offsets", "scaling", "nonlinear", "channels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,18 +167,14 @@ class Scope:
             return self.stored[node]
         inputs = {each: self.value(each) for each in node.inputs}
         count = max((len(inputs[x]) for x in inputs if x.level == Level.SERIES), default=1)
+
+        def inputs_of(lane: int) -> dict[Node, Any]:
+            return {
+                x: of_lanes(v, lane) if x.level == Level.SERIES else v for x, v in inputs.items()
+            }
+
         with np.errstate(all="ignore"):
-            results = [
-                evaluate(
-                    Namespace(),
-                    [node],
-                    {
-                        x: of_lanes(v, lane) if x.level == Level.SERIES else v
-                        for x, v in inputs.items()
-                    },
-                )[0]
-                for lane in range(count)
-            ]
+            results = [node.compute(Namespace(), inputs_of(lane)) for lane in range(count)]
         if node.level == Level.STATIC:
             self.stored[node] = np.asarray(results[0])
         else:
@@ -214,9 +210,7 @@ class Scope:
             smallest = (changing[0].smallest[0], *smallest[1:])
             largest = (changing[0].largest[0], *largest[1:])
         first = inputs[0]
-        inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED} | {
-            "dims": first.dims
-        }
+        inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED}
         inherited["stepwise"] = per_step and all(
             x.stepwise or x.level <= Level.SERIES for x in inputs
         )

@@ -30,16 +30,6 @@ def working_type(key: str, node: Node) -> np.dtype:
     return np.dtype(np.float64 if node.dtype == np.float64 else np.float32)
 
 
-def rescaled(scope: Scope, node: Node, scale: Node, offset: Node) -> dict[str, Any]:
-    """The facts of `(node - offset) / scale`."""
-    if node.nonlinear:
-        return {}
-    if old := node.scaling:
-        offset = scope.derive(lambda xp, a, b, c: a * b + c, offset, old.scale, old.offset)
-        scale = scope.derive(lambda xp, a, b: a * b, scale, old.scale)
-    return {"scaling": Scaling(scale, offset)}
-
-
 def spread(scope: Scope, node: Node, values: Any) -> Node:
     """A number, or a list over the last axis, as a float64 constant of the node's rank."""
     array = np.asarray(values, np.float64)
@@ -75,8 +65,12 @@ def value_range(
 
     scale = scope.derive(lambda xp, width: width / (vmax - vmin), width)
     offset = scope.derive(lambda xp, low, scale: low - vmin * scale, low, scale)
+    if old := node.scaling:
+        offset = scope.derive(lambda xp, a, b, c: a * b + c, offset, old.scale, old.offset)
+        scale = scope.derive(lambda xp, a, b: a * b, scale, old.scale)
+    scaling = old if node.nonlinear else Scaling(scale, offset)
     per_step = len(node.dims) > 1 or (low.shape, width.shape) == ((1,), (1,))
-    return scope.derive(convert, node, per_step=per_step, **rescaled(scope, node, scale, offset))
+    return scope.derive(convert, node, per_step=per_step, scaling=scaling)
 
 
 def _clipped(xp: Namespace, x: Any, low: float | None, high: float | None, dtype: np.dtype) -> Any:

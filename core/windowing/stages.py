@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.ops.graph import Level, Node, ancestry, evaluate
+from shardmill.ops.graph import Level, Node, ancestry, to_compute
 from shardmill.ops.program import Program
 from shardmill.windowing import devices
 from shardmill.windowing.tf_arrays import TensorFlowNamespace
@@ -44,8 +44,8 @@ class _Piece:
         known = dict(zip(self._inputs, tensors, strict=True))
         known |= {node: xp.constant(self._program.scope.value(node)) for node in self._constants}
         self._messages = []
-        for node in ancestry(self.outputs, known.__contains__):
-            (known[node],) = evaluate(xp, [node], known)
+        for node in to_compute(self.outputs, known):
+            known[node] = node.compute(xp, known)
             self._messages += [(message, node) for _, message in xp.refusals[len(self._messages) :]]
         results = [known[node] for node in self.outputs]
         first = int(self._how == "steps")
@@ -91,12 +91,12 @@ class Stage:
         self.inputs = program.inputs(outputs, level)
         self.outputs = outputs
         given = set(self.inputs)
-        own = [node for node in ancestry(outputs, given.__contains__) if node not in given]
+        own = to_compute(outputs, given)
         # Tensors of different shapes make no tile, so such examples go through one by one.
         self.one_by_one = any(None in node.shape for node in own)
         how = "steps" if level == Level.STEP else "one" if self.one_by_one else "examples"
         loose = [node for node in own if self.one_by_one or not node.compiles]
-        early = set(ancestry(loose, given.__contains__)) - given
+        early = set(to_compute(loose, given))
         late = [node for node in outputs if node not in early | given]
         needed = [x for x in ancestry(late, (early | given).__contains__) if x in early | given]
         first = list(dict.fromkeys(node for node in (*needed, *outputs) if node in early))

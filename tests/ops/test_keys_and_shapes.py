@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardmill.ops.graph import Level, evaluate
+from shardmill.ops.graph import Level
 from shardmill.windowing.tf_arrays import TensorFlowNamespace
 from support.errors import refused
 
@@ -57,8 +57,8 @@ def test_a_copy_has_memory_of_its_own(bench):
 
 def test_rag_tensor_has_a_new_leading_axis(bench):
     program = bench.program("rag_tensor", "tensorflow", x=[1.0, 2])
-    [leaf] = program.inputs(outputs := [program.outputs["x"]], Level.STEP)
-    [result] = evaluate(TensorFlowNamespace(), outputs, {leaf: tf.constant([1.0, 2])})
+    [leaf] = program.inputs([output := program.outputs["x"]], Level.STEP)
+    result = output.compute(TensorFlowNamespace(), {leaf: tf.constant([1.0, 2])})
     assert isinstance(result, tf.RaggedTensor)
     assert result.to_list() == [[1, 2]]
 
