@@ -44,8 +44,13 @@ def test_no_other_private_attribute_of_a_library_is_used():
     assert {path: names for path, names in private.items() if names} == PRIVATE
 
 
+def doubled(dataset):
+    return dataset * 2
+
+
+@pytest.mark.parametrize("source", [{}, {"prepare": f"{__name__}:doubled"}])
 @pytest.mark.parametrize("name", ["a.zarr", "a.nc"])
-def test_no_thread_changes_the_warning_filters(workspace, monkeypatch, name):
+def test_no_thread_changes_the_warning_filters(workspace, monkeypatch, name, source):
     path = workspace.save(counting_source(40, cells=50), name)
     callers, enter = [], warnings.catch_warnings.__enter__
 
@@ -54,10 +59,12 @@ def test_no_thread_changes_the_warning_filters(workspace, monkeypatch, name):
             callers.append(sys._getframe(1).f_globals["__name__"])
         return enter(self)
 
-    workspace.train(path, preprocess="normalize")  # libraries add filters as they are imported
+    workspace.train(
+        path, source=source, preprocess="normalize"
+    )  # libraries add filters as they are imported
     filters = list(warnings.filters)
     monkeypatch.setattr(warnings.catch_warnings, "__enter__", watched)
-    workspace.build(path, preprocess="normalize", execution={"block_size": "2KB"})
+    workspace.build(path, source=source, preprocess="normalize", execution={"block_size": "2KB"})
     assert (callers, warnings.filters) == ([], filters)
 
 

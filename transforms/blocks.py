@@ -87,11 +87,9 @@ class _Read(Threaded):
         if not following:
             yield worker.pool.submit(_chunk, key.run, reading, None), worker.threads
 
-    def emit(self, outputs: list[Chunk]) -> list[Chunk]:
-        """Users' steps may see dates. Not on the pool, as xarray swaps the warning filters."""
-        return [(key, with_dates(chunk)) for key, chunk in outputs]
-
 
 def _chunk(run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:
     chunk, task = reading.chunk(following), reading.task
-    return [(BlockKey(run, task, list(digests_of(reading.member, task.box, chunk))), chunk)]
+    digests = list(digests_of(reading.member, task.box, chunk))
+    # Users' steps may see it, so its dates are decoded.
+    return [(BlockKey(run, task, digests), with_dates(chunk))]

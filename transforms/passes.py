@@ -65,7 +65,8 @@ class _Pass(Threaded):
     def submit(self, element: tuple[Run, int, int, Any]) -> Calls:
         run, number, total, item = element
         worker = self.worker(run)
-        _ = worker.planned  # here, or each thread might load its own
+        # The plan loads, and `source.prepare` runs, once and on this thread.
+        _ = worker.planned.plan.catalog.members[getattr(item, "member", 0)].dataset
         yield worker.pool.submit(lambda: [self._work(worker, number, item)]), worker.threads
         if item:
             report_progress(self._stage, 1, total)

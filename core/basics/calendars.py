@@ -124,10 +124,6 @@ class Clock:
         """The mean length of a year."""
         return round(_YEAR_DAYS.get(self.calendar, 365.2425) * DAY)
 
-    @property
-    def is_gregorian(self) -> bool:
-        return self.calendar in ("standard", "proleptic_gregorian")
-
     def is_early(self, ticks: npt.NDArray[np.int64]) -> bool:
         """Whether any is before 1582-10-15, since when the two Gregorian calendars agree."""
         return bool((ticks[ticks != NO_TIME] // self.per_second < -12_219_292_800).any())

@@ -1,27 +1,37 @@
 """CF dates as the objects that users of xarray expect."""
 
+import cftime
 import numpy as np
 import xarray
 
-from shardmill.basics.calendars import decode_dates
+from shardmill.basics.calendars import NO_TIME, Clock, decode_dates
+
+_NUMPY_UNITS = {"seconds": "s", "microseconds": "us", "nanoseconds": "ns"}
 
 
 def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
-    """Decodes CF dates: to datetime64 where NumPy has the calendar, else to cftime."""
+    """Decodes CF dates: to datetime64 where NumPy has the calendar, else to cftime.
+
+    xarray's own decoder swaps the warning filters, which is not safe on a thread.
+    """
     decoded = {}
     for name, variable in dataset.variables.items():
-        units, calendar = variable.attrs.get("units"), variable.attrs.get("calendar", "standard")
-        if decode_dates(np.zeros(0, variable.dtype), str(units), str(calendar)):
-            decoded[name] = _decoded(variable.to_base_variable(), str(units), str(calendar))
+        own = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
+        how = str(own.get("units")), str(own.get("calendar", "standard"))
+        is_dated = decode_dates(np.zeros(0, variable.dtype), *how)
+        if is_dated and (dates := decode_dates(variable.values, *how)):
+            attrs = {key: value for key, value in variable.attrs.items() if key not in own}
+            decoded[name] = xarray.Variable(variable.dims, _objects(*dates), attrs, own)
     coords = {name: decoded.pop(name) for name in list(decoded) if name in dataset.coords}
     return dataset.assign_coords(coords).assign(decoded)
 
 
-def _decoded(variable: xarray.Variable, units: str, calendar: str) -> xarray.Variable:
-    """xarray warns where it has to choose cftime or a finer unit, so that choice is made here."""
-    dates = decode_dates(variable.values, units, calendar)
-    is_early = dates is not None and dates[1].calendar == "standard" and dates[1].is_early(dates[0])
-    if dates and dates[1].is_gregorian and not is_early and variable.dtype.kind == "f":
-        attrs = variable.attrs | {"units": dates[1].units}
-        variable = xarray.Variable(variable.dims, dates[0], attrs, variable.encoding)
-    return xarray.coders.CFDatetimeCoder(is_early or None, "s").decode(variable).load()
+def _objects(ticks: np.ndarray, clock: Clock) -> np.ndarray:
+    is_modern = clock.calendar == "standard" and not clock.is_early(ticks)
+    if is_modern or clock.calendar == "proleptic_gregorian":
+        return ticks.astype(f"M8[{_NUMPY_UNITS[clock.tick]}]")
+    absent = ticks == NO_TIME
+    if clock.tick == "nanoseconds":
+        ticks, clock = ticks // 1000, Clock(clock.calendar, "microseconds")
+    dates = cftime.num2date(np.where(absent, 0, ticks), clock.units, clock.calendar)
+    return np.where(absent, np.nan, dates)

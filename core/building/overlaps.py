@@ -39,7 +39,9 @@ class Reading:
         box, dim = task.box, member.dim
         if following:
             box = box | {dim: slice(box[dim].start, following.box[dim].start)}
-        names = task.slab.variables if task.slab else None
+        # `source.prepare` runs now, and not on the pool: Dask swaps the warning filters.
+        names = list(member.variables)
+        names = task.slab.variables if task.slab else names
         return cls(member, task, pool.submit(read_box, member, box, names))
 
     def chunk(self, following: "Reading | None") -> xarray.Dataset:
