@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from shardmill.arithmetic.batches import Schedule
+from shardmill.basics.checks import require_at_least, require_index, require_one_of
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading import tables
 from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.lanes import lane_of, of_lanes
-from shardmill.store.manifest import SplitEntry
 from shardmill.store.schema import Schema
 
 if TYPE_CHECKING:
@@ -95,13 +96,7 @@ class Dataset(Mapping[str, "Split"]):
 
     def _repr_html_(self) -> str:
         title = f"shardmill.Dataset {self._folder.location}, version {self.version}"
-        return _as_html(f"{title}, built {self._manifest.created}", self._manifest.splits)
-
-
-def _as_html(title: str, entries: Mapping[str, SplitEntry]) -> str:
-    splits = tables.of_splits({name: tables.SplitRow.of(x) for name, x in entries.items()})
-    keys = tables.of_keys({name: entry.features for name, entry in entries.items()})
-    return tables.page(title, [splits, *keys])
+        return tables.page(f"{title}, built {self._manifest.created}", self._manifest.splits)
 
 
 class Split:
@@ -180,10 +175,30 @@ class Split:
         """
         from shardmill.reading.loader import Loader
 
-        return Loader(
-            self._reader, batch_size, worker_index, worker_count, replicas_per_worker,
-            policy, shuffle, seed, epochs, remainder, collate, ops,
-        )  # fmt: skip
+        require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
+        require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
+        require_index("worker_count", worker_count, "worker_index", worker_index)
+        require_one_of("policy", policy, "auto", "file", "data", "off")
+        require_one_of("remainder", remainder, "drop", "pad", "keep")
+        shards = tuple(shard.examples for shard in self._reader.shards)
+        if self._entry.frames:
+            if policy == "file":
+                raise ShardmillError(
+                    "policy 'file': in the `frames` layout a shard holds steps and no examples. "
+                    "Use policy='data'."
+                )
+            shards = (len(self),)
+        asked = Schedule(
+            shards=shards,
+            batch_size=int(batch_size),
+            worker=int(worker_index),
+            workers=int(worker_count),
+            replicas=int(replicas_per_worker),
+            policy=policy,
+            remainder=remainder,
+            seed=int(seed) if shuffle else None,
+        )
+        return Loader(self._reader, asked, seed, epochs, collate, ops)
 
     def _resumed(self, state: Mapping[str, Any] | None, *args: Any, **kwargs: Any) -> "Loader":
         loader = self.loader(*args, **kwargs)
@@ -294,4 +309,4 @@ class Split:
 
     def _repr_html_(self) -> str:
         title = f"shardmill.Split of {self._stored.folder.location}"
-        return _as_html(title, {self._name: self._entry})
+        return tables.page(title, {self._name: self._entry})

@@ -1,8 +1,6 @@
 """Reads a split in the `frames` layout, where each example is put together from its steps."""
 
-import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -14,21 +12,8 @@ from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.frame_plans import FramePlan
 from shardmill.store.manifest import SplitEntry
 from shardmill.store.ragged import Ragged
-from shardmill.store.records import Arrays
+from shardmill.store.records import Arrays, unstacked
 from shardmill.store.schema import Feature
-
-
-@dataclasses.dataclass(frozen=True)
-class _Places:
-    """Of some examples, or of one."""
-
-    series: Any
-    rows: Any
-    patches: Any
-    sizes: Any  # the steps of each, where windows differ in length; else 0
-
-    def __getitem__(self, index: int) -> "_Places":
-        return _Places(*(values[index : index + 1] for values in vars(self).values()))
 
 
 class FramesReader(SplitReader):
@@ -46,18 +31,16 @@ class FramesReader(SplitReader):
         self._frames, self._plan = entry.frames, plan
         self._windowed = {key: x for key, x in entry.features.items() if x.frame}
         self._offsets = np.unique(np.concatenate([x.offsets for x in self._windowed.values()]))
+        self._records_per_example = len(self._offsets)
         super().__init__(version, name, entry)
-
-    @property
-    def _records_per_example(self) -> int:
-        return len(self._offsets)
 
     @functools.cached_property
     def stored_plans(self) -> list[FramePlan]:
         segments = self.version.manifest.splits[self.name].segments
         return [FramePlan.from_bytes(self.version.folder.read(x.plan)) for x in segments if x.plan]
 
-    def _locate(self, positions: Ints) -> _Places:
+    def _locate(self, positions: Ints) -> Ints:
+        """A column for each: its series, row and patch, and its steps if those vary, else 0."""
         found, first = np.zeros((4, len(positions)), np.int64), 0
         plans = [self._plan] if self._plan else self.stored_plans
         for segment, plan in zip(self.entry.segments, plans, strict=True):
@@ -68,7 +51,7 @@ class FramesReader(SplitReader):
             series, rows = plan.examples.locate(ranks)
             found[:, own] = series, rows, plan.examples.patch_of(ranks), plan.sizes_of(series)
             first += segment.examples
-        return _Places(*found)
+        return found
 
     def _at(self, name: str, series: Ints, rows: Ints) -> Ints:
         """The `times` or the `steps` of rows."""
@@ -98,20 +81,19 @@ class FramesReader(SplitReader):
             if values.ndim > 1
         }
 
-    def _assembled(self, places: _Places, offsets: Ints) -> Arrays:
-        """For each key of the frames, `[examples, offsets, ...]`."""
-        series, rows = places.series[:, None], places.rows[:, None] + offsets
+    def _assembled(self, series: Ints, rows: Ints, own_patches: Ints) -> Arrays:
+        """For each key of the frames, `[examples, offsets, ...]`. `rows` has those two axes."""
         patches, panes = self.version.manifest.patches, self._frames.panes
         if patches == panes:
-            return self._read(series, rows, places.patches[:, None])
+            return self._read(series[:, None], rows, own_patches[:, None])
         shares = [
             (example, *share)
-            for example, patch in enumerate(places.patches.tolist())
+            for example, patch in enumerate(own_patches.tolist())
             for share in patches.shares(patch, panes)
         ]
         owners, numbers = (np.array([share[n] for share in shares]) for n in (0, 1))
         result = {}
-        for key, read in self._read(series[owners], rows[owners], numbers[:, None]).items():
+        for key, read in self._read(series[owners, None], rows[owners], numbers[:, None]).items():
             dims = self._frames.features[key].dims[1:]
             shape = patches.shaped(dict(zip(dims, read.shape[2:], strict=True)))
             result[key] = whole = np.zeros((*rows.shape, *shape.values()), read.dtype)
@@ -119,9 +101,9 @@ class FramesReader(SplitReader):
                 whole[example][within(placed, dims)] = values[within(taken, dims)]
         return result
 
-    def _examples_at(self, places: _Places) -> Arrays:
-        offsets = self._offsets[: int(places.sizes[0]) or None]
-        frames, used = self._assembled(places, offsets), set()
+    def _examples_at(self, series: Ints, rows: Ints, patches: Ints, sizes: Ints) -> Arrays:
+        offsets = self._offsets[: int(sizes[0]) or None]
+        frames, used = self._assembled(series, rows[:, None] + offsets, patches), set()
 
         def window(feature: Feature) -> np.ndarray:
             own = offsets.searchsorted((feature.offsets or ())[: len(offsets)])
@@ -131,21 +113,20 @@ class FramesReader(SplitReader):
             used.add(feature.frame)
             return values if is_all else values.take(own, axis=1)
 
-        series, rows, ids = places.series, places.rows, self.version.manifest.ids
+        ids = self.version.manifest.ids
         return {key: window(feature) for key, feature in self._windowed.items()} | {
-            "_id": ids.pack(series, self._at("steps", series, rows), places.patches),
+            "_id": ids.pack(series, self._at("steps", series, rows), patches),
             "_time": self._at("times", series, rows),
             "_series": series,
-            "_patch": places.patches,
+            "_patch": patches,
         }
 
     def _stacked(self, positions: Ints) -> Arrays:
-        return self._examples_at(self._locate(positions))
+        return self._examples_at(*self._locate(positions))
 
     def _each(self, positions: Ints) -> list[Arrays]:
-        places = self._locate(positions)
-        batches = (self._examples_at(places[index]) for index in range(len(positions)))
-        return [{key: values[0] for key, values in batch.items()} for batch in batches]
+        places = self._locate(positions).T
+        return [unstacked(self._examples_at(*place[:, None]))[0] for place in places]
 
 
 def reader_of(version: StoredVersion, name: str) -> SplitReader:

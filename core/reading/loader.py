@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,16 +10,14 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.batches import PADDING, Schedule
-from shardmill.arithmetic.runs import Ints
-from shardmill.basics.checks import require_at_least, require_index, require_one_of
+from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError
-from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner
-from shardmill.reading.read_ops import bind_ops
+from shardmill.reading.read_ops import AfterOps
 from shardmill.reading.shards import SplitReader
-from shardmill.store.records import Arrays
-from shardmill.store.schema import Schema
+from shardmill.reading.stored_records import LARGE_BYTES
+from shardmill.store.records import Arrays, empty_batch
 
 Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
 # Small batches are read several at a time, since much of a read's cost is per call.
@@ -40,62 +37,27 @@ class Loader:
     def __init__(
         self,
         reader: SplitReader,
-        batch_size: int,
-        worker_index: int,
-        worker_count: int,
-        replicas_per_worker: int,
-        policy: str,
-        shuffle: bool,
+        asked: Schedule,
         seed: int,
         epochs: int | None,
-        remainder: str,
         collate: Collate,
         ops: str | None,
     ) -> None:
-        require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
-        require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
-        require_index("worker_count", worker_count, "worker_index", worker_index)
-        require_one_of("policy", policy, "auto", "file", "data", "off")
-        require_one_of("remainder", remainder, "drop", "pad", "keep")
         if collate is Concat or collate == "concat":
             collate = Concat()
         if not callable(collate) and not isinstance(collate, Concat):
             require_one_of("collate", collate, "stack", "concat")
-        self._reader, self._collate, self._ops = reader, collate, ops
+        self._reader, self._collate = reader, collate
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
-        shards = tuple(shard.examples for shard in reader.shards)
-        if reader.entry.frames:
-            if policy == "file":
-                raise ShardmillError(
-                    "policy 'file': in the `frames` layout a shard holds steps and no examples. "
-                    "Use policy='data'."
-                )
-            shards = (len(reader),)
-        self._asked = Schedule(
-            shards=shards,
-            batch_size=int(batch_size),
-            worker=int(worker_index),
-            workers=int(worker_count),
-            replicas=int(replicas_per_worker),
-            policy=policy,
-            remainder=remainder,
-            seed=self._seed if shuffle else None,
-        )
-        self._schedule = self._asked.settled()
-        self._schema: Schema = self._program.schema() if self._program else reader.entry.features
+        self._asked, self._schedule = asked, asked.settled()
+        self._ops = AfterOps(reader, ops, self._seed)
+        self._schema = self._ops.schema
         self._joiner = None
         if isinstance(collate, Concat):
             time_dim = reader.version.manifest.time.dim
-            self._joiner = Joiner(collate, self._schema, time_dim, remainder == "pad")
+            self._joiner = Joiner(collate, self._schema, time_dim, asked.remainder == "pad")
         # These count batches: `replicas` for each global step, whether or not it gave any.
         self._handed_out = self._next_start = 0
-
-    @functools.cached_property
-    def _program(self) -> Program | None:
-        return bind_ops(self._reader, self._ops, "numpy")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_program"}
 
     def __len__(self) -> int:
         """This worker's batches in a whole pass."""
@@ -194,12 +156,12 @@ class Loader:
     @property
     def _is_read_whole(self) -> bool:
         """Whether batches come from the reader as they are, and not example by example."""
-        return self._reader.has_one_shape and not self._program and self._collate == "stack"
+        return self._reader.has_one_shape and not self._ops.program and self._collate == "stack"
 
     def _batches(self, start: int, part: int = 0, parts: int = 1) -> Iterator[tuple[int, Any]]:
         schedule, reader = self._schedule, self._reader
         threads = min(max(1, _AHEAD_BYTES // self._batch_bytes), _MOST_THREADS)
-        if reader.version.folder.is_local and not reader.has_large_records:
+        if reader.version.folder.is_local and reader.example_bytes < LARGE_BYTES:
             threads = 1  # more would only pass the GIL back and forth
         pool = concurrent.futures.ThreadPoolExecutor(threads, "shardmill-load")
         try:
@@ -232,7 +194,7 @@ class Loader:
             whole = self._reader.batch(positions) if len(positions) else self._stack([])
             batches = [{key: values[at] for key, values in whole.items()} for at in places]
         else:
-            examples = self._examples(positions, epoch)
+            examples = self._ops.examples(positions, epoch)
             if callable(self._collate):
                 return [self._collated(examples[at], is_real[at], self._collate) for at in places]
             if joiner := self._joiner:
@@ -241,13 +203,7 @@ class Loader:
         if self._schedule.remainder == "pad":
             for batch, at in zip(batches, places, strict=True):
                 batch["_mask"], batch["_id"] = is_real[at], np.where(is_real[at], batch["_id"], -1)
-        return list(map(nested, batches)) if self._program else batches
-
-    def _examples(self, positions: Ints, epoch: int) -> list[Arrays]:
-        examples = self._reader.examples(positions)
-        if program := self._program:
-            return [program.apply(example, self._seed, epoch) for example in examples]
-        return examples
+        return list(map(nested, batches)) if self._ops.program else batches
 
     def _collated(self, examples: list[Arrays], is_real: np.ndarray, collate: Any) -> Any:
         if self._schedule.remainder != "pad":
@@ -259,16 +215,13 @@ class Loader:
         return collate(marked)
 
     def _stack(self, examples: list[Arrays]) -> Arrays:
-        batch = {}
-        for key, feature in self._schema.items():
-            if not examples:
-                batch[key] = np.empty([0, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
-            elif len({np.shape(example[key]) for example in examples}) > 1:
+        if not examples:
+            return empty_batch(0, self._schema)
+        for key in self._schema:
+            if len({np.shape(example[key]) for example in examples}) > 1:
                 raise ShardmillError(
                     f"The examples differ in the shape of `{key}`, and cannot be stacked. "
                     'Join graphs with collate="concat", pad with ops="pad_to_shape(...)", '
                     "or give collate= a function."
                 )
-            else:
-                batch[key] = np.stack([example[key] for example in examples])
-        return batch
+        return {key: np.stack([example[key] for example in examples]) for key in self._schema}

@@ -1,11 +1,16 @@
 """Ops that run as a dataset is read."""
 
+import functools
+from typing import Any
+
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
 from shardmill.reading.shards import SplitReader
+from shardmill.store.records import Arrays
 
 
 def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | None:
@@ -28,3 +33,24 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         patches=manifest.patches,
     )
     return Program(calls, reader.entry.features, context)
+
+
+class AfterOps:
+    """A split's examples after ops, in NumPy. Each process binds the ops anew."""
+
+    def __init__(self, reader: SplitReader, ops: str | None, seed: int) -> None:
+        self._reader, self._ops, self._seed = reader, ops, seed
+        self.schema = self.program.schema() if self.program else reader.entry.features
+
+    @functools.cached_property
+    def program(self) -> Program | None:
+        return bind_ops(self._reader, self._ops, "numpy")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "program"}
+
+    def examples(self, positions: Ints, epoch: int) -> list[Arrays]:
+        examples = self._reader.examples(positions)
+        if program := self.program:
+            return [program.apply(example, self._seed, epoch) for example in examples]
+        return examples

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
-from shardmill.reading.stored_records import LARGE_BYTES, StoredRecords
+from shardmill.reading.stored_records import StoredRecords
 from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
@@ -26,6 +26,8 @@ class StoredVersion:
 class SplitReader:
     """Checks every record that it reads. It pickles, and any thread or process may use it."""
 
+    _records_per_example = 1
+
     def __init__(self, version: StoredVersion, name: str, entry: SplitEntry | None = None) -> None:
         self.version, self.name = version, name
         self.label = name  # tells its examples from those of any other reader of this version
@@ -38,16 +40,8 @@ class SplitReader:
         stored = self.records.mean_bytes * self._records_per_example
         self.example_bytes = max(stored, sum(x.nbytes for x in entry.features.values()))
 
-    @property
-    def _records_per_example(self) -> int:
-        return 1
-
     def __len__(self) -> int:
         return self.entry.examples
-
-    @property
-    def has_large_records(self) -> bool:
-        return self.example_bytes >= LARGE_BYTES
 
     def in_time_order(self, ranks: Ints) -> Ints:
         """The positions of the examples that are numbered by segment, series and then time."""

@@ -70,11 +70,7 @@ class StoredRecords:
             and isinstance(folder, LocalFolder)
             and tfrecord.can_read_in_place(template)
         ):
-            shapes: dict[str, Any] = {key: x.shape for key, x in self.features.items()}
-            batch = {
-                key: np.empty((len(positions), *shape), self.features[key].numpy_dtype)
-                for key, shape in shapes.items()
-            }
+            batch = records.empty_batch(len(positions), self.features)
             raw = {key: records.raw_rows(array) for key, array in batch.items()}
             for shard, numbers, places in self.by_shard(positions):
                 targets = [{key: rows[place] for key, rows in raw.items()} for place in places]

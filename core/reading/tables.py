@@ -2,7 +2,7 @@
 
 import dataclasses
 import html
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 from shardmill.basics.text import format_size, reasons, shape_of
@@ -98,6 +98,8 @@ def _key(key: str, feature: Feature) -> tuple[str, ...]:
     return key, feature.dtype, shape, note
 
 
-def page(title: str, tables: Iterable[Table]) -> str:
+def page(title: str, entries: Mapping[str, SplitEntry]) -> str:
     """For a notebook."""
-    return f"<div><b>{html.escape(title)}</b>{''.join(x.to_html() for x in tables)}</div>"
+    splits = of_splits({name: SplitRow.of(entry) for name, entry in entries.items()})
+    keys = of_keys({name: entry.features for name, entry in entries.items()})
+    return f"<div><b>{html.escape(title)}</b>{''.join(x.to_html() for x in (splits, *keys))}</div>"

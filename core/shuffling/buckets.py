@@ -24,14 +24,10 @@ class Bucket:
 
 class Buckets:
     def __init__(self, splits: Iterable[SplitPlan], block_size: int) -> None:
-        self._splits = list(splits)
+        self.splits = list(splits)
         # The records that are sorted together, and later placed together.
         self.batch_bytes = min(_BATCH_BYTES, max(block_size, _PARCEL_BYTES))
-        self._widths = {split.key: self._width(split) for split in self._splits}
-
-    @property
-    def split_count(self) -> int:
-        return len(self._splits)
+        self._widths = {split.key: self._width(split) for split in self.splits}
 
     def _width(self, split: SplitPlan) -> int:
         if split.seed is None:  # neighbours stay together, so parcels are large anyway
@@ -44,12 +40,12 @@ class Buckets:
         """The key of each bucket that ascending positions fall in, and which of them do."""
         shards = ShardSelector.shards(positions, len(split), split.shards)
         numbers, starts = np.unique(shards // self._widths[split.key], return_index=True)
-        keys = numbers * len(self._splits) + list(self._widths).index(split.key)
+        keys = numbers * len(self.splits) + list(self._widths).index(split.key)
         stops = [*starts[1:].tolist(), len(positions)]
         return zip(keys.tolist(), map(slice, starts.tolist(), stops), strict=True)
 
     def __getitem__(self, key: int) -> Bucket:
-        number, index = divmod(key, len(self._splits))
-        split = self._splits[index]
+        number, index = divmod(key, len(self.splits))
+        split = self.splits[index]
         width = self._widths[split.key]
         return Bucket(split, range(number * width, min((number + 1) * width, split.shards)))

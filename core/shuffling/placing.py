@@ -46,12 +46,9 @@ class Placed(Transport):
 
     def __init__(self, folder: Folder, build: str, buckets: Buckets, key: str) -> None:
         super().__init__(folder, build, buckets, key)
+        self.batch_bytes = 0
         self._open: dict[int, IO[bytes]] = {}
         self._closing, self._lock = contextlib.ExitStack(), threading.Lock()
-
-    @property
-    def batch_bytes(self) -> int:
-        return 0
 
     def close(self) -> None:
         self._open.clear()
@@ -89,7 +86,7 @@ class Placed(Transport):
         """A few stay open: after each system call, a thread has to wait for the GIL."""
         if shard not in self._open:
             file = self._folder.update(self._name(split, shard))
-            if shard >= _OPEN_SHARDS // self._buckets.split_count:
+            if shard >= _OPEN_SHARDS // len(self._buckets.splits):
                 return file
             with self._lock:
                 self._open[shard] = self._closing.enter_context(file)
@@ -143,8 +140,5 @@ def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[B
 def _write_at(descriptor: int, buffers: list[Bytes], offset: int, size: int) -> None:
     while (written := os.pwritev(descriptor, buffers, offset)) < size:  # type: ignore[arg-type]
         # A full disk, say, whose error comes with the next write.
-        buffers, offset, size = (
-            [np.concatenate(buffers)[written:]],
-            offset + written,
-            size - written,
-        )
+        buffers = [np.concatenate(buffers)[written:]]
+        offset, size = offset + written, size - written

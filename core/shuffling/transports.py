@@ -30,11 +30,7 @@ Written = dict[int, Shard]
 class Transport(abc.ABC):
     def __init__(self, folder: Folder, build: str, buckets: Buckets, key: str) -> None:
         self._folder, self._build, self._buckets, self._key = folder, build, buckets, key
-
-    @property
-    def batch_bytes(self) -> int:
-        """How many bytes of records `send` would like at a time."""
-        return self._buckets.batch_bytes
+        self.batch_bytes = buckets.batch_bytes  # of records that `send` would like at a time
 
     @abc.abstractmethod
     def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
@@ -55,12 +51,9 @@ class Transport(abc.ABC):
         self, split: SplitPlan, tiles: Tiles
     ) -> Iterator[tuple[int, int, list[memoryview]]]:
         encoded = itertools.chain.from_iterable(encode(split, tile) for tile in tiles)
-        if not split.in_pieces:
-            yield from self._parcels(split, list(encoded))
-            return
         whole = []
         for addresses, own in encoded:  # a piece is a parcel, and is not copied again
-            if len(own) == 1:
+            if split.in_pieces and len(own) == 1:
                 yield from self._parcels(split, [(addresses, own)])
             else:
                 whole.append((addresses, own))

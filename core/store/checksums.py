@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -10,7 +10,8 @@ import numpy.typing as npt
 
 Bytes = npt.NDArray[np.uint8]
 Words = npt.NDArray[np.uint32]
-_MASK = np.uint32(0xA282EAD8)
+_Crcs = TypeVar("_Crcs", int, Words)
+_MASK = 0xA282EAD8
 
 crc = google_crc32c.value
 extend = google_crc32c.extend
@@ -23,18 +24,9 @@ def of_stream(stream: IO[bytes]) -> int:
     return total
 
 
-def row_crcs(rows: Bytes) -> Words:
-    return np.fromiter(map(crc, rows), np.uint32, len(rows))
-
-
-def mask(crcs: Words) -> Words:
-    """TFRecord stores a checksum rotated and offset."""
-    return ((crcs >> 15) | (crcs << 17)) + _MASK
-
-
-def masked(value: int) -> int:
-    """As `mask`, for one."""
-    return ((value >> 15 | value << 17) + int(_MASK)) & 0xFFFFFFFF
+def masked(crcs: _Crcs) -> _Crcs:
+    """TFRecord stores a checksum rotated and offset. This takes one, or an array of them."""
+    return ((crcs >> 15 | crcs << 17) + _MASK) & 0xFFFFFFFF  # type: ignore[return-value]
 
 
 def unmask(words: Words) -> Words:

@@ -45,9 +45,6 @@ class Lanes:
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         return self[np.arange(len(self))]
 
-    def astype(self, dtype: Any) -> "Lanes":
-        return dataclasses.replace(self, values=self.values.astype(dtype, copy=False))
-
 
 ByLane = Stack | Lanes
 

@@ -53,11 +53,6 @@ class Records:
         offsets = self.offsets[start : stop + 1]
         return Records(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    def rows(self) -> Bytes | None:
-        """The records as the rows of one array, where they have one size."""
-        sizes = np.diff(self.offsets)
-        return self.data.reshape(len(self), -1) if (sizes == sizes[0]).all() else None
-
 
 def scatter(pieces: list[tuple[Ints, Records]]) -> Records:
     """Puts each piece's records at its slots. Together the slots are 0, 1, 2, ..."""
@@ -65,15 +60,14 @@ def scatter(pieces: list[tuple[Ints, Records]]) -> Records:
     for slots, records in pieces:
         sizes[slots] = np.diff(records.offsets)
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    result = Records(np.empty(offsets[-1], np.uint8), offsets)
-    rows = result.rows()
+    data, has_one_size = np.empty(offsets[-1], np.uint8), (sizes == sizes[0]).all()
     for slots, records in pieces:
-        if rows is not None:
-            rows[slots] = records.data.reshape(len(slots), rows.shape[1])
+        if has_one_size:
+            data.reshape(-1, sizes[0])[slots] = records.data.reshape(-1, sizes[0])
         else:
             for start, record in zip(offsets[slots].tolist(), records, strict=True):
-                result.data[start : start + len(record)] = record
-    return result
+                data[start : start + len(record)] = record
+    return Records(data, offsets)
 
 
 def _field(number: int, size: int) -> bytes:
@@ -205,7 +199,8 @@ def _frame(raw: dict[str, Bytes]) -> Bytes:
 
 
 def _payload_crcs(rows: Bytes) -> checksums.Words:
-    return checksums.mask(checksums.row_crcs(rows[:, HEADER:-FOOTER]))
+    crcs = map(checksums.crc, rows[:, HEADER:-FOOTER])
+    return checksums.masked(np.fromiter(crcs, np.uint32, len(rows)))
 
 
 def _footers(rows: Bytes) -> checksums.Words:
@@ -249,12 +244,19 @@ def unstacked(batch: Arrays) -> list[Arrays]:
     return [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
 
 
+def empty_batch(count: int, schema: Schema) -> Arrays:
+    """Room for that many examples. A size that varies is 0."""
+    return {
+        key: np.empty([count, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
+        for key, feature in schema.items()
+    }
+
+
 def decode_rows(rows: Bytes, schema: Schema, template: Template) -> Arrays:
     """The stacked arrays of framed records that fit a template."""
-    arrays = {}
-    for key, feature in in_records(schema).items():
-        arrays[key] = np.empty([len(rows), *(n or 0 for n in feature.shape)], feature.numpy_dtype)
-        raw_rows(arrays[key])[:] = rows[:, template.payloads[key]]
+    arrays = empty_batch(len(rows), in_records(schema))
+    for key, array in arrays.items():
+        raw_rows(array)[:] = rows[:, template.payloads[key]]
     return arrays
 
 

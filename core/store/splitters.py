@@ -59,7 +59,7 @@ class ComposableSplitter(abc.ABC):
         self.message = message
         self._parent, self._path = parent_splitter, tuple(fields_in_parent)
         self._chunks: list[Any] = []  # after the first, which is what remains of the message
-        self._fields: list[ChunkedField] = []
+        self._tags: list[FieldTags] = []  # of each of those
         self._is_built = False
 
     @property
@@ -93,14 +93,9 @@ class ComposableSplitter(abc.ABC):
                 f"add_chunk: index must be from 1 to {len(self._chunks) + 1}, not {index}. "
                 "Chunk 0 is what remains of the message."
             )
-        if index <= len(self._chunks):
-            self._fields = [
-                ChunkedField(each.field_tags, each.index + (each.index >= index))
-                for each in self._fields
-            ]
         self._chunks.insert(index - 1, chunk)
         tags = tuple(tag if isinstance(tag, str) else int(tag) for tag in field_tags)
-        self._fields.insert(index - 1, ChunkedField(tags, index))
+        self._tags.insert(index - 1, tags)
 
     def split(self) -> tuple[list[Any], list[ChunkedField]]:
         """The chunks, what remains of the message first, and where each of the others belongs."""
@@ -109,13 +104,13 @@ class ComposableSplitter(abc.ABC):
         if not self._is_built:
             self.build_chunks()
             self._is_built = True
-        return [self.message, *self._chunks], list(self._fields)
+        fields = [ChunkedField(tags, index) for index, tags in enumerate(self._tags, 1)]
+        return [self.message, *self._chunks], fields
 
     def write(self, file_prefix: str | os.PathLike[str]) -> str:
         """Writes a TFRecord file, and returns its path. Without chunks it is one plain record."""
         from shardmill.store.pieces import write_message
 
-        self.split()
         return write_message(self, os.fspath(file_prefix))
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import functools
 import importlib.util
 import itertools
 import numbers
@@ -16,11 +15,10 @@ from shardmill.arithmetic.permutation import permute
 from shardmill.basics import graphs
 from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError, suggest
-from shardmill.ops.program import Program
 from shardmill.reading.adapters.graph_cache import cached
 from shardmill.reading.concat import EDGE_COUNTS, NODE_COUNTS, Concat, Joiner
 from shardmill.reading.frames import reader_of
-from shardmill.reading.read_ops import bind_ops
+from shardmill.reading.read_ops import AfterOps
 from shardmill.reading.rewindowing import with_window
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories
@@ -209,24 +207,15 @@ class _Steps:
     ) -> None:
         self._reader, self._batch_size, self._seed = reader, batch_size, seed
         context = reader.entry.features.get(graphs.CONTEXT)
-        self._ops = f"split_targets({targets}, outkey='_target')"
+        ops = f"split_targets({targets}, outkey='_target')"
         if context and context.offsets:
-            self._ops += " | context_history"
+            ops += " | context_history"
         if noise_std:
-            self._ops += f" | random_walk_noise({noise_std}, noise_key='position_noise')"
-        self._ops += " | nodes_first"
+            ops += f" | random_walk_noise({noise_std}, noise_key='position_noise')"
+        self._ops = AfterOps(reader, f"{ops} | nodes_first", seed or 0)
         shared, self._shared = _shared(reader)
         time_dim = reader.version.manifest.time.dim
-        self._joiner = Joiner(options, self._program.schema() | shared, time_dim, False)
-
-    @functools.cached_property
-    def _program(self) -> Program:
-        program = bind_ops(self._reader, self._ops, "numpy")
-        assert program is not None
-        return program
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_program"}
+        self._joiner = Joiner(options, self._ops.schema | shared, time_dim, False)
 
     def __len__(self) -> int:
         return -(-len(self._reader) // self._batch_size)
@@ -241,10 +230,7 @@ class _Steps:
                 positions = reader.in_time_order(own)
             else:
                 positions = permute(own, count, "epoch", seed, epoch, "all")
-            examples += [
-                self._program.apply(example, seed or 0, epoch) | self._shared
-                for example in reader.examples(positions)
-            ]
+            examples += [each | self._shared for each in self._ops.examples(positions, epoch)]
         batch = self._joiner.join(examples, len(examples))
         batch.pop("key", None)
         target = batch.pop("_target")

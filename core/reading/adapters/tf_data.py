@@ -14,7 +14,7 @@ from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.shards import SplitReader
 from shardmill.store.lanes import lane_of
 from shardmill.store.records import SHAPE_PREFIX
-from shardmill.store.schema import Feature, in_records
+from shardmill.store.schema import Feature
 from shardmill.windowing.tf_arrays import TensorFlowNamespace, tf_dtype
 
 _SIGNED = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw lacks these
@@ -105,17 +105,14 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
             f"tf_examples: TensorFlow cannot open {files[0]}: {error.message}. Use `split.to_tf`."
         ) from None
     program = bind_ops(reader, ops, "tensorflow")
-    features = reader.entry.features
-    keys = [
-        *in_records(features),
-        *(SHAPE_PREFIX + key for key, each in in_records(features).items() if each.varies),
-    ]
+    features = reader.records.features
+    keys = [*features, *(SHAPE_PREFIX + key for key, each in features.items() if each.varies)]
 
     def parse(_: Any, record: Any) -> dict[str, Any]:
         raw = tf.io.parse_single_example(
             record, dict.fromkeys(keys, tf.io.FixedLenFeature([], tf.string))
         )
-        example = {key: _decode(raw, key, each) for key, each in in_records(features).items()}
+        example = {key: _decode(raw, key, each) for key, each in features.items()}
         for key, values in reader.static_features.items():
             example[key] = TensorFlowNamespace().entry(values, lane_of(example, manifest.patches))
         return _apply(program, example, seed, epoch) if program else example

@@ -116,6 +116,6 @@ def _read_run(
     crcs = [functools.reduce(checksums.extend, x[1:-1], checksums.crc(x[0][HEADER:])) for x in each]
     return (
         size == len(targets) * template.size
-        and np.array_equal(checksums.mask(np.array(crcs, "<u4")), footers.view("<u4")[:, 0])
+        and np.array_equal(checksums.masked(np.array(crcs, "<u4")), footers.view("<u4")[:, 0])
         and bool((between[0] == template.constants[0][1]).all())
     )
