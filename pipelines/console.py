@@ -1,6 +1,7 @@
 """Colour and progress on a terminal, plain lines elsewhere, and none of the libraries' noise."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -14,6 +15,9 @@ from rich.text import Text
 
 from shardmill.basics.text import printable
 from shardmill.reading.tables import Table
+
+# What xarray and Zarr say of things that shardmill deals with itself.
+_HANDLED = "Duplicate dimension names|Object at .* is not recognized"
 
 
 def show(lines: Iterable[str | Table]) -> None:
@@ -98,7 +102,9 @@ def reporting() -> Iterator[None]:
     logger, root = logging.getLogger("shardmill"), logging.getLogger()
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = lambda message, *_, **__: logger.warning(message)
+        once = functools.cache(logger.warning)  # however many files give it
+        warnings.showwarning = lambda message, *_, **__: once(str(message))
+        warnings.filterwarnings("ignore", _HANDLED)
         # With a handler of its own, the root logger prints nothing of what libraries send it.
         for target, handler in ((logger, _Handler()), (root, logging.NullHandler())):
             target.addHandler(handler)

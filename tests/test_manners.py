@@ -86,4 +86,5 @@ def warns(dataset):
 
 def test_the_command_line_shows_pythons_warnings(workspace):
     config = workspace.config_file(counting_source(10), source={"prepare": f"{__name__}:warns"})
-    assert "warning: the units are a guess\n" in CliRunner().invoke(main, ["plan", config]).stderr
+    printed = CliRunner().invoke(main, ["build", config]).stderr
+    assert printed.count("warning: the units are a guess\n") == 1

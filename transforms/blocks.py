@@ -75,7 +75,7 @@ class _Read(Threaded):
         if key is None:
             return
         worker = self.worker(key.run)
-        member = worker.job.source.members[key.task.read.member]
+        member = worker.job.source.members[key.task.member]
         following = None
         if after and after.run == key.run and continues(after.task, key.task, member.dim):
             following = after.task

@@ -88,8 +88,7 @@ class Threaded(Working):
                 yield from self.emit(self._pending.popleft().result())
 
     def process(self, element: Any) -> Iterator[Any]:
-        with marking_mistakes():
-            yield from self._results(self.submit(element))
+        return self._guarded(self._results(self.submit(element)))
 
     def _remaining(self) -> Iterator[Any]:
         yield from self._results(self.flush())
@@ -97,8 +96,15 @@ class Threaded(Working):
             yield from self.emit(self._pending.popleft().result())
 
     def finish_bundle(self) -> Iterator[Any]:
-        with marking_mistakes():
-            yield from map(GlobalWindows.windowed_value, self._remaining())
+        return self._guarded(map(GlobalWindows.windowed_value, self._remaining()))
+
+    def _guarded(self, outputs: Iterable[Any]) -> Iterator[Any]:
+        try:
+            with marking_mistakes():
+                yield from outputs
+        except BaseException:  # after which Dask's runner would not call `teardown`
+            self.teardown()
+            raise
 
 
 def spread(numbered: Any, name: str) -> Any:

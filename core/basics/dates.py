@@ -18,17 +18,18 @@ def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
     for name, variable in dataset.variables.items():
         own = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
         how = str(own.get("units")), str(own.get("calendar", "standard"))
-        is_dated = decode_dates(np.zeros(0, variable.dtype), *how)
-        if is_dated and (dates := decode_dates(variable.values, *how)):
+        origin = decode_dates(np.zeros(1, variable.dtype), *how)
+        if origin and (dates := decode_dates(variable.values, *how)):
             attrs = {key: value for key, value in variable.attrs.items() if key not in own}
-            decoded[name] = xarray.Variable(variable.dims, _objects(*dates), attrs, own)
+            is_julian = all(clock.is_early(ticks) for ticks, clock in (origin, dates))
+            decoded[name] = xarray.Variable(variable.dims, _objects(*dates, is_julian), attrs, own)
     coords = {name: decoded.pop(name) for name in list(decoded) if name in dataset.coords}
     return dataset.assign_coords(coords).assign(decoded)
 
 
-def _objects(ticks: np.ndarray, clock: Clock) -> np.ndarray:
-    is_modern = clock.calendar == "standard" and not clock.is_early(ticks)
-    if is_modern or clock.calendar == "proleptic_gregorian":
+def _objects(ticks: np.ndarray, clock: Clock, is_julian: bool) -> np.ndarray:
+    """As xarray has it, the standard calendar is Julian if its origin and a date are early."""
+    if clock.calendar == "proleptic_gregorian" or (clock.calendar == "standard" and not is_julian):
         return ticks.astype(f"M8[{_NUMPY_UNITS[clock.tick]}]")
     absent = ticks == NO_TIME
     if clock.tick == "nanoseconds":

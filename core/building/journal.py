@@ -20,6 +20,8 @@ from shardmill.store.folders import Folder
 from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 
+_NOTES_VERSION = 2  # raise it when the classes in a note, or the values of a read, change
+
 
 @dataclasses.dataclass(frozen=True)
 class Sent:
@@ -42,7 +44,7 @@ class Resumed:
 def work_key(*causes: object) -> str:
     """Names work by what it depends on. No release takes over the work of another."""
     release = [each.version for each in importlib.metadata.distributions(name="shardmill")]
-    return settings.digest(release, *causes)
+    return settings.digest(release, _NOTES_VERSION, *causes)
 
 
 def write_note(folder: Folder, name: str, value: object) -> None:

@@ -15,7 +15,7 @@ from shardmill.sources.reads import read_box
 def continues(task: Task, before: Task, dim: str) -> bool:
     """Whether `task` is the box of `before`, moved on in time by less than its length."""
     rows, earlier = task.box[dim], before.box[dim]
-    is_same_box = task.read.member == before.read.member and task.box | {dim: earlier} == before.box
+    is_same_box = task.member == before.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop
     return is_same_box and is_later and not (task.slab or before.slab)
 

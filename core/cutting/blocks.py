@@ -24,12 +24,12 @@ class Block:
 
     def __init__(self, job: Job, task: Task, chunk: xarray.Dataset) -> None:
         self.job, self.task, self.split, self._chunk = job, task, job.splits[task.split], chunk
-        self.member = job.source.members[task.read.member]
+        self.member = job.source.members[task.member]
         job.source.check(chunk, self.member)
         self.series, self.rows = self.member.series_in(task.box), task.box[self.member.dim]
         self.patches = self.split.patches.numbers(task.patches)
-        self._counted = covers(self.split.ranges[task.read.member], self.series, self.rows)
-        self._counted[:, : task.read.first_new_row - self.rows.start] = False
+        self._counted = covers(self.split.ranges[task.member], self.series, self.rows)
+        self._counted[:, : task.first_new_row - self.rows.start] = False
         self.steps = len(self.patches) * self._counted.size
         self.nans: Found = {}
 

@@ -35,7 +35,7 @@ class Plain(Cutter):
     def arrange(self, loaded: Loaded, pool: Executor) -> None:
         block, example_bytes = loaded.block, 0
         variables = self.variables(loaded, (x.variable for x in self.windowed.values()), pool)
-        window = self.split.windows[block.task.read.member]
+        window = self.split.windows[block.task.member]
         for key, feature in self.windowed.items():
             name, offsets = str(feature.variable), (feature.offsets or ())[: window.size]
             if feature.varies:

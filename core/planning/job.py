@@ -82,12 +82,16 @@ class Task:
     slab: Slab | None = None  # if set, it gives just that
 
     @property
-    def read(self) -> Read:
-        return self.reads[0]
+    def member(self) -> int:
+        return self.reads[0].member
 
     @property
     def box(self) -> Box:
-        return self.read.box
+        return self.reads[0].box
+
+    @property
+    def first_new_row(self) -> int:
+        return self.reads[0].first_new_row
 
     @property
     def name(self) -> str:

@@ -24,7 +24,7 @@ def selected(plan: Plan, selector: Selector) -> Plan:
             raise ShardmillError("A build's selector must return its own blocks, each once.")
         holes = [np.zeros((4, 0), np.int64)]
         for task in (task for task in own if id(task) not in identities):
-            member, window = plan.catalog.members[task.read.member], split.windows[task.read.member]
+            member, window = plan.catalog.members[task.member], split.windows[task.member]
             series, rows = member.series_in(task.box)[:, None], task.box[member.dim]
             start, stop = rows.start + window.before, rows.stop - window.after
             lanes = np.broadcast_arrays(series, start, stop, plan.patches.numbers(task.patches))

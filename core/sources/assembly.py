@@ -1,4 +1,7 @@
-"""Puts xarray's objects together without reading a value, or building an index."""
+"""Puts xarray's objects together without reading a value, or building an index.
+
+`xarray.core.indexing` is what xarray's guide to backends prescribes for a lazy array.
+"""
 
 import dataclasses
 from collections.abc import Callable, Container, Hashable, Mapping

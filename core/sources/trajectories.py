@@ -101,6 +101,7 @@ class Trajectories(Catalog):
             if f"{dim}_count" not in shared
         }
         labels[TRAJECTORY] = xarray.Variable(TRAJECTORY, self.series_names())
+        variables.pop(TRAJECTORY, None)
         dataset = dataset_of(variables | labels, {*first.coords, *labels}, first.attrs)
         return dataclasses.replace(self, static=StaticValues(dataset, per_series, ragged))
 

@@ -29,7 +29,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
         if is_as_listed(planned):
             return
     names = planned.series_names()
-    now = as_first_seen(_opened(plan), names)
+    now = as_first_seen(_opened(plan, update.has_own_steps), names)
     with contextlib.closing(now.files):
         now = listed(now).with_static()
         shared, own = settings.of_static_data(now)
@@ -47,7 +47,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
                 )
 
 
-def _opened(plan: Plan) -> Catalog:
+def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
     """The source as it is now."""
     options = {"storage_options": plan.catalog.files.storage_options}
     config = plan.config.model_copy(
@@ -60,7 +60,9 @@ def _opened(plan: Plan) -> Catalog:
     try:
         return open_catalog(config)[1]
     except ShardmillError as error:
-        raise _changed(f"it no longer opens: {str(error).rstrip('.')}") from None
+        hint = " In a pipeline of your own, `Commit` needs the source's storage_options too"
+        how = f"it no longer opens: {error}{hint * has_own_steps}"
+        raise _changed(how.rstrip(".")) from None
 
 
 def _changed(how: str) -> ShardmillError:
