@@ -145,8 +145,7 @@ def _unshipped_package(options: PipelineOptions) -> Iterator[str]:
 def _unshipped_modules(config: Config, options: PipelineOptions) -> Iterator[str]:
     """What an image or a package holds cannot be seen here, so an installed module passes."""
     modules = [("imports", name) for name in config.imports]
-    if config.source.prepare:
-        modules.append(("source.prepare", config.source.prepare.partition(":")[0]))
+    modules += config.source.modules().items()
     staged = {Path(path).stem for path in options.view_as(SetupOptions).files_to_stage or ()}
     for key, module in modules:
         name = module.partition(".")[0]

@@ -31,7 +31,17 @@ def describe_plan(plan: "Summary") -> Lines:
     yield f"source: {series}{counted(plan.steps, 'step')} of {plan.step}, {plan.extent}"
     if plan.patches > 1:
         yield f"patches: {plan.patches:,} in each step"
+    yield f"time: {plan.time}"
     yield from _steps_left_out(plan.steps_left_out)
+    for why in dict.fromkeys(plan.variables_left_out.values()):
+        names = [name for name, own in plan.variables_left_out.items() if own == why]
+        yield f"left out: {', '.join(names)}, as {why}"
+    read = [
+        [name, x.time or "static", x.units, x.packing, x.missing]
+        for name, x in plan.variables.items()
+    ]
+    yield ""
+    yield tables.Table(["variable", "time", "units", "packing", "missing"], read).filled()
     rows = {
         name: tables.SplitRow(
             x.examples, x.shards, x.bytes, x.left_out, x.short_trajectories, x.exact

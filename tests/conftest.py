@@ -36,6 +36,12 @@ def public_data() -> Path:
 
 
 @pytest.fixture(scope="session")
+def public_archives() -> Path:
+    """More of them, in the forms in which they are published."""
+    return _shared_folder("archives")
+
+
+@pytest.fixture(scope="session")
 def reference_data() -> Path:
     """The folder of answers recorded from other libraries."""
     return _shared_folder("reference")

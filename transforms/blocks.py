@@ -60,6 +60,10 @@ class ReadBlocks(beam.PTransform):
         return keys | "Read" >> beam.ParDo(_Read(self._storage_options)).with_output_types(Chunk)
 
 
+def is_reading(transform: Any) -> bool:
+    return isinstance(getattr(transform, "fn", None), _Read)
+
+
 class _Read(Threaded):
     def start_bundle(self) -> None:
         super().start_bundle()

@@ -45,12 +45,14 @@ class ChunksToBlocks(beam.PTransform):
                 "nor a split's `path`. Use source.series_dims, and splits by time or series."
             )
         member = member_of_template(template, config.source)
-        self._plan = Plan.draft(config, Catalog(Files(None), [member], member.warnings))
-        if self._plan.needs_survey or config.source.prepare:
+        self._plan = Plan.draft(config, Catalog(Files(None), [member], member.notes.warnings))
+        source = config.source
+        if self._plan.needs_survey or source.modules() or source.rename or source.missing_values:
             raise ShardmillError(
-                "ChunksToBlocks sees each value only once, too late for `source.prepare`, or for "
-                "a config that needs a survey. Do that in your own steps, or write the chunks "
-                "to Zarr and build from there."
+                "ChunksToBlocks sees each value only once, too late for `source.prepare`, "
+                "`prepare_file`, `rename` and `missing_values`, or for a config that needs a "
+                "survey. Do that in your own steps, or write the chunks to Zarr and build from "
+                "there."
             )
 
     def expand(self, chunks: Any) -> Any:

@@ -9,8 +9,10 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError
 from shardmill.building.receipts import Receipt
 from shardmill.cutting.tile import Tile
+from shardmill.planning.job import Job
+from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
-from shardmill.transforms.blocks import Chunk
+from shardmill.transforms.blocks import Chunk, is_reading
 from shardmill.transforms.elements import BlockKey, Shipment
 from shardmill.transforms.threads import Calls, Threaded
 
@@ -19,10 +21,29 @@ class WindowBlocks(beam.PTransform):
     """From blocks to tiles of examples, with the TensorFlow kernel, on a GPU where there is one."""
 
     def expand(self, chunks: Any) -> Any:
-        return chunks | "Kernel" >> beam.ParDo(_Window()).with_output_types(Shipment)
+        step = _Window(follows_reading=is_reading(chunks.producer.transform))
+        return chunks | "Kernel" >> beam.ParDo(step).with_output_types(Shipment)
 
 
 class _Window(Threaded):
+    def __init__(self, follows_reading: bool) -> None:
+        super().__init__()
+        self._follows_reading = follows_reading
+
+    def _unseen_changes(self, job: Job, key: BlockKey, chunk: Any) -> frozenset[str]:
+        """The survey reads the source itself, and so before any step of a user's."""
+        if self._follows_reading or not (job.ops and job.ops.uses_own_statistics):
+            return frozenset()
+        member = job.source.members[key.task.member]
+        names = [name for name in member.variables if name in chunk]
+        own = chunk[names].map(lambda x: x.transpose(*member.variables[x.name].dims))
+        return frozenset(
+            f"A step of your own has changed `{digest.variable}`, but `preprocess` scales it with "
+            "statistics of the source, which do not see that step. Do it in `source.prepare`, or "
+            "give statistics.from."
+            for digest in set(digests_of(member, key.task.box, own)) - set(key.digests)
+        )
+
     def submit(self, element: Chunk) -> Calls:
         key, chunk = element
         if not isinstance(key, BlockKey):
@@ -42,6 +63,7 @@ class _Window(Threaded):
             nans={split: loaded.block.nans},
             digests={split: list(key.digests)},
             devices=frozenset([loaded.device_kind]),
+            warnings=self._unseen_changes(worker.job, key, chunk),
         )
         whole = task.name, len(task.ranks)
         firsts = range(0, len(task.ranks), loaded.tile_size)

@@ -12,6 +12,12 @@ from shardmill.basics.checks import require_at_least, require_index
 from shardmill.basics.errors import ShardmillError
 
 PADDING = -1
+_MOST = 2**20
+
+
+def _require_few(replicas: int, what: str) -> None:
+    if replicas > _MOST:
+        raise ShardmillError(f"{what}: the limit is {_MOST:,}.")
 
 
 def batch_sizes_for_worker(
@@ -26,6 +32,7 @@ def batch_sizes_for_worker(
         1, global_batch_size=global_batch_size, num_replicas_per_worker=num_replicas_per_worker
     )
     require_index("num_workers", num_workers, "worker_index", worker_index)
+    _require_few(num_workers * num_replicas_per_worker, "num_workers * num_replicas_per_worker")
     sizes = np.diff(ShardSelector.bounds(global_batch_size, num_workers * num_replicas_per_worker))
     return [int(size) for size in np.roll(sizes, -worker_index * num_replicas_per_worker)]
 
@@ -45,6 +52,12 @@ class Schedule:
 
     def settled(self) -> "Schedule":
         """With the policy that `auto` stands for. Refuses one under which training would suffer."""
+        _require_few(self.workers * self.replicas, "worker_count * replicas_per_worker")
+        if self.remainder == "pad" and self.batch_size > max(_MOST, sum(self.shards)):
+            raise ShardmillError(
+                f"batch_size: {self.batch_size:,} is above the {sum(self.shards):,} examples, and "
+                f"padding fills a batch to at most {_MOST:,}. Use a smaller one."
+            )
         schedule = self
         if self.workers == 1:  # all policies agree, and only `data` resumes with more workers
             schedule = dataclasses.replace(self, policy="data")

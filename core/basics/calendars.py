@@ -62,7 +62,7 @@ _PLAIN_UNITS = re.compile(
 _ROUND_SECONDS = (60, 300, 600, 900, 3600)
 _CDO_DAYS = "day as %y%m%d.%f"
 # What NetCDF puts in rows that were never written, where a variable has no `_FillValue`.
-FLOAT_FILL = 9.969209968386869e36
+_FLOAT_FILL = 9.969209968386869e36
 _INTEGER_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63}
 _INTEGER_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 _COMPACT_DATE = re.compile(r"(\d{4})(\d\d)(?:(\d\d)(?:T?(\d\d)(\d\d)?)?)?")
@@ -196,6 +196,15 @@ def _seconds_ahead(match: re.Match[str]) -> int:
     return int(zone) * 3600 + int(zone[0] + (match["zone_minutes"] or "0")) * 60
 
 
+def calendar_named(text: str) -> str:
+    text = text.strip().lower().replace("_days", "_day")
+    return _ALIASES.get(text, text)
+
+
+def default_fill(dtype: np.dtype) -> Any:
+    return _FLOAT_FILL if dtype.kind in "fc" else _INTEGER_FILLS[dtype.str[1:]]
+
+
 def is_integer_fill(values: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
     fill = _INTEGER_FILLS.get(values.dtype.str[1:])
     return np.zeros(values.shape, bool) if fill is None else np.asarray(values == fill)
@@ -282,8 +291,7 @@ def decode_dates(
 
     Units of a fixed length need no date objects, so this is quick on a long axis, in any year.
     """
-    calendar = calendar.strip().lower().replace("_days", "_day")
-    calendar = _ALIASES.get(calendar, calendar)
+    calendar = calendar_named(calendar)
     if values.dtype.kind not in "iuf":
         return None
     try:

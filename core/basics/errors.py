@@ -1,6 +1,7 @@
 """The errors that a user can act on."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from shardmill.basics import urls
@@ -10,7 +11,9 @@ class ShardmillError(ValueError):
     """A mistake in a config, a source or a command. The message says where, and what to do."""
 
     def __init__(self, message: object = "", *more: object) -> None:
-        super().__init__(urls.public(message) if isinstance(message, str) else message, *more)
+        if isinstance(message, str):
+            message = re.sub(r"(\w{40})\w{200,}", r"\1...", urls.public(message))
+        super().__init__(message, *more)
 
 
 class DamagedDatasetError(ShardmillError):

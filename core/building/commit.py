@@ -61,3 +61,5 @@ def _publish(folder: Folder, run: Run, planned: Planned, receipt: Receipt) -> No
         if not folder.has_committed(run.build, run.version):  # a twin has cleared this one's
             raise
     folder.commit(manifest)
+    for warning in sorted(receipt.warnings):  # only a user's own pipeline has these
+        _log.warning(warning)

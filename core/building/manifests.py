@@ -8,14 +8,16 @@ import numpy as np
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Planned, Run
 from shardmill.planning import missing
+from shardmill.planning.frames import in_frames_order
+from shardmill.planning.notices import warnings_of
 from shardmill.planning.splits import short_members
-from shardmill.planning.summary import warnings_of
 from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.store.history import History, Mask, SegmentHistory
 from shardmill.store.manifest import Frames, Manifest, Segment, SplitEntry, Time, now
 from shardmill.store.schema import in_records
 from shardmill.updating import resurvey
 from shardmill.updating.division import SegmentPlan
+from shardmill.updating.misreadings import RULES
 
 _LIBRARIES = ("shardmill", "apache-beam", "numpy", "tensorflow", "xarray", "xarray-beam", "zarr")
 
@@ -35,6 +37,7 @@ def history_of(planned: Planned, receipt: Receipt) -> History:
         return segment.history.model_copy(update={"digests": digests, "missing": counts})
 
     return History(
+        rules=RULES,
         settings=update.settings,
         series=plan.catalog.series_names(),
         shapes=update.shapes,
@@ -69,16 +72,21 @@ def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
     split, written = plan.splits[name], plan.stored[name]
     in_pieces, frames = written.in_pieces, None
     record_size = written.record_size if written.has_one_size else None
+    features, before = split.schema, planned.update.manifest
     if written.holds_frames:
+        stored = before.splits[name].frames if before else None
+        if keeps_order := stored is not None and not stored.in_part_order:
+            features = in_frames_order(split, written, plan.catalog.dim)
         frames = Frames(
             features=in_records(written.schema),
             record_size=record_size,
             in_pieces=in_pieces,
             tiles=written.patches,
             ids=written.ids,
+            in_part_order=not keeps_order,
         )
     return SplitEntry(
-        features=split.schema,
+        features=features,
         record_size=None if frames else record_size,
         in_pieces=in_pieces and not frames,
         left_out=dict(split.left_out),
@@ -127,7 +135,7 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
         static=planned.files["static"],
         outline=planned.files.get("outline"),
         steps_left_out=dict(catalog.steps_left_out),
-        warnings=[*warnings_of(plan), *_kept_values(history)],
+        warnings=[*warnings_of(plan), *_kept_values(history), *sorted(receipt.warnings)],
         config=plan.config.stored(),
         source_fingerprint=catalog.fingerprint,
         libraries={

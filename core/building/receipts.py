@@ -11,26 +11,31 @@ from shardmill.store.manifest import Shard
 
 @dataclasses.dataclass(frozen=True)
 class Receipt:
-    """All but the devices go by the key of the split's segment that they are of."""
+    """The first three go by the key of the split's segment that they are of."""
 
     shards: dict[tuple[str, int], Shard] = dataclasses.field(default_factory=dict)
     nans: dict[str, Found] = dataclasses.field(default_factory=dict)
     digests: dict[str, list[Digest]] = dataclasses.field(default_factory=dict)
     devices: frozenset[str] = frozenset()
+    warnings: frozenset[str] = frozenset()
 
     @classmethod
     def merged(cls, receipts: Iterable["Receipt"]) -> "Receipt":
         shards: dict[tuple[str, int], Shard] = {}
         nans: dict[str, list[Found]] = {}
         digests: dict[str, list[Digest]] = {}
-        devices: frozenset[str] = frozenset()
+        devices = warnings = frozenset[str]()
         for receipt in receipts:
             shards |= receipt.shards
-            devices |= receipt.devices
+            devices, warnings = devices | receipt.devices, warnings | receipt.warnings
             for key, found in receipt.nans.items():
                 nans.setdefault(key, []).append(found)
             for key, own in receipt.digests.items():
                 digests.setdefault(key, []).extend(own)
         return cls(
-            shards, {key: missing.merged(own) for key, own in nans.items()}, digests, devices
+            shards,
+            {key: missing.merged(own) for key, own in nans.items()},
+            digests,
+            devices,
+            warnings,
         )

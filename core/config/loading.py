@@ -92,6 +92,8 @@ def _plain(value: Any, depth: int, counter: Iterator[int], where: str) -> Any:
         return f"{value // datetime.timedelta(microseconds=1)}us".replace("000000us", "s")
     if isinstance(value, np.datetime64 | np.timedelta64):
         return str(value)  # such as `2020-01-01` or `6 hours`
+    if isinstance(value, int) and abs(value) >= 10**4000:  # which Python refuses to print
+        raise ShardmillError(f"{where}: a number has too many digits; the limit is 4,000.")
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

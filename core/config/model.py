@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from shardmill.basics.errors import suggest
 from shardmill.config.values import (
+    AnyNumberOf,
     Count,
     Distinct,
     Finite,
@@ -93,6 +94,13 @@ Selection = Annotated[
 ]
 
 
+MissingValues = Annotated[
+    Annotated[dict[Name, AnyNumberOf[Finite]], Tag("<mapping>")]
+    | Annotated[OneOrMore[Finite], Tag("<list>")],
+    Discriminator(_mapping_or_list),
+]
+
+
 class Source(Section):
     # None where every split names its own files.
     path: OneOrMore[Location] | None = Field(
@@ -121,6 +129,15 @@ class Source(Section):
     prepare: str | None = Field(
         None, description="module:function, from one lazy Dataset to another."
     )
+    prepare_file: str | None = Field(
+        None, description="module:function, from one file's lazy Dataset and its path to another."
+    )
+    rename: dict[Name, Name] | None = Field(
+        None, description="New names for variables and dimensions, in each file that has them."
+    )
+    missing_values: MissingValues | None = Field(
+        None, description="More values that mean NaN: a list, or a list for each variable."
+    )
     storage_options: dict[str, Any] = Field(
         {}, exclude=True, repr=False, description="Passed to fsspec, and never stored."
     )
@@ -131,7 +148,7 @@ class Source(Section):
             return {**value, "series_dims": None}
         return value
 
-    @field_validator("prepare")
+    @field_validator("prepare", "prepare_file")
     @classmethod
     def _names_a_function(cls, value: str) -> str:
         if not re.fullmatch(r"[\w.]+:[\w.]+", value):
@@ -145,6 +162,11 @@ class Source(Section):
                 "series_dims", "cannot go together with `trajectories`, where each is one series"
             )
         return self
+
+    def modules(self) -> dict[str, str]:
+        """Those of the user's functions, by their keys."""
+        functions = {"source.prepare_file": self.prepare_file, "source.prepare": self.prepare}
+        return {key: name.partition(":")[0] for key, name in functions.items() if name}
 
 
 class OffsetRange(Section):

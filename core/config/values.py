@@ -19,7 +19,14 @@ def _is_number(value: object) -> bool:
     return bool(re.fullmatch(_NUMBER, str(value).strip().replace("_", ""), re.IGNORECASE))
 
 
+def _require_few_digits(value: object) -> None:
+    """Python refuses to convert a number of more than 4,300 digits."""
+    if len(str(value)) > 4000 and _is_number(value):
+        raise ValueError("has too many digits; the limit is 4,000")
+
+
 def _whole(value: object) -> int:
+    _require_few_digits(value)
     if not _is_number(value) or (number := Decimal(str(value))) != number.to_integral_value():
         raise ValueError(f"{value!r} is not a whole number")
     return int(number)
@@ -78,6 +85,7 @@ def _name(value: object) -> str:
 
 
 def _label(value: object) -> int | float | str:
+    _require_few_digits(value)
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise ValueError(f"expected a number, a date or text, not {value!r}")
     return value
@@ -134,4 +142,5 @@ Label = Annotated[int | float | str, BeforeValidator(_label), _AMOUNT]
 Location = Annotated[str, BeforeValidator(_location), _TEXT]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), _OrOne()]
+AnyNumberOf = Annotated[list[T], BeforeValidator(lambda x: x if x == [] else _as_list(x)), _OrOne()]
 Distinct = Annotated[OneOrMore[T], AfterValidator(_distinct)]

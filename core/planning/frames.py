@@ -34,21 +34,26 @@ def panes_for(patches: Patches, calls: list[Call], catalog: Catalog) -> Patches:
     return patches.panes() if all(map(is_cell_by_cell, calls)) else patches
 
 
-def frames_of(split: SplitPlan, panes: Patches, catalog: Catalog) -> SplitPlan:
+def frames_of(split: SplitPlan, panes: Patches, catalog: Catalog, by_parts: bool) -> SplitPlan:
     """Each step of the split's ranges, with every variable, so that any window can be read."""
-    step = Window([Part("", list(catalog.first.variables), np.zeros(1, np.int64))], 1, 0, None)
+    parts = next(iter(split.windows.values())).parts * by_parts
+    names = [*(name for part in parts for name in part.variables), *catalog.first.variables]
+    step = Window([Part("", list(dict.fromkeys(names)), np.zeros(1, np.int64))], 1, 0, None)
     windows = dict.fromkeys(split.ranges, step)
     frames = plan_split(split.name, split.ranges, windows, panes, None, split.output, catalog)
     return dataclasses.replace(frames, holds_frames=True)
 
 
-def window_schema(frame: Schema, windows: Mapping[int, Window], time_dim: str) -> Schema:
+def window_schema(
+    frame: Schema, windows: Mapping[int, Window], time_dim: str, in_part_order: bool
+) -> Schema:
     """The keys of examples that are put together from frames with the keys `frame`."""
     longest = max(windows.values(), key=lambda window: window.size)
     varies = any(window.size != longest.size for window in windows.values())
     schema = {}
     for part in longest.parts:
-        for key, feature in frame.items():
+        places = {name: n for n, name in enumerate(part.variables * in_part_order)}
+        for key, feature in sorted(frame.items(), key=lambda x: places.get(x[0], len(places))):
             if feature.offsets and _is_in(part, key, feature):
                 # An axis that an op has made is named after its key.
                 made = (f"{key}_", key[:-1] if feature.channels else f"{key}_")
@@ -65,6 +70,12 @@ def window_schema(frame: Schema, windows: Mapping[int, Window], time_dim: str) -
         raise ShardmillError("window.parts: the ops have left none of the parts' variables.")
     rest = {key: x for key, x in frame.items() if not x.offsets}
     return schema | {key: x.model_copy(update={"made_of": None}) for key, x in rest.items()}
+
+
+def in_frames_order(split: SplitPlan, frames: SplitPlan, time_dim: str) -> Schema:
+    """The split's keys as format version 1 ordered them, which its datasets keep."""
+    keys = window_schema(frames.schema, split.windows, time_dim, in_part_order=False)
+    return {key: split.schema[key] for key in (*keys, *split.schema) if key in split.schema}
 
 
 def _is_in(part: Part, key: str, feature: Feature) -> bool:

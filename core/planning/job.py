@@ -24,6 +24,7 @@ class Ops:
     text: str | None
     imports: list[str]
     context: Context
+    uses_own_statistics: bool = False  # those of the source, and not of another dataset
 
     def bind(self, split: SplitPlan, per_step_only: str | None = None) -> Program:
         """To a split's examples, or to its frames."""

@@ -29,6 +29,12 @@ def resolve_patches(config: model.Patches | None, catalog: Catalog) -> Patches:
                 f"{where}: {size:,} is above the {totals[dim]:,} cells of `{dim}`. "
                 "Use a smaller size, or `edge: pad` without wrap."
             )
+    if not any(config.size.keys() <= sizes.keys() for sizes in steps):
+        raise ShardmillError(
+            f"patches.size: no variable has all of {', '.join(config.size)}, so each patch of one "
+            "grid would come with each patch of the other. Cut one grid, and take the other as a "
+            "source under `join`."
+        )
     patches = Patches(
         tuple(
             Cut.of(

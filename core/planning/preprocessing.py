@@ -39,23 +39,32 @@ def with_ops(plan: "Plan") -> tuple["Plan", bool]:
         for name, split in plan.splits.items():
             splits[name] = _after(split, program := ops.bind(split))
             needed = needed or program.scope.needs_statistics
+        are_own = not (plan.config.statistics and plan.config.statistics.dataset)
+        ops = dataclasses.replace(ops, uses_own_statistics=needed and are_own)
         plan = dataclasses.replace(plan, ops=ops, splits=splits)
     return with_frames(plan) if plan.config.output.layout == "frames" else plan, needed
 
 
 def with_frames(plan: "Plan") -> "Plan":
     """In the `frames` layout. The splits then say what a reader makes of the frames."""
+    try:
+        return _with_frames(plan, by_parts=False)
+    except ShardmillError:  # an op may stack the variables in the order that the parts give
+        return _with_frames(plan, by_parts=True)
+
+
+def _with_frames(plan: "Plan", by_parts: bool) -> "Plan":
     panes = frames.panes_for(plan.patches, plan.calls, plan.catalog)
     splits, stored = {}, {}
     for name, split in plan.splits.items():
-        stored[name] = own = frames.frames_of(split, panes, plan.catalog)
+        stored[name] = own = frames.frames_of(split, panes, plan.catalog, by_parts)
         as_read = _in_patches(plan, own)
         if ops := plan.ops:
             ops.bind(split, frames.USE_LOADER)
             as_read, stored[name] = _frames_after_ops(ops, as_read), _frames_after_ops(ops, own)
-        schema = frames.window_schema(as_read.schema, split.windows, plan.catalog.dim)
+        schema = frames.window_schema(as_read.schema, split.windows, plan.catalog.dim, False)
         frames.require_same_keys(schema, split.schema)
-        splits[name] = dataclasses.replace(split, schema=schema)
+        splits[name] = dataclasses.replace(split, schema={key: schema[key] for key in split.schema})
     return dataclasses.replace(plan, splits=splits, frames=stored)
 
 

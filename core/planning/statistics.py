@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from typing import Self
 
@@ -26,6 +27,7 @@ from shardmill.store.statistics import Statistics
 
 # A variable, the order of its differences (0 for its values), and the first series of its group.
 Key = tuple[str, int, int]
+_QUANTITIES = re.compile(r"(variable|var|channel|feature|param|parameter|field)s?(_name)?")
 _DIFFERENCES = ("diff", "diff2")
 
 
@@ -48,7 +50,6 @@ class StatisticsPlan:
                 f"statistics.split: there is no split {name!r}. {suggest(name, splits)}"
             )
         dims = [str(dim) for dim in member.dataset.dims if dim != member.dim]
-        vertical = [dim for dim in dims if is_vertical(dim, member.dataset[dim].attrs)]
         dims += [dim for dim in catalog.series_dims if dim not in dims]
         for dim in given.per or ():
             if dim not in dims:
@@ -61,7 +62,7 @@ class StatisticsPlan:
             parts = next(iter(splits[name].windows.values())).parts
             offsets = np.unique(np.concatenate([part.offsets for part in parts]))
             lag = int(np.diff(offsets).min()) if len(offsets) > 1 else 1
-        per = [x for x in vertical if x not in catalog.varying] if given.per is None else given.per
+        per = usual_per(catalog) if given.per is None else given.per
         orders = given.differences or (2 if config.source.trajectories else 1)
         periods = {key: _period(key, x, catalog) for key, x in (given.period or {}).items()}
         latitudes = list(map(_latitude, catalog.members)) if given.weights else []
@@ -109,6 +110,25 @@ class StatisticsPlan:
             values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
         weights = "latitude" if self.latitudes else None
         return Statistics(self.split.name, self.lag, weights, dims, values)
+
+
+def labelled_dims(catalog: Catalog) -> list[str]:
+    """The dimensions of a step whose labels are text."""
+    dataset, steps = catalog.first.dataset, map(catalog.first.step_sizes, catalog.first.variables)
+    dims = dict.fromkeys(dim for sizes in steps for dim in sizes if dim not in catalog.varying)
+    return [dim for dim in dims if dataset[dim].dtype.kind in "OSUT"]
+
+
+def usual_per(catalog: Catalog) -> list[str]:
+    """Levels, and a dimension that lists quantities, which have nothing in common."""
+    dataset, labelled = catalog.first.dataset, labelled_dims(catalog)
+    return [
+        dim
+        for dim in map(str, dataset.dims)
+        if dim not in (catalog.dim, *catalog.varying)
+        if is_vertical(dim, dataset[dim].attrs)
+        or (dim in labelled and _QUANTITIES.fullmatch(dim.lower()))
+    ]
 
 
 class Measure:

@@ -1,17 +1,16 @@
 """`shardmill.plan`: what a build would write."""
 
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterable, Iterator
-
-import numpy as np
+from collections.abc import Iterable
 
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
+from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan, short_members
 from shardmill.planning.tasks import slab_variables
+from shardmill.sources.member import Member
 from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
 
@@ -27,6 +26,29 @@ class SplitSummary:
     left_out: dict[str, int]  # starts, by reason
     short_trajectories: int  # which give no example
     schema: Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class VariableSummary:
+    """How a variable was read."""
+
+    time: str  # its dimension; nothing for a static variable
+    units: str
+    packing: str
+    missing: str  # the stored values that become NaN
+
+    @classmethod
+    def of(cls, member: Member, name: str) -> "VariableSummary":
+        variable, pieces = member.dataset.variables[name], member.pieces(name)
+        if member.view.prepare:
+            pieces = [piece for piece in pieces if piece.name == name]
+        packing = {piece.decoding.packing(): None for piece in pieces}
+        missing = {piece.decoding.missing(): None for piece in pieces}
+        first, second = (
+            next(iter(x), "") + " (by file)" * (len(x) > 1) for x in (packing, missing)
+        )
+        time = member.dim * (name in member.variables)
+        return cls(time, str(variable.attrs.get("units", "")), first.strip(), second.strip())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +69,9 @@ class Summary:
     steps_left_out: dict[str, int]
     warnings: list[str]
     bytes_to_write: int
+    time: str  # where it was found, and in what form
+    variables: dict[str, VariableSummary]
+    variables_left_out: dict[str, str]  # and why
     status: str = "built"  # that a build would end with
     reasons: list[str] = dataclasses.field(default_factory=list)  # why it has work to do
 
@@ -102,44 +127,10 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
         splits=splits,
         steps_left_out=dict(catalog.steps_left_out),
         warnings=warnings_of(plan),
+        time=catalog.first.notes.time,
+        variables={
+            x: VariableSummary.of(catalog.first, x) for x in map(str, catalog.first.view.variables)
+        },
+        variables_left_out=catalog.first.notes.variables_left_out,
         bytes_to_write=sum(split.nbytes for split in written),
     )
-
-
-_STEP_NOTICES = {
-    "no_time": "have no time",
-    "duplicate": "repeat a time",
-    "not_in_every_variable": "are not in every variable",
-    "not_written": "have no Zarr chunk yet",
-}
-
-
-def warnings_of(plan: Plan) -> list[str]:
-    notes = list(plan.catalog.warnings)
-    for reason, count in plan.catalog.steps_left_out.items():
-        notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
-    for name, split in plan.splits.items():
-        if (asked := plan.config.output.shards or 0) > (stored := plan.stored[name]).shards:
-            notes.append(
-                f"`{name}` has {len(stored):,} {'frames' if plan.frames else 'examples'}, so "
-                f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
-            )
-        if short := short_members(split.ranges, split.windows):
-            notes.append(
-                f"Trajectories of `{name}` that are shorter than its window give no example: "
-                f"{len(short):,} of {len(split.ranges):,}, the first "
-                f"{plan.catalog.members[short[0]].name}."
-            )
-    return notes + list(itertools.islice(_unused_starts(plan), 1))
-
-
-def _unused_starts(plan: Plan) -> Iterator[str]:
-    for index, timeline in enumerate(plan.catalog.timelines):
-        splits = [split for split in plan.splits.values() if index in split.ranges]
-        starts = (split.windows[index].at for split in splits)
-        unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
-        for each in (each for split in splits for each in split.ranges[index]):
-            unused = unused[(unused < each.start) | (unused >= each.stop)]
-        if len(unused):
-            first = timeline.axis.format(int(unused.min()))
-            yield f"window.at: starts in no split are left out, the first at {first}."

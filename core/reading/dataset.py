@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import operator
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -272,6 +273,13 @@ class Split:
             kelvin = split.denormalize({"targets/t2m": predictions})["targets/t2m"]
         """
         results = dict(arrays)
+        if not any(feature.changed_units for feature in self._entry.features.values()):
+            warnings.warn(
+                "denormalize: this split is stored in the source's units, so there is nothing to "
+                "undo. After `loader(ops='normalize')`, compute `x * std + mean` from "
+                "`dataset.statistics`, or build with `preprocess: normalize`.",
+                stacklevel=2,
+            )
         for key, values in arrays.items():
             if key == "_mask":
                 continue

@@ -34,7 +34,9 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     )
     entry = built.model_copy(
         update={
-            "features": window_schema(frame, windows, manifest.time.dim),
+            "features": window_schema(
+                frame, windows, manifest.time.dim, built.frames.in_part_order
+            ),
             "left_out": dict(left_out),
             "series": int(np.count_nonzero(examples.counts())),
             "short_trajectories": len(short_members(outline.ranges[name], windows)),

@@ -1,5 +1,6 @@
 """From a path or a URL to its fsspec file system."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,8 @@ def is_in_bucket(path: str) -> bool:
 
 def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
     """The file system, and the name in it. `options` are a source's `storage_options`."""
+    if "://" not in path and "::" in path:  # a name on the disk, and no chain of URLs
+        return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(path))
     options = dict(options or {})
     given = options.pop(GIVEN_URLS, {})
     name = urls.public(path)

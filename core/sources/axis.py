@@ -57,30 +57,6 @@ def is_dated(variable: xarray.Variable) -> bool:
     return holds_dates(variable) or looks_like_dates(_units_and_calendar(variable)[0])
 
 
-def _dated_coordinates(dataset: xarray.Dataset, dim: str) -> list[Hashable]:
-    coords = dataset.coords.items()
-    return [name for name, each in coords if dim in each.dims and is_dated(each.variable)]
-
-
-def time_coordinate(dataset: xarray.Dataset, dim: str) -> Hashable | None:
-    """The dimension's own coordinate, or else the dates along it, as in `time(obs)`."""
-    if dim in dataset.variables and dataset.variables[dim].dims == (dim,):
-        return dim
-    names = [name for name in _dated_coordinates(dataset, dim) if dataset[name].ndim == 1]
-    return "time" if "time" in names else names[0] if len(names) == 1 else None
-
-
-def unused_dates(dataset: xarray.Dataset, dim: str) -> list[str]:
-    """A warning, if positions stand for time although there are dates."""
-    if time_coordinate(dataset, dim) or not (names := _dated_coordinates(dataset, dim)):
-        return []
-    return [
-        f"The dates in {' and '.join(f'`{name}`' for name in names)} are not used, because they "
-        f"are not one date for each step of `{dim}`. Positions are the time, so windows may cross "
-        f"gaps. Give `{dim}` a coordinate in `source.prepare`."
-    ]
-
-
 def _needs_our_decoding(variable: xarray.Variable) -> bool:
     """Whether xarray would read these CF dates otherwise."""
     if not is_plain(*_units_and_calendar(variable)):
@@ -129,6 +105,8 @@ class Axis:
     clock: Clock | None = None
     units: str = ""
     is_longitude: bool = False
+    # Where a period is stamped at its end, as its bounds show: the ticks since its middle.
+    late: Ints | None = None
 
     @classmethod
     def of(cls, dataset: xarray.Dataset, dim: str, coordinate: Hashable | None = None) -> Self:
@@ -148,7 +126,8 @@ class Axis:
         return len(self.values)
 
     def take(self, indices: Ints | Flags) -> Self:
-        return dataclasses.replace(self, values=self.values[indices])
+        late = None if self.late is None else self.late[indices]
+        return dataclasses.replace(self, values=self.values[indices], late=late)
 
     def absent(self) -> Flags:
         if self.values.dtype.kind == "f":
@@ -206,11 +185,14 @@ class Axis:
                     f"{where}: `from` ({bounds.start}) is after `to` ({bounds.stop}). Swap them."
                 )
             low, high = high, low
-        flags = ~self.absent()
+        flags, values = (
+            ~self.absent(),
+            self.values if self.late is None else self.values - self.late,
+        )
         if low:
-            flags &= self.values >= low[0]
+            flags &= values >= low[0]
         if high:
-            flags &= self.values <= high[1]
+            flags &= values <= high[1]
         return flags
 
     def has(self, label: object, where: str) -> bool:

@@ -71,7 +71,7 @@ class Catalog(Value):
 
     @property
     def steps_left_out(self) -> Counter[str]:
-        return sum((member.steps_left_out for member in self.members), Counter())
+        return sum((member.notes.steps_left_out for member in self.members), Counter())
 
     @property
     def fingerprint(self) -> str:

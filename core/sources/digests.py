@@ -66,12 +66,15 @@ def rows_of(digest: Digest, member: Member) -> slice:
 
 
 def recheck(
-    digests: Iterable[Digest], catalog: Catalog, trust_unlisted: bool = False
+    digests: Iterable[Digest],
+    catalog: Catalog,
+    trust_unlisted: bool = False,
+    everything: bool = False,
 ) -> dict[Digest, Digest | None]:
     """Each digest with today's stamp, or None if its values have changed.
 
     Only those whose stamp has changed are read again. So are those of a source that cannot be
-    listed, unless `trust_unlisted`.
+    listed, unless `trust_unlisted`, and all with `everything`.
     """
     members = {member.name: member for member in catalog.members}
     found: dict[Digest, Digest | None] = {}
@@ -84,7 +87,7 @@ def recheck(
         rows = rows_of(digest, member)
         if rows.stop <= len(member.timeline) and of_times(member, rows) == digest.times:
             stamp = member.listing.variables[digest.variable].over(rows)
-            if stamp == digest.stamp and (stamp != UNKNOWN or trust_unlisted):
+            if not everything and stamp == digest.stamp and (stamp != UNKNOWN or trust_unlisted):
                 found[digest] = digest
             else:
                 nominated[digest] = digest._replace(stamp=stamp)

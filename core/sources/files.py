@@ -1,6 +1,7 @@
 """Finds a source's files, tells their format, and keeps a few of them open."""
 
 import contextlib
+import functools
 import glob
 import os
 import posixpath
@@ -39,6 +40,7 @@ class Files:
         self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}
         self._infos: dict[str, dict[str, Any]] = {}
+        self._made = functools.lru_cache(_OPEN_FILES)(lambda make: make(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Files, (self._group,)
@@ -158,8 +160,14 @@ class Files:
                     return
             yield file
 
+    def made(self, make: Any) -> xarray.Dataset:
+        """What a function of these files gives. A few are kept, and one is made at a time."""
+        with _NETCDF_LOCK:
+            return self._made(make)
+
     def close(self) -> None:
         with _NETCDF_LOCK:
+            self._made.cache_clear()
             while self._open:
                 self._open.popitem()[1].close()
 

@@ -2,28 +2,59 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.errors import ShardmillError
+from shardmill.basics.graphs import NODE_INDICES
+from shardmill.config import model
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.axis import as_numbers, holds_dates
+from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.files import Files
 
 _EAGER_BYTES = 2**16
+PIECE = "piece"  # in the encoding of a variable that is read from files: the first of them
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Piece:
     """A variable in one file."""
 
     path: str
-    name: Hashable
-    dims: tuple[Hashable, ...]
-    part: str = ""
+    part: str
+    name: Hashable  # in the file
+    dims: tuple[Hashable, ...]  # as the source names them
+    decoding: Decoding
+    # Where the file has a dimension's labels in another order: each label's position in it.
+    order: dict[Hashable, Ints] = dataclasses.field(default_factory=dict)
+    is_stored = True  # so that a step depends on its own chunks alone
+
+    @property
+    def rules(self) -> list[str]:
+        """How it is read otherwise than by the first release."""
+        return [
+            *self.decoding.rules,
+            *(f"files are joined by the labels of `{x}`" for x in self.order),
+        ]
+
+    def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        """By position, since a file does not know the names that its axes were given."""
+        with files.open(self.path, self.part) as file:
+            raw = file.dataset(self.part).variables[self.name].to_base_variable()[key].values
+        try:
+            return self.decoding(raw)
+        except ValueError as error:
+            raise ShardmillError(f"source: `{self.name}` in {self.path}: {error}.") from None
+
+
+def piece_of(variable: xarray.Variable, **changes: Any) -> Piece:
+    """Of a variable that is one file's."""
+    return dataclasses.replace(variable.encoding[PIECE], dims=variable.dims, **changes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +76,9 @@ def file_variable(
     """A variable in one file, or in several along time. A read opens only the files it needs."""
     sizes = dict(like.sizes) | ({place.dim: len(place.row)} if isinstance(place, Origin) else {})
     array = LazyArray(tuple(sizes.values()), dtype, _Reader(files, place, sizes, dtype))
-    return lazy_variable(like.dims, array, dict(like.attrs), chunks_of(like))
+    variable = lazy_variable(like.dims, array, dict(like.attrs), chunks_of(like))
+    variable.encoding[PIECE] = place.pieces[0] if isinstance(place, Origin) else place
+    return variable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +109,7 @@ class _Reader:
         return result.squeeze(tuple(scalars))
 
     def _read(self, piece: Piece, wanted: dict[Hashable, Ints]) -> np.ndarray:
+        wanted = wanted | {dim: order[wanted[dim]] for dim, order in piece.order.items()}
         from_file, afterwards = {}, {}
         for dim in piece.dims:
             low, high = int(wanted[dim].min()), int(wanted[dim].max()) + 1
@@ -84,56 +118,36 @@ class _Reader:
             from_file[dim] = slice(low, high) if is_dense else wanted[dim]
             if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
                 afterwards[dim] = wanted[dim] - low
-        with self.files.open(piece.path, piece.part) as file:
-            variable = file.dataset(piece.part).variables[piece.name].to_base_variable()
-            # By position: a plain HDF5 file does not know the names that its axes were given.
-            loaded = xarray.Variable(piece.dims, variable[tuple(from_file.values())].values)
-        values = loaded.isel(afterwards).set_dims(list(self.sizes)).values
-        for fill in _unmasked_fills(variable, file.default_fill):
-            if (is_fill := values == fill).any():
-                values = np.where(is_fill, np.nan, values)
-        return values.astype(self.dtype, copy=False)
-
-
-def _unmasked_fills(variable: xarray.Variable, default: float | None) -> Iterator[Any]:
-    """Values that stand for none, and that xarray leaves as they are."""
-    encoding = variable.encoding
-    if variable.dtype.kind != "f" or variable.dtype.itemsize < 4:
-        return
-    if default is not None and "_FillValue" not in encoding:
-        yield default
-    if variable.dtype.itemsize == 4 and not _is_packed(variable):
-        for key in ("_FillValue", "missing_value"):
-            # A float32 1e20 does not equal the float64 1e20 that an attribute may give.
-            if (given := np.ravel(encoding.get(key, []))).dtype == np.float64:
-                yield from given[np.abs(given) < np.finfo(np.float32).max].astype(np.float32)
-
-
-def _is_packed(variable: xarray.Variable) -> bool:
-    return "scale_factor" in variable.encoding or "add_offset" in variable.encoding
+        loaded = xarray.Variable(piece.dims, piece.fetch(self.files, tuple(from_file.values())))
+        return (
+            loaded.isel(afterwards).set_dims(list(self.sizes)).values.astype(self.dtype, copy=False)
+        )
 
 
 def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
     """As `astype`, which would read it all."""
     array = LazyArray(variable.shape, dtype, functools.partial(_read_as, variable, dtype))
-    return lazy_variable(variable.dims, array, variable.attrs, chunks_of(variable))
+    wider = lazy_variable(variable.dims, array, variable.attrs)
+    wider.encoding = dict(variable.encoding)
+    return wider
 
 
 def _read_as(variable: xarray.Variable, dtype: np.dtype, key: tuple[Any, ...]) -> np.ndarray:
     return variable[key].values.astype(dtype)
 
 
-def origins_in(
-    path: str, part: str, dataset: xarray.Dataset, dim: str | None, first_row: int
-) -> dict[Hashable, Origin]:
+def origins_in(dataset: xarray.Dataset, dim: str | None, first_row: int) -> dict[Hashable, Origin]:
     """Of the variables along `dim` in a dataset that is one file's, from this row on."""
     stop = first_row + dataset.sizes.get(dim, 0)  # narrow types, as each worker loads these
     rows = np.arange(first_row, stop, dtype=np.int32 if stop < 2**31 else np.int64)
     zeros = np.zeros(len(rows), np.int8)
     return {
-        name: Origin(dim, [Piece(path, name, variable.dims, part)], zeros, rows)
+        name: Origin(dim, [piece_of(variable)], zeros, rows)
         for name, variable in dataset.variables.items()
-        if dim and dim in variable.dims and name not in dataset.coords
+        if dim
+        and dim in variable.dims
+        and name not in dataset.coords
+        and PIECE in variable.encoding
     }
 
 
@@ -144,29 +158,47 @@ def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
     return dict.fromkeys(variable.dims, 1) | variable.encoding.get("preferred_chunks", {})
 
 
-def lazy_dataset(files: Files, path: str, part: str = "") -> xarray.Dataset:
+def lazy_dataset(files: Files, path: str, part: str, config: model.Source) -> xarray.Dataset:
     """One file's decoded variables. Small coordinates are read now, and the rest when indexed."""
     variables = {}
     with files.open(path, part) as file:
         stored = file.dataset(part)
-        for name, variable in stored.variables.items():
-            piece = Piece(path, name, variable.dims, part)
-            variables[name] = file_variable(files, piece, variable, _dtype(variable))
-    return _assembled(variables, set(stored.coords) | _describing_others(variables), stored.attrs)
+        own = {name: x.to_base_variable().copy(deep=False) for name, x in stored.variables.items()}
+        coords = set(stored.coords) | _describing_others(own)
+        for name, variable in own.items():
+            known_as = (config.rename or {}).get(str(name), str(name))
+            is_label = (
+                name in coords and known_as not in (config.variables or ())
+            ) or name in stored.dims
+            missing = config.missing_values
+            if isinstance(missing, dict):
+                missing = missing.get(known_as)
+            elif is_label or known_as in NODE_INDICES:
+                missing = None
+            decoding = Decoding.of(variable, is_label, file.has_default_fill, missing)
+            if not file.names_dims and variable.attrs.keys() & USED_UP:
+                decoding = decoding.noting(True, "its packing and fill values count")
+            variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}
+            piece = Piece(path, part, name, variable.dims, decoding)
+            variables[name] = file_variable(files, piece, variable, decoding.dtype)
+            variables[name].encoding["labels"] = variable.encoding.get("labels")
+    return assembled(variables, coords, stored.attrs)
 
 
-def with_dims(dataset: xarray.Dataset, dims: dict[Hashable, list[str]]) -> xarray.Dataset:
+def with_dims(
+    dataset: xarray.Dataset, dims: Mapping[Hashable, Sequence[Hashable]]
+) -> xarray.Dataset:
     """A lazy dataset with other names for the axes of these variables."""
     variables = {name: each.copy(deep=False) for name, each in dataset.variables.items()}
     for name, own in dims.items():
         chunks = chunks_of(variable := variables[name])
         renamed = {new: chunks[old] for old, new in zip(variable.dims, own, strict=True)}
-        variable.dims, variable.encoding = own, {"preferred_chunks": renamed}
-    labels = {name for name, own in dims.items() if own == [name]}
-    return _assembled(variables, set(dataset.coords) | labels, dataset.attrs)
+        variable.dims, variable.encoding = own, variable.encoding | {"preferred_chunks": renamed}
+    labels = {name for name, own in dims.items() if list(own) == [name]}
+    return assembled(variables, set(dataset.coords) | labels, dataset.attrs)
 
 
-def _assembled(
+def assembled(
     variables: dict[Hashable, xarray.Variable], coords: set[Hashable], attrs: dict[Any, Any]
 ) -> xarray.Dataset:
     if "time" in variables and holds_dates(variables["time"]):
@@ -178,14 +210,6 @@ def _assembled(
         if holds_dates(variable) or (name in coords and variable.dtype.kind == "m"):
             variables[name] = as_numbers(variable)
     return dataset_of(variables, coords, attrs)
-
-
-def _dtype(variable: xarray.Variable) -> np.dtype:
-    is_whole = np.dtype(variable.encoding.get("dtype", float)).kind in "iu"
-    is_label = variable.attrs.get("axis") == "T" or holds_dates(variable)
-    if _is_packed(variable) and is_whole and not is_label:
-        return np.dtype(np.float32)
-    return variable.dtype.newbyteorder("=") if variable.dtype.kind in "iufc" else variable.dtype
 
 
 def _describing_others(variables: dict[Hashable, xarray.Variable]) -> set[Hashable]:

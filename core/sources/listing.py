@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import xarray
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.catalog import Catalog
@@ -44,21 +43,29 @@ class _Lister:
                 edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
                 for own in map(slice, edges, edges[1:]):
                     by_row[own] = self._of_rows(origin.pieces[numbers[own.start]], dim, rows[own])
-            chosen = [(x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim]
+            chosen: list[Any] = [
+                (x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim
+            ]
+            # The same chunks give other values under other rules.
+            own_rules = ((x.decoding, x.order) for x in member.pieces(name) if x.rules)
+            chosen += dict.fromkeys(
+                (repr(x), hashed([z.tolist() for z in y.values()])) for x, y in own_rules
+            )
             labels = np.stack([rows, timeline.times], axis=1)
             variables[name] = Stamps.of(by_row).labelled(hashed(chosen), labels)
         return Listing(variables, whole)
 
     def whole(self, member: Member) -> int:
-        stamps = [self._whole(path, part, member.view.raw) for path, part in member.places]
+        stamps = [self._whole(path, part, member) for path, part in member.places]
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
-    def _whole(self, path: str, part: str, raw: xarray.Dataset) -> int:
+    def _whole(self, path: str, part: str, member: Member) -> int:
         if not self._files.is_folder(path):
             return self._of_file(path)
         with self._files.open(path, part) as file:
-            names = [name for name in file.dataset(part).variables if name in raw.variables]
-        arrays = [self._array(Piece(path, name, (), part)) for name in names]
+            names = list(file.dataset(part).variables)
+        used = (x for x in names if member.is_mended or x in member.view.raw.variables)
+        arrays = [self._array(path, part, name) for name in used]
         return all(own for own, _, _ in arrays) and hashed(
             [(x, sorted(y.items())) for x, _, y in arrays]
         )
@@ -69,7 +76,7 @@ class _Lister:
     def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Ints | int:
         if not self._files.is_folder(piece.path):
             return self._of_file(piece.path)
-        own, lengths, chunks = self._array(piece)
+        own, lengths, chunks = self._array(piece.path, piece.part, piece.name)
         if own == UNKNOWN or dim not in piece.dims:
             return own and hashed(own, sorted(chunks.items()))
         axis, numbers = piece.dims.index(dim), dict[int, list[Any]]()
@@ -79,8 +86,8 @@ class _Lister:
         stamps = [hashed(own, n, numbers.get(n)) for n in places[starts].tolist()]
         return np.repeat(stamps, np.diff(starts, append=len(rows)))
 
-    def _array(self, piece: Piece) -> ChunkStamps:
-        if (key := (piece.path, piece.part, piece.name)) not in self._arrays:
-            with self._files.open(piece.path, piece.part) as file:
-                self._arrays[key] = file.stamps(piece.part, piece.name)
+    def _array(self, path: str, part: str, name: Hashable) -> ChunkStamps:
+        if (key := (path, part, name)) not in self._arrays:
+            with self._files.open(path, part) as file:
+                self._arrays[key] = file.stamps(part, name)
         return self._arrays[key]

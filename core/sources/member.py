@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -15,7 +14,8 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.values import Value
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.copies import Copy
-from shardmill.sources.lazy import Origin, chunks_of
+from shardmill.sources.lazy import PIECE, Origin, Piece, chunks_of
+from shardmill.sources.notes import Notes
 from shardmill.sources.prepare import prepared
 from shardmill.sources.stamps import Listing
 from shardmill.sources.timeline import Timeline
@@ -48,9 +48,9 @@ class Member(Value):
     timeline: Timeline
     series_dims: list[str]
     fingerprint: str = ""
-    warnings: list[str] = dataclasses.field(default_factory=list)
-    steps_left_out: Counter[str] = dataclasses.field(default_factory=Counter)
+    notes: Notes = dataclasses.field(default_factory=Notes)
     places: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # its files and parts
+    is_mended: bool = False  # so that its variables may have other names in the files
     listing: Listing | None = None  # taken before any value was read
     copy: Copy | None = None  # that stands in for some variables, once a build has made it
     first_series: int = 0  # the number of its first, among all of a catalog
@@ -73,7 +73,22 @@ class Member(Value):
     def origin(self, name: str) -> Origin | None:
         """Where a windowed variable's rows are. After `prepare`, any may depend on any file."""
         found = None if self.view.prepare else self.view.origins.get(name)
-        return found and found.take(self.view.indexers[self.dim])
+        is_stored = found and found.pieces[0].is_stored
+        return found.take(self.view.indexers[self.dim]) if found and is_stored else None
+
+    def pieces(self, name: str) -> list[Piece]:
+        """Those that a variable is read from. After `prepare`, that may be any."""
+        view, variables = self.view, self.view.raw.variables
+        return [
+            piece
+            for own in (variables if view.prepare else [name])
+            if PIECE in variables[own].encoding
+            for piece in (
+                view.origins[own].pieces
+                if own in view.origins
+                else [variables[own].encoding[PIECE]]
+            )
+        ]
 
     @property
     def series_shape(self) -> tuple[int, ...]:

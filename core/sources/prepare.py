@@ -1,6 +1,8 @@
-"""Runs a user's `source.prepare` function on the lazy dataset."""
+"""Runs a user's `source.prepare` or `prepare_file` on a lazy dataset."""
 
 import operator
+import sysconfig
+import traceback
 import uuid
 from collections.abc import Hashable
 
@@ -23,13 +25,31 @@ def with_numbers(dataset: xarray.Dataset) -> xarray.Dataset:
     return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), dataset.attrs)
 
 
-def prepared(dataset: xarray.Dataset, target: str, dim: str | None) -> xarray.Dataset:
-    """The function sees decoded dates, and Dask arrays, so that arithmetic stays lazy."""
+def raised(what: str, error: Exception, module: str | None = None) -> ShardmillError:
+    """With the last line of the user's own code that it passed."""
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    lines = [
+        f" at {frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (name := frame.f_globals.get("__name__", "")) == module
+        or not (name.startswith("shardmill.") or frame.f_code.co_filename.startswith(libraries))
+    ]
+    return ShardmillError(f"{what} raised {type(error).__name__}{''.join(lines[-1:])}: {error}")
+
+
+def prepared(
+    dataset: xarray.Dataset, target: str, dim: str | None, path: str | None = None
+) -> xarray.Dataset:
+    """The function sees decoded dates, and Dask arrays, so that arithmetic stays lazy.
+
+    With a `path`, it is `source.prepare_file`.
+    """
+    where = "source.prepare_file" if path else "source.prepare"
     module, _, name = target.partition(":")
     try:
-        function = operator.attrgetter(name)(import_module(module, "source.prepare"))
+        function = operator.attrgetter(name)(import_module(module, where))
     except AttributeError:
-        raise ShardmillError(f"source.prepare: {module} has no function `{name}`.") from None
+        raise ShardmillError(f"{where}: {module} has no function `{name}`.") from None
     chunks = _dask_chunks(dataset, dim)
     data = {
         key: each.variable.chunk(
@@ -42,14 +62,12 @@ def prepared(dataset: xarray.Dataset, target: str, dim: str | None) -> xarray.Da
     for index in lazy.coords.keys() & lazy.dims - lazy.xindexes.keys():
         lazy = lazy.set_xindex([index])
     try:
-        result = function(lazy)
+        result = function(lazy, path) if path else function(lazy)
     except Exception as error:
-        raise ShardmillError(
-            f"source.prepare: {target} raised {type(error).__name__}: {error}"
-        ) from error
+        raise raised(f"{where}: {target}{f', on {path},' * bool(path)}", error, module) from error
     if not isinstance(result, xarray.Dataset):
         raise ShardmillError(
-            f"source.prepare: {target} returned {type(result).__name__}. Return an xarray.Dataset."
+            f"{where}: {target} returned {type(result).__name__}. Return an xarray.Dataset."
         )
     return with_numbers(result)
 

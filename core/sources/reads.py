@@ -11,6 +11,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.copies import Column
 from shardmill.sources.member import Member
+from shardmill.sources.prepare import raised
 
 _VARIABLE_READS = 8
 
@@ -21,9 +22,23 @@ def read_box(member: Member, box: Box, names: list[str] | None = None) -> xarray
     with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
         loaded = pool.map(lambda name: _read(member, name, box), names)
         data = dict(zip(names, loaded, strict=True))
+    for name, variable in data.items():
+        _require_written(member, name, variable)
     dims = {dim for variable in data.values() for dim in variable.dims}
     coords = {dim: _read(member, dim, box) for dim in dims if dim in member.dataset.coords}
     return xarray.Dataset(data, coords, member.dataset.attrs)
+
+
+def _require_written(member: Member, name: str, variable: xarray.Variable) -> None:
+    """It looks at what the user's functions give, since they may have dealt with the fills."""
+    pieces = member.pieces(name) if name in member.view.raw.variables else []
+    fills = {x.decoding.unwritten for x in pieces if x.name == name or not member.view.prepare}
+    for fill in (x for x in fills if x is not None and (variable.values == x).any()):
+        raise ShardmillError(
+            f"source: `{name}` holds {fill}, which NetCDF gives where nothing was written, and "
+            f"whole numbers have no NaN. Set `source.missing_values: {{{name}: [{fill}]}}` to read "
+            f"it as floats with NaN there, or `{{{name}: []}}` if it is a real value."
+        )
 
 
 def read_whole(member: Member, name: str) -> np.ndarray:
@@ -53,21 +68,21 @@ def _decoded(member: Member, name: Hashable, box: Box) -> xarray.Variable:
     }
     variable = variable.isel(places)
     try:
-        return variable.compute(scheduler="synchronous")
+        return variable.compute(scheduler="synchronous").drop_encoding()
     except (ShardmillError, MemoryError):
         raise
     except Exception as error:
         if not member.view.prepare:
             raise
-        raise ShardmillError(
-            f"source.prepare: computing `{name}` raised {type(error).__name__}: {error}"
-        ) from error
+        raise raised(f"source.prepare: computing `{name}`", error) from error
 
 
 def read_static(member: Member) -> xarray.Dataset:
     """All but the windowed variables, loaded. Several series dimensions become `series`."""
     dataset = member.dataset.drop_vars(member.variables)
     variables = {name: as_numbers(_read(member, name, {})) for name in dataset.variables}
+    for name in dataset.data_vars:
+        _require_written(member, str(name), variables[name])
     if member.timeline.axis.kind != "position":
         variables[member.dim] = member.timeline.axis.as_variable(member.dataset[member.dim].attrs)
     series = dict(zip(member.series_dims, member.series_shape, strict=True))

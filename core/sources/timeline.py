@@ -8,75 +8,19 @@ from fractions import Fraction
 from typing import Self
 
 import numpy as np
-import xarray
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import (
     DAY,
-    NO_TIME,
     Duration,
     format_seconds,
-    is_integer_fill,
-    looks_like_dates,
     unit_seconds,
 )
-from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import counted
 from shardmill.config import model
-from shardmill.sources.axis import Axis, Flags, is_dated, time_coordinate
-
-
-def find_sample_dim(datasets: list[xarray.Dataset], named: str | None) -> str:
-    dims = list(dict.fromkeys(str(dim) for dataset in datasets for dim in dataset.dims))
-    scalars = {str(name) for each in datasets for name in each.coords if not each[name].ndim}
-    if (named or "time") in dims or (len(datasets) > 1 and named in scalars):
-        return named or "time"
-    # For each dimension with dates, the coordinate that has them.
-    labels = {
-        str(dim): name
-        for dataset in datasets
-        for dim in dataset.dims
-        if (name := time_coordinate(dataset, str(dim))) and is_dated(dataset.variables[name])
-    }
-    if named:
-        for dim, name in labels.items():
-            if name == named:
-                return dim
-        raise ShardmillError(
-            f"source.sample_dim: the source has no dimension {named!r}. {suggest(named, dims)}"
-        )
-    dated = [dim for dim, name in labels.items() if name == dim]
-    if not dated and len(datasets) > 1 and "time" in scalars:
-        return "time"
-    dated = dated or [dim for dim, name in labels.items() if name == "time"] or list(labels)
-    if len(dated) == 1:
-        return dated[0]
-    found = f"{' and '.join(dated)} have" if dated else "none has"
-    raise ShardmillError(
-        f"source.sample_dim: no dimension is named `time`, and {found} dates. "
-        f"Set it to the dimension to cut windows along: {', '.join(dims) or 'there is none'}."
-    )
-
-
-def time_axis(dataset: xarray.Dataset, dim: str, before_prepare: bool = False) -> Axis:
-    name = time_coordinate(dataset, dim)
-    axis = Axis.of(dataset, dim, name)
-    if axis.kind == "number" and looks_like_dates(axis.units) and not before_prepare:
-        calendar = dataset.variables[name].attrs.get("calendar", "standard")
-        raise ShardmillError(
-            f"source: `{name}` cannot be read as dates in one way only: its units are "
-            f"{axis.units!r}, in the calendar {calendar!r}. In `source.prepare`, set attributes "
-            "such as 'days since 1950-01-01' and 'noleap', or delete `units` to use plain numbers."
-        )
-    if (unwritten := is_integer_fill(axis.values)).any():
-        values = np.where(unwritten, NO_TIME, axis.values.astype(np.int64))
-        axis = dataclasses.replace(axis, values=values)
-    if axis.kind == "text":
-        raise ShardmillError(
-            f"source.sample_dim: `{dim}` has text labels, and needs dates or numbers. "
-            "Convert or drop them in `source.prepare`."
-        )
-    return axis
+from shardmill.sources.axis import Axis, Flags
+from shardmill.sources.steps import clock_change, first_longer_step, off_step, other_steps
 
 
 def selected_times(axis: Axis, config: model.Source) -> Flags:
@@ -89,20 +33,21 @@ def selected_times(axis: Axis, config: model.Source) -> Flags:
 
 def without_duplicates(
     axis: Axis, rows: Ints, policy: str, place: Callable[[int], str], remedy: str = ""
-) -> Ints:
-    """Those of `rows` that remain when each time may occur once."""
+) -> tuple[Ints, list[str]]:
+    """Those of `rows` that remain when each time may occur once, and warnings."""
     order = rows[np.argsort(axis.values[rows], kind="stable")]
     repeats = np.diff(axis.values[order]) == 0
+    warnings = clock_change(axis, order[1:][repeats])
     if policy == "fail" and repeats.any():
         first, second = order[repeats.argmax() :][:2]
         raise ShardmillError(
             f"source: {axis.format(first)} occurs twice, at {place(first)} and at {place(second)} "
             f"(repeated times: {repeats.sum():,}). Set source.duplicates to `first` or `last` "
-            f"to keep one of each.{remedy}"
+            f"to keep one of each.{remedy}{''.join(f' {each}' for each in warnings)}"
         )
     keep = np.ones(len(order), bool)
     keep[slice(None, -1) if policy == "last" else slice(1, None)] = ~repeats
-    return np.sort(order[keep])
+    return np.sort(order[keep]), warnings
 
 
 def require_ascending(axis: Axis, rows: Ints, place: Callable[[int], str]) -> None:
@@ -125,6 +70,8 @@ class Timeline:
     steps: Ints
     stretches: Ints  # the first row of each unbroken stretch, and then the number of rows
     left_out: Counter[str]
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    changes_step: bool = False
     counts_positions: bool = False  # because another trajectory has fractional times
     origin: int | None = None  # the time of step 0, where the source no longer has that
 
@@ -137,13 +84,30 @@ class Timeline:
         wanted = np.flatnonzero(selected_times(axis, config) & ~absent)
         if not len(wanted):
             raise ShardmillError(f"source: `{axis.dim}` has no step with a time.")
-        rows = without_duplicates(axis, wanted, config.duplicates, place)
+        rows, warnings = without_duplicates(axis, wanted, config.duplicates, place)
         require_ascending(axis, rows, place)
         kept = axis.take(rows)
         differences = np.diff(kept.values.astype(np.float64 if _is_float(kept) else np.int64))
         step = _step(kept, differences, config.step)
         ratios: np.ndarray = differences / float(step)
-        if (close := ratios < 0.5).any():
+        changed = off_step(ratios) if config.step is None else other_steps(ratios)
+
+        def change(row: int) -> str:
+            other = _format(kept, Fraction(differences[row].item()))
+            last = row + int(np.append(np.abs(ratios[row:] - ratios[row]) > 0.01, True).argmax())
+            return (
+                f"the step changes: it is {other} from {kept.format(row)} to {kept.format(last)}, "
+                f"and mostly {_format(kept, step)}"
+            )
+
+        if changed.any() and config.step is None:
+            raise ShardmillError(
+                f"source: {change(int(changed.argmax()))}. Set source.step to take only the "
+                "windows with one of these, or select one period in source.select."
+            )
+        if config.step is None and (longer := first_longer_step(ratios)) is not None:
+            warnings.append(f"In the source, {change(longer)}. That period counts as gaps.")
+        if (close := (ratios < 0.5) & ~changed).any():
             row = int(close.argmax())
             raise ShardmillError(
                 f"source: {kept.format(row)} and {kept.format(row + 1)}, at "
@@ -155,11 +119,20 @@ class Timeline:
             # The median month has 31 days, which would count too few in a gap of years.
             ratios = differences / (kept.clock.year_seconds * kept.clock.per_second / 12 * months)
         steps = np.concatenate([[0], np.cumsum(np.where(gaps, np.rint(ratios).clip(2), 1))])
-        breaks = gaps | (np.diff(np.cumsum(absent)[rows]) > 0)
+        breaks = gaps | changed | (np.diff(np.cumsum(absent)[rows]) > 0)
         stretches = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(rows)]])
         inside = slice(rows[0], rows[-1]) if axis.dim in config.select else slice(None)
         left_out = Counter(no_time=int(absent[inside].sum()), duplicate=len(wanted) - len(rows))
-        return cls(kept, rows, step, steps.astype(np.int64), stretches, left_out)
+        return cls(
+            kept,
+            rows,
+            step,
+            steps.astype(np.int64),
+            stretches,
+            left_out,
+            warnings,
+            bool(changed.any()),
+        )
 
     def __len__(self) -> int:
         return len(self.axis)

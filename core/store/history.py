@@ -59,6 +59,7 @@ class Survey(Stored):
 
 
 class History(Stored):
+    rules: int = 1  # by which the source was read
     settings: dict[str, str]  # a digest of each that decides bytes
     series: list[str]  # their names, in the order of their numbers
     shapes: str  # a digest of the source's dimensions and types

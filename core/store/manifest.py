@@ -9,13 +9,19 @@ import pydantic
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
+from shardmill.store import checksums
+from shardmill.store.records import Template
 from shardmill.store.schema import Schema, Stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return int(checksums.crc(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()))
 
 
 class File(Stored):
@@ -75,6 +81,7 @@ class Storage(Stored):
 class Frames(Storage):
     panes: Patches = pydantic.Field(alias="tiles")
     ids: Ids
+    in_part_order: bool = False  # a part's keys follow its `variables`, and not the frames' keys
 
 
 class SplitEntry(Storage):
@@ -83,6 +90,22 @@ class SplitEntry(Storage):
     short_trajectories: int = 0  # that have none, as they are shorter than the window
     frames: Frames | None = None  # in that layout, what the records hold in place of examples
     segments: list[Segment]
+
+    @pydantic.model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        """All that a manifest without a checksum can be held to."""
+        stored = self.frames or self
+        for key, feature in (self.features | stored.features).items():
+            if len(feature.dims) != len(feature.shape) or not feature.numpy_dtype.itemsize:
+                raise ValueError(f"the shape of `{key}` does not fit its dimensions")
+            if feature.offsets and feature.shape[:1] not in ((None,), (len(feature.offsets),)):
+                raise ValueError(f"the shape of `{key}` does not fit its offsets")
+        if (size := stored.record_size) is not None:
+            if not (template := Template.of(stored.features)) or template.size != size:
+                raise ValueError("its keys do not add up to its record_size")
+            if any(shard.size != shard.examples * size for shard in self.shards):
+                raise ValueError("a shard's size does not fit its examples")
+        return self
 
     @property
     def examples(self) -> int:
@@ -131,16 +154,31 @@ class Manifest(Stored):
     libraries: dict[str, str]
     devices: list[str]
 
+    def to_bytes(self) -> bytes:
+        content = json.loads(self.model_dump_json()) | {"format_version": FORMAT_VERSION}
+        content["checksum"] = _checksum(content)
+        return json.dumps(content, indent=1).encode()
+
     @classmethod
-    def parse(cls, text: bytes, where: str) -> Self:
+    def parse(cls, text: bytes, where: str, version: int | None = None) -> Self:
         try:
             content = json.loads(text)
-            needed = content["min_reader_version"]
+            needed, written = content["min_reader_version"], content.get("format_version", 1)
+            is_sealed = written == FORMAT_VERSION or (
+                written < FORMAT_VERSION and "checksum" in content
+            )
+            if is_sealed and content.pop("checksum", None) != _checksum(content):
+                raise ValueError("it does not match its checksum")
             if needed <= FORMAT_VERSION:
+                if version not in (None, content["version"]):
+                    raise ValueError(f"it is that of version {content['version']}")
                 return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             reason = " ".join(str(error).split("[type=")[0].split())
-            raise DamagedDatasetError(f"{where}: is not a whole manifest ({reason}).") from None
+            raise DamagedDatasetError(
+                f"{where}: is not a whole manifest ({reason}). Restore it, or run "
+                "`shardmill rollback` to go back to a whole version."
+            ) from None
         raise ShardmillError(
             f"{where}: needs a reader of format version {needed}, and this shardmill is too old: "
             f"it reads up to version {FORMAT_VERSION}. Upgrade shardmill."

@@ -38,10 +38,13 @@ class Pruned:
 
 
 def versions(path: str | os.PathLike[str]) -> list[Version]:
-    """The versions of a dataset, oldest first. The last is the current one."""
+    """The versions of a dataset, oldest first. The last is the current one.
+
+    An earlier one whose manifest is damaged is left out.
+    """
     folder, found, seen = open_folder(path), [], set[str]()
     folder.manifest()
-    for manifest in map(folder.manifest, folder.versions()):
+    for manifest in list(folder.whole_manifests())[::-1]:
         sizes = {file.path: file.size for file in manifest.files()}
         found.append(
             Version(
@@ -59,12 +62,13 @@ def versions(path: str | os.PathLike[str]) -> list[Version]:
 
 
 def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
-    """Adds a version with the content of an earlier one, by default the one before the current.
+    """Adds a version with the content of an earlier one, by default the last whole one.
 
     It returns the new version's number. No file is copied or deleted.
     """
     folder = open_folder(path)
-    folder.manifest()
+    if not folder.versions():
+        folder.manifest()  # which says so
     with folder.locked():
         *earlier, current = folder.versions()
         if version == current or not earlier:
@@ -72,11 +76,16 @@ def rollback(path: str | os.PathLike[str], version: int | None = None) -> int:
             raise ShardmillError(
                 f"{folder.location}: {what}, {'already' if earlier else 'and the only one'}."
             )
-        old = folder.manifest(earlier[-1] if version is None else version)
+        whole = (x for x in folder.whole_manifests() if x.version < current)
+        old = folder.manifest(
+            next((x.version for x in whole), earlier[-1]) if version is None else version
+        )
         folder.check_sizes(old.files())
         build = build_ids.new_build_id(folder.is_local)
         # An older `keep` might make the next prune delete more than is wanted now.
-        output = old.config["output"] | {"keep": folder.manifest().config["output"].get("keep")}
+        output = old.config["output"] | {
+            "keep": next(folder.whole_manifests()).config["output"].get("keep")
+        }
         changes = {
             "version": current + 1,
             "build": build,

@@ -12,6 +12,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
 from shardmill.ops.registry import users_code
+from shardmill.planning.frames import in_frames_order
 from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import checksum
@@ -49,8 +50,7 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     # The order of the channels is that of the variables and the parts, and no other order counts.
     settings |= {key: json.dumps(value, sort_keys=key != "window") for key, value in stored.items()}
     settings |= plan.ops.context.files if plan.ops else {}
-    prepare = [config.source.prepare.partition(":")[0]] if config.source.prepare else []
-    for name in (*config.imports, *prepare):
+    for name in (*config.imports, *config.source.modules().values()):
         settings[f"the module {name}"] = _code_of(name)
     for call in plan.calls:
         if code := users_code(call.name):
@@ -90,12 +90,16 @@ def of_statistics(statistics: Statistics | None) -> str:
 def of_shapes(plan: Plan) -> str:
     """The keys of the examples, and the source's steps. A trajectory's length does not count."""
     catalog, timeline = plan.catalog, plan.catalog.first.timeline
+    own = (
+        in_frames_order(split, plan.frames[name], catalog.dim) if plan.frames else split.schema
+        for name, split in plan.splits.items()
+    )
     schemas = [
         {
             key: feature.model_dump(exclude={"offsets"} if feature.shape[:1] == (None,) else set())
-            for key, feature in split.schema.items()
+            for key, feature in schema.items()
         }
-        for split in (*plan.splits.values(), *plan.frames.values())
+        for schema in (*own, *(frames.schema for frames in plan.frames.values()))
     ]
     variables = {
         name: (catalog.step_shape(name), each.dtype.str, str(each.attrs.get("units")))

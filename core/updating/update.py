@@ -22,6 +22,7 @@ from shardmill.store.history import Digest, History
 from shardmill.store.manifest import Manifest
 from shardmill.updating import resurvey, settings
 from shardmill.updating.division import Division, SegmentPlan, Stored
+from shardmill.updating.misreadings import is_read_again, misreading
 from shardmill.updating.previous import Previous
 from shardmill.updating.segments import Signer
 
@@ -100,7 +101,11 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
         elif previous is None:
             reason = "its last version cannot be built upon"
         elif not (reason := _obstacle(previous, plan, update, bool(same_files))):
-            return _going_on(plan, update, previous)
+            going_on = _going_on(plan, update, previous)
+            if not (reason := misreading(previous, plan, going_on[1].checked)):
+                return going_on
+        elif update.settings == previous.history.settings and same_files:
+            reason = misreading(previous, plan, None) or reason
         return plan, dataclasses.replace(update, reasons=[reason])
 
 
@@ -135,7 +140,7 @@ def _going_on(plan: Plan, update: Update, previous: Previous) -> tuple[Plan, Upd
         update = dataclasses.replace(update, reasons=["series have gone from the source"])
     reads = [x.digests for own in history.segments.values() for x in own]
     digests = itertools.chain(*reads, history.survey.digests if history.survey else ())
-    checked = recheck(digests, plan.catalog)
+    checked = recheck(digests, plan.catalog, everything=is_read_again(previous, plan))
     plan = dataclasses.replace(plan, known=resurvey.known_of(history, checked, plan))
     if plan.wanted and previous.static.statistics:
         plan = plan.with_statistics(previous.static.statistics)

@@ -89,12 +89,12 @@ def test_an_array_named_time_is_the_clock(workspace):
     assert found.timeline.times.tolist() == [0, 6 * 3600, 18 * 3600]
 
 
-def test_values_are_not_decoded(workspace):
+def test_values_are_decoded_but_have_no_default_fill(workspace):
     run = {"position": np.array([[1.0, -1.0], [9.969209968386869e36, 2.0]])}
     path = write_hdf5(workspace.root / "a.h5", [run])
     with h5py.File(path, "a") as file:
         file["00000/position"].attrs.update({"scale_factor": 2.0, "_FillValue": -1.0})
-    assert_holds(opened(path)[0], [run])
+    assert_holds(opened(path)[0], [{"position": 2 * run["position"] * [[1, np.nan], [1, 1]]}])
 
 
 def test_a_group_of_plain_files_is_joined_in_time(workspace):

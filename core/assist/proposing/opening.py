@@ -21,7 +21,9 @@ from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset
 from shardmill.sources.member import Member
 from shardmill.sources.opening.catalogs import open_catalog
+from shardmill.sources.opening.mending import mended
 from shardmill.sources.opening.trajectories import split_files
+from shardmill.sources.times import require_one_series
 
 _SERIES = re.compile(
     r"(n_?)?(member|ensemble|ensemble_member|ens|realization|number|station|site|location|gauge"
@@ -88,15 +90,7 @@ def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archiv
                 "by those names. To keep them apart, give each split only a `path` of its files."
             )
         ends = _guess_from_ends(archive, files, found)
-        first = next(iter(split_files(files, found[0]).values()), found[0])
-        is_unnamed = not files.kind(first).names_dims
-    try:
-        catalog = _opened(archive, len(found), list(ends.values()))
-    except ShardmillError:
-        time_axes.require_one_name(ends)
-        raise
-    if is_unnamed and not archive.is_given("sample_dim"):
-        time_axes.require_time_first(catalog.first)
+    catalog = _opened(archive, len(found), list(ends.values()))
     if not archive.config().source.trajectories and (dims := _series_dims(catalog.first)):
         archive.guess("series_dims", dims, "each entry is a series, with examples of its own")
         catalog = catalog.with_first(series_dims=archive.config().source.series_dims)
@@ -124,12 +118,16 @@ def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[s
                 f"Other groups are left out: {', '.join(parts.skipped)}. `source.group` takes one."
             )
     given = archive.config().source
-    if given.prepare or not files.kind(paths[0]).names_dims:
+    if given.modules() or not files.kind(paths[0]).names_dims:
         return {}
     # The first or the last may be a file of static fields.
-    ends = {x: lazy_dataset(files, x, part) for x in (paths[0], paths[0 if part else -1])}
+    ends = {x: lazy_dataset(files, x, part, given) for x in (paths[0], paths[0 if part else -1])}
+    if not given.trajectories and (names := time_axes.renames(list(ends.values()))):
+        archive.guess("rename", names, "the files have different names for these")
+    given = archive.config().source
+    ends = {path: mended(each, path, part, given, files) for path, each in ends.items()}
     for dataset in ends.values():
-        time_axes.require_not_ragged(dataset)
+        require_one_series(dataset)
     if not given.sample_dim and (dim := time_axes.unnamed_time(list(ends.values()))):
         archive.guess("sample_dim", dim, "a guess from its name or units, as it has no dates")
     return ends
@@ -229,6 +227,8 @@ def _require_no_levels(runs: Catalog) -> None:
 
 def _series_dims(source: Member) -> list[str]:
     largest = max(source.variables.values(), key=lambda each: each.nbytes)
+    # A plain array has its runs before its time.
+    runs = [dim for dim in largest.dims[:1] if str(dim).endswith("_dim0")]
     marked = {
         dim
         for each in source.dataset.variables.values()
@@ -239,5 +239,5 @@ def _series_dims(source: Member) -> list[str]:
     return [
         str(dim)
         for dim in largest.dims
-        if dim != source.dim and (dim in marked or _SERIES.fullmatch(str(dim).lower()))
+        if dim != source.dim and (dim in (*marked, *runs) or _SERIES.fullmatch(str(dim).lower()))
     ]

@@ -11,6 +11,7 @@ from shardmill.assist.proposing.proposal import SURVEYED_BYTES, Proposal
 from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import counted, format_size, printable, shape_of
+from shardmill.planning.statistics import labelled_dims, usual_per
 from shardmill.remote.secrets import GIVEN_URLS, require_no_secrets
 from shardmill.sources.catalog import Catalog
 
@@ -187,7 +188,18 @@ def _missing(proposal: Proposal) -> Iterator[str]:
 
 
 def _statistics(proposal: Proposal) -> Iterator[str]:
-    yield "statistics: true  # of `train`: for `normalize`, in a build or as loader(ops=...)"
+    catalog, use = (
+        proposal.plan.catalog,
+        "of `train`: for `normalize`, in a build or as loader(ops=...)",
+    )
+    usual = usual_per(catalog)
+    if others := [dim for dim in labelled_dims(catalog) if dim not in usual]:
+        yield f"statistics:  # {use}"
+        yield _entry(
+            "per", usual + others, "for each label, as labels may name different quantities"
+        )
+    else:
+        yield f"statistics: true  # {use}"
     yield "# preprocess: normalize"
 
 

@@ -6,13 +6,13 @@ import re
 import xarray
 
 from shardmill.basics.calendars import unit_seconds
+from shardmill.basics.coordinates import is_latitude, is_longitude, is_vertical
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import holds_dates
 from shardmill.sources.member import Member
-from shardmill.sources.timeline import find_sample_dim
+from shardmill.sources.times import find_sample_dim
 
 _TIME = re.compile(r"(.*_)?time(_?steps?|_.*|s)?\d*|t|steps?|frames?|snapshots?|days?|dates?")
-_CLOCK = re.compile(r"(t|times?)([-_]coord(inate)?s?)?")
 _STEP_GROUP = re.compile(r"((time_?)?step|time|t|frame|snapshot|cycle|iter(ation)?)[\W_]*[\d.]+")
 _ISSUED = re.compile(r"forecast_reference_time|ref_?time|init(ial(ization)?)?_?time|time")
 
@@ -41,17 +41,26 @@ def unnamed_time(datasets: list[xarray.Dataset]) -> str | None:
     return found.pop()
 
 
-def require_one_name(datasets: dict[str, xarray.Dataset]) -> None:
-    """The CDS wrote `time` until 2024, and writes `valid_time` since."""
-    names = {}
-    for path, dataset in datasets.items():
+def renames(datasets: list[xarray.Dataset]) -> dict[str, str]:
+    """For what files name differently: the CDS wrote `time` until 2024, and `valid_time` since."""
+    found: dict[str, list[str]] = {}
+    for dataset in datasets:
         with contextlib.suppress(ShardmillError):
-            names[find_sample_dim([dataset], None)] = path
-    if len(names) > 1:
-        places = " and ".join(f"`{name}` in {path}" for name, path in names.items())
-        raise ShardmillError(
-            f"source.path: time is {places}. Rename it in the files, or give only those that agree."
-        )
+            found.setdefault("time", []).append(find_sample_dim([dataset], None))
+        for kind, test in (("lat", is_latitude), ("lon", is_longitude), ("level", is_vertical)):
+            own = [str(dim) for dim in dataset.dims if test(dim, dataset[dim].attrs)]
+            found.setdefault(kind, []).extend(own if len(own) == 1 else ())
+    result: dict[str, str] = {}
+    for kind, names in found.items():
+        target = kind if kind in names else next(iter(names), "")
+        if not any(
+            target in x.variables and y in x.variables
+            for x in datasets
+            for y in names
+            if y != target
+        ):
+            result |= {name: target for name in names if name != target}
+    return result
 
 
 def are_forecasts(datasets: list[xarray.Dataset], dim: str) -> bool:
@@ -74,31 +83,6 @@ def require_no_step_groups(path: str, groups: list[str]) -> None:
             "Stack them into arrays whose first axis is time. If each is a whole run, add "
             "`--set source.trajectories=true`."
         )
-
-
-def require_not_ragged(dataset: xarray.Dataset) -> None:
-    """CF's ragged arrays put several stations on one axis, which a window would run across."""
-    for name, each in dataset.variables.items():
-        stations = dataset.sizes.get(str(each.attrs.get("instance_dimension")), 0)
-        if stations > 1 or ("sample_dimension" in each.attrs and each.size > 1):
-            raise ShardmillError(
-                f"source: `{name}` shows that several series share one axis, as a CF ragged "
-                "array. Write a file for each series, or unstack them into (station, time) with "
-                "`--set source.prepare=module:function`."
-            )
-
-
-def require_time_first(member: Member) -> None:
-    """Of unnamed axes the first is taken as time, but simulation sets often have runs there."""
-    for name, each in member.dataset.variables.items():
-        is_clock = each.ndim == 1 and each.size > 1 and _CLOCK.fullmatch(str(name).lower())
-        if is_clock and (dim := each.dims[0]) != member.dim and dim in _windowed_dims(member):
-            raise ShardmillError(
-                f"source: the first axis would be time, but `{name}` has the length of a later "
-                f"one. If the first counts runs, add `--set source.sample_dim={dim} --set "
-                f"'source.series_dims=[{member.dim}]'`. If it is time, add "
-                f"`--set source.sample_dim={member.dim}`."
-            )
 
 
 def _windowed_dims(member: Member) -> set[str]:

@@ -13,10 +13,11 @@ from shardmill.remote.ranged import RangedFile
 from shardmill.sources.formats.written import Written
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps
 
-# Dates stay numbers: `shardmill.basics.calendars` reads them for any year, and without objects.
-DECODING: dict[str, Any] = {
+# Numbers stay as they are stored, for `decoding.py`. So do dates, for `calendars.py`.
+AS_STORED: dict[str, Any] = {
     "chunks": None,
     "cache": False,
+    "mask_and_scale": False,
     "decode_times": False,
     "decode_timedelta": False,
     "create_default_indexes": False,
@@ -59,7 +60,7 @@ class SourceFormat(abc.ABC):
 
     endings: ClassVar[tuple[str, ...]] = ()  # by which `init` finds such files in a folder
     markers: ClassVar[tuple[str, ...]] = ()  # any of these files makes a folder one of its own
-    default_fill: ClassVar[float | None] = None  # of a float that was never written
+    has_default_fill = False  # NetCDF's, in what was never written
     names_dims = True
     is_thread_safe = False
     may_lack_chunks = False
@@ -75,7 +76,7 @@ class SourceFormat(abc.ABC):
 
     @abc.abstractmethod
     def open_part(self, part: str) -> xarray.Dataset:
-        """Its variables, lazy and decoded. Dates stay CF numbers."""
+        """Its variables: lazy, and as they are stored, with their CF attributes."""
 
     def parts(self) -> Parts:
         return Parts({"": ""})

@@ -10,6 +10,7 @@ import xarray
 from xarray.core.indexing import IndexingSupport
 
 from shardmill.sources.assembly import LazyArray, lazy_variable
+from shardmill.sources.decoding import BLANK
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.opening.dim_names import unnamed_dims
@@ -62,6 +63,11 @@ class PlainHdf5(Tree):
                 read = functools.partial(self._read, posixpath.join(part, name), array.dtype)
                 lazy = LazyArray(array.shape, array.dtype, read, IndexingSupport.OUTER_1VECTOR)
                 variables[name] = lazy_variable(dims, lazy, _attrs(array), chunks)
+                if array.dtype.kind in "iuf":
+                    variables[name].encoding[BLANK] = array.fillvalue
+                # Dimension labels are HDF5's own way to name axes, where there are no scales.
+                if "DIMENSION_LABELS" in array.attrs:
+                    variables[name].encoding["labels"] = [axis.label for axis in array.dims]
         return xarray.Dataset(variables, attrs=_attrs(group))
 
     def _read(self, name: str, dtype: np.dtype, key: tuple[Any, ...]) -> np.ndarray:

@@ -1,17 +1,20 @@
 """NetCDF files, classic or on HDF5."""
 
+import contextlib
 import functools
 import os
 import posixpath
 from typing import Any, Self
 
-import numpy as np
+import h5py
 import xarray
 
-from shardmill.basics.calendars import FLOAT_FILL
+from shardmill.basics.calendars import default_fill
 from shardmill.basics.errors import ShardmillError
-from shardmill.sources.formats.base import DECODING, Candidate
+from shardmill.sources.decoding import BLANK
+from shardmill.sources.formats.base import AS_STORED, Candidate
 from shardmill.sources.formats.hdf5 import is_hdf5
+from shardmill.sources.formats.netcdf_header import required_size
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 
 
@@ -19,7 +22,7 @@ class Netcdf(Tree):
     """The classic formats, and any other file that the NetCDF library may know."""
 
     endings = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf")
-    default_fill = FLOAT_FILL
+    has_default_fill = True
 
     def __init__(self, file: Candidate) -> None:
         super().__init__(file.group)
@@ -29,17 +32,19 @@ class Netcdf(Tree):
                 f"source.path: {file.path} is in NetCDF's 64-bit data format, which can be read "
                 "from a disk only. Download it, or convert it to NetCDF-4."
             )
-        # The NetCDF library reads zeros past the end of a classic file; SciPy refuses.
+        if file.head.startswith(b"CDF"):
+            with (
+                contextlib.nullcontext(file.content())
+                if file.remote
+                else open(file.name, "rb") as own
+            ):
+                if required_size(own) > own.seek(0, os.SEEK_END):
+                    raise ShardmillError(f"source.path: {file.path} is cut short. Fetch it again.")
         is_old = file.head[:4] in (b"CDF\x01", b"CDF\x02")
         engine = "scipy" if is_old else "h5netcdf" if file.remote else "netcdf4"
         self._dataset = xarray.open_dataset(
-            file.content(), engine=engine, group=file.group, **DECODING
+            file.content(), engine=engine, group=file.group, **AS_STORED
         )
-        if is_wide and os.path.getsize(file.name) < sum(
-            each.size * np.dtype(each.encoding.get("dtype", "u1")).itemsize
-            for each in self._dataset.variables.values()
-        ):
-            raise ShardmillError(f"source.path: {file.path} is cut short. Fetch it again.")
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self:
@@ -58,11 +63,12 @@ class Netcdf(Tree):
 class Netcdf4(Tree):
     """All groups share one handle, because the library reads every group's metadata to open."""
 
-    default_fill = FLOAT_FILL
+    has_default_fill = True
 
     def __init__(self, file: Candidate) -> None:
         super().__init__(file.group)
         kind = xarray.backends.H5NetCDFStore if file.remote else xarray.backends.NetCDF4DataStore
+        self._content = file.content
         self._store: Any = kind.open(file.content())
         try:
             self._find("")
@@ -86,7 +92,15 @@ class Netcdf4(Tree):
     def _open_group(self, part: str) -> xarray.Dataset:
         inner = posixpath.join(self._group, part).strip("/")
         store = self._store.get_child_store(inner) if inner else self._store
-        return xarray.open_dataset(store, engine="store", **DECODING)
+        dataset = xarray.open_dataset(store, engine="store", **AS_STORED)
+        if bare := [name for name, each in dataset.items() if "_FillValue" not in each.attrs]:
+            with h5py.File(self._content(), "r") as file:  # whose writer may have set HDF5's own
+                for name in bare:
+                    array, variable = file.get(f"{inner}/{name}"), dataset.variables[name]
+                    is_float = array is not None and variable.dtype.kind == "f"
+                    if is_float and array.fillvalue != default_fill(variable.dtype):
+                        variable.encoding[BLANK] = array.fillvalue
+        return dataset
 
     def close(self) -> None:
         self._store.close()

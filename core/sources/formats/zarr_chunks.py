@@ -1,11 +1,12 @@
 """Which chunks a Zarr store holds. Zarr reads an absent one as its fill value, without a word."""
 
 import dataclasses
+import json
 import math
 import os
 import posixpath
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ import zarr
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.sources.axis import Axis, time_coordinate
+from shardmill.sources.axis import Axis
+from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.formats.written import AbsentChunks, Written
+from shardmill.sources.times import time_coordinate
 
 _CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 _EMPTY = 2**64 - 1
@@ -44,6 +47,17 @@ class Store:
 
     def array(self, name: Hashable) -> Any:
         return self.group[self.keys[name]]
+
+    def outgrown(self, names: Iterable[Hashable]) -> Hashable | None:
+        """An array whose own metadata gives another shape than the consolidated one."""
+        file = ".zarray" if self.group.metadata.zarr_format == 2 else "zarr.json"
+        paths = {name: posixpath.join(self.root, self.keys[name], file) for name in names}
+        count = len(paths)
+        found = self.fs.cat_ranges(list(paths.values()), [None] * count, [None] * count)
+        for name, own in zip(paths, found, strict=True):
+            if isinstance(own, bytes) and tuple(json.loads(own)["shape"]) != self.array(name).shape:
+                return name
+        return None
 
     def chunk_files(self, name: Hashable) -> dict[tuple[int, ...], tuple[str, dict[str, Any]]]:
         """By its place in the grid: each file of an array, and what the listing says of it."""
@@ -105,15 +119,17 @@ def written_part(
 
 
 def _fill(variable: xarray.Variable, array: Any) -> str:
-    """What an absent chunk reads as, once xarray has decoded it."""
-    fill = array.fill_value
-    masked = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
-    if fill is not None and (fill != fill or any(np.any(fill == each) for each in masked)):
-        return "NaN"
-    scale, offset = variable.encoding.get("scale_factor"), variable.encoding.get("add_offset")
-    if scale is None and offset is None:
-        return str(fill or 0)
-    return f"{float(fill or 0) * (scale or 1) + (offset or 0):g}"
+    """What an absent chunk reads as, once it is decoded."""
+    if variable.dtype.kind not in "iuf":
+        return str(array.fill_value or 0)
+    fill = Decoding.of(variable)(np.array([array.fill_value or 0], variable.dtype))[0]
+    return (
+        "NaN"
+        if fill != fill
+        else f"{fill:g}"
+        if variable.attrs.keys() & USED_UP[:2]
+        else str(array.fill_value or 0)
+    )
 
 
 def _grid(shape: tuple[int, ...], lengths: tuple[int, ...]) -> list[int]:
@@ -165,4 +181,9 @@ def _shard_indexes(store: Store, keys: list[str], array: Any, inner: list[int]) 
     size = entries + 4 * any(each["name"] == "crc32c" for each in codec["index_codecs"])
     start, stop = (0, size) if codec["index_location"] == "start" else (-size, None)
     indexes = store.fs.cat_ranges(keys, [start] * len(keys), [stop] * len(keys), on_error="raise")
-    return [np.frombuffer(each[:entries], "<u8")[::2].reshape(inner) != _EMPTY for each in indexes]
+    tables = [np.frombuffer(each[:entries], "<u8").reshape(*inner, 2) for each in indexes]
+    # An index at the end is lost with the end, and then fails its checksum.
+    for key, table, length in zip(keys, tables, store.fs.sizes(keys) if stop else (), strict=False):
+        if table[table[..., 0] != _EMPTY].sum(axis=1).max(initial=0) > length:
+            raise EOFError(f"its shard {key} is cut short")
+    return [table[..., 0] != _EMPTY for table in tables]

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import xarray
 import zarr
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
@@ -14,10 +15,12 @@ from fsspec.implementations.zip import ZipFileSystem
 from shardmill.basics.errors import ShardmillError
 from shardmill.remote.relay import Relay
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.formats.base import DECODING, Candidate, natural_order
+from shardmill.sources.decoding import BLANK, RANGE_KEYS
+from shardmill.sources.formats.base import AS_STORED, Candidate, natural_order
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.formats.written import Written
 from shardmill.sources.formats.zarr_chunks import Store, written_part
+from shardmill.sources.formats.zarr_lengths import CheckedStore
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps, hashed, stamp_of
 
 _DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
@@ -43,7 +46,8 @@ class ZarrStore(Tree):
             store = zarr.storage.FsspecStore(Relay(fs), read_only=True, path=root.rstrip("/"))
         else:
             store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
-        self._top = zarr.open_group(store, mode="r")
+        self._checked = CheckedStore(store)
+        self._top = zarr.open_group(self._checked, mode="r")
         if (
             "http" in fs.protocol
             and not self._top.metadata.consolidated_metadata
@@ -82,7 +86,7 @@ class ZarrStore(Tree):
             group, mode="r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2
         )
         try:
-            dataset = xarray.open_dataset(store, engine="store", **DECODING)
+            dataset = xarray.open_dataset(store, engine="store", **AS_STORED)
         except KeyError as error:
             if "dimension" not in str(error).lower():
                 raise
@@ -94,6 +98,15 @@ class ZarrStore(Tree):
         ordered = sorted(dataset.variables.items(), key=lambda item: natural_order(str(item[0])))
         for name, variable in ordered:
             variable.encoding[_KEY] = posixpath.join(part, str(name))
+            outermost = [*variable.encoding.get("compressors", ())][-1:]
+            if "blosc" in repr(outermost).lower() and not variable.encoding.get("shards"):
+                self._checked.with_blosc.add(posixpath.join(group.path, str(name)))
+            # Zarr 2 has no other place for a `_FillValue`, but 0 is also what zarr writes unasked.
+            if group.metadata.zarr_format == 2 and np.all(variable.attrs.get("_FillValue") == 0):
+                variable.encoding |= {
+                    BLANK: variable.attrs.pop("_FillValue"),
+                    "masked_by_xarray": True,
+                }
         return dataset_of(dict(ordered), dataset.coords, dataset.attrs)
 
     def _store(self, variables: Mapping[Hashable, xarray.Variable]) -> Store:
@@ -102,7 +115,13 @@ class ZarrStore(Tree):
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         stored = self.dataset(part)
-        return written_part(self._store(stored.variables), stored, dataset, dim)
+        store = self._store(stored.variables)
+        if self._top.metadata.consolidated_metadata and (name := store.outgrown(dataset.variables)):
+            raise ShardmillError(
+                f"source.path: the consolidated metadata of {self._path} is out of date: `{name}` "
+                "now has another shape. Run `zarr.consolidate_metadata` on the store."
+            )
+        return written_part(store, stored, dataset, dim)
 
     def stamps(self, part: str, name: Hashable) -> ChunkStamps:
         variable = self.dataset(part).variables[name]
@@ -110,7 +129,10 @@ class ZarrStore(Tree):
         lengths = array.shards or array.chunks
         if not store.can_list:
             return ChunkStamps(UNKNOWN, lengths, {})
-        decoding = [variable.encoding.get(key) for key in _DECODING]
+        facts = variable.encoding | variable.attrs
+        decoding = [facts.get(key) for key in _DECODING] + [
+            facts[x] for x in RANGE_KEYS if x in facts
+        ]
         files = {at: hashed(stamp_of(self._fs, *x)) for at, x in store.chunk_files(name).items()}
         return ChunkStamps(hashed(self._path, decoding, array.fill_value, lengths), lengths, files)
 

@@ -45,7 +45,7 @@ def _joined(config: model.Config, files: Files) -> Catalog:
         every = list(dict.fromkeys(itertools.chain(shared, *paths.values())))
         source = source.model_copy(update={"path": every})
     member = open_member(source, files, _texts(config))
-    catalog = Catalog(files, [member], member.warnings)
+    catalog = Catalog(files, [member], member.notes.warnings)
     catalog.rows_by_split.update({x: {0: rows_from(member, set(paths[x]))} for x in paths})
     return catalog
 

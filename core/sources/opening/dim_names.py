@@ -8,6 +8,8 @@ import xarray
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import NODE_INDICES
+from shardmill.config import model
+from shardmill.sources.times import CLOCKS
 
 Dims = dict[Hashable, list[str]]
 # At these ranks, no axis is time.
@@ -19,19 +21,31 @@ def unnamed_dims(name: Hashable, rank: int) -> list[str]:
 
 
 def infer_dims(
-    datasets: dict[str, xarray.Dataset], wanted: list[str] | None
+    datasets: dict[str, xarray.Dataset], config: model.Source
 ) -> tuple[dict[str, Dims], list[str]]:
     """The dimensions of each dataset's variables, and warnings."""
     alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
+    result, wanted = (
+        {place: _told(each, config) for place, each in datasets.items()},
+        config.variables,
+    )
     for place, dataset in datasets.items():
-        alike.setdefault(_candidates(dataset), []).append(place)
-    result: dict[str, Dims] = {place: {} for place in datasets}
+        if not result[place]:
+            alike.setdefault(_candidates(dataset), []).append(place)
     warnings: list[str] = []
     for candidates, places in alike.items():
         if not candidates:
             continue
         shapes = _Shapes([datasets[place] for place in places])
         leading = _leading(shapes, list(candidates), wanted, places)
+        if not (config.trajectories or config.sample_dim or _has_time_first(shapes, leading)):
+            if config.prepare_file:  # which gets the axes as they are
+                continue
+            shape = tuple(shapes.lengths[leading][:, 0].tolist())
+            error = _unclear(leading[0], shape, f"nothing in {places[0]} tells which is time")
+            if not config.prepare:  # which may know what it gets
+                raise error
+            warnings.append(f"`source.prepare` gets the first axis as `time`, but in the {error}")
         for array in shapes.lengths:
             name, dims = array[0], shapes.dims(array, leading)
             if not wanted or name in wanted:
@@ -40,6 +54,56 @@ def infer_dims(
                 if name in (own := datasets[place].variables) and own[name].ndim == len(dims):
                     result[place][name] = dims
     return result, warnings
+
+
+def _told(dataset: xarray.Dataset, config: model.Source) -> Dims:
+    """Where the file or the config says which axis is time. Otherwise nothing."""
+    variables = dataset.variables
+    dims: Dims = {name: list(map(str, each.dims)) for name, each in variables.items()}
+    if (config.rename or {}).keys() & dataset.sizes.keys():
+        return dims
+    if config.sample_dim or config.prepare:
+        return {}
+    clocks = [
+        x for x, y in variables.items() if y.ndim == 1 < y.size and CLOCKS.fullmatch(str(x).lower())
+    ]
+    labels = {name: each.encoding.get("labels") or [] for name, each in variables.items()}
+    arrays = {name: variables[name].shape for name, _ in _candidates(dataset)}
+    if config.variables:
+        arrays = {
+            x: y.shape for x, y in variables.items() if x in config.variables and y.ndim > 1
+        } or arrays
+    steps = variables[clocks[0]].size if clocks else None
+    is_later = all(steps in shape[1:] and steps != shape[0] for shape in arrays.values())
+    if not any("time" in own for own in labels.values()) and not (clocks and arrays and is_later):
+        return {}
+    if any(own[:1] == ["time"] for own in labels.values()) and config.trajectories:
+        return {}
+    for name, variable in variables.items():
+        fitting = [axis for axis, size in enumerate(variable.shape) if size == steps]
+        axes = [axis for axis, label in enumerate(labels[name]) if label == "time"] or fitting
+        if len(axes) > 1:
+            raise _unclear(str(name), variable.shape, f"`{clocks[0]}` fits several")
+        for axis in axes:
+            dims[name][axis] = "time"
+    return dims
+
+
+def _unclear(name: str, shape: tuple[int, ...], why: str) -> ShardmillError:
+    return ShardmillError(
+        f"source: the axes of `{name}`, {shape}, have no names, and {why}. If the first is time, "
+        f"set `source.sample_dim: time`. Otherwise name them, as in `source.rename: "
+        f"{{{name}_dim1: time}}`. If each file is one step, give it its time in "
+        "`source.prepare_file`."
+    )
+
+
+def _has_time_first(shapes: "_Shapes", leading: "Array") -> bool:
+    """The first axis may as well count runs, or the rows of an image."""
+    (name, rank), steps = leading, shapes.lengths[leading][0]
+    clocks = [x for x in shapes.lengths if x[1] == 1 and CLOCKS.fullmatch(x[0].lower())]
+    is_known = rank == 1 or name == "position" or ("particle_type", 1) in shapes.lengths
+    return is_known or any(_same(shapes.lengths[each][0], steps) for each in clocks)
 
 
 def _is_static(name: Hashable, rank: int) -> bool:

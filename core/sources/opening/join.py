@@ -9,21 +9,23 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.calendars import NO_TIME, Clock
+from shardmill.basics.calendars import NO_TIME, Clock, unit_seconds
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.axis import Axis, dates_of, holds_dates, rounding_of, time_coordinate
+from shardmill.sources.axis import Axis, dates_of, holds_dates, rounding_of
 from shardmill.sources.files import Files
-from shardmill.sources.lazy import Origin, Piece, file_variable
+from shardmill.sources.lazy import Origin, Piece, file_variable, piece_of
+from shardmill.sources.notes import Notes
 from shardmill.sources.opening import agreement
+from shardmill.sources.opening.labels import Orders, lined_up
 from shardmill.sources.opening.rounding import with_shared_times
 from shardmill.sources.timeline import (
     require_ascending,
     selected_times,
-    time_axis,
     without_duplicates,
 )
+from shardmill.sources.times import time_axis, time_coordinate
 
 _PROJECTION_NAMES = ("crs", "spatial_ref", "projection", "rotated_pole")
 _PROJECTION_ATTRS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
@@ -34,6 +36,7 @@ class File:
     path: str
     dataset: xarray.Dataset  # its written steps
     first_row: int  # of those, in the file
+    whole: xarray.Dataset  # with all its variables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +52,22 @@ class _Steps:
 
 
 def join(
-    files: Files, opened: list[File], dim: str, config: model.Source
-) -> tuple[xarray.Dataset, Counter[str], dict[Hashable, Origin]]:
-    """The dataset on the times that all variables have, the steps left out, and the origins."""
+    files: Files, opened: list[File], dim: str, config: model.Source, notes: Notes
+) -> tuple[xarray.Dataset, dict[Hashable, Origin]]:
+    """The dataset on the times that all variables have, and where their steps are."""
     datasets = {file.path: file.dataset for file in opened}
     agreement.require_same_sizes(datasets, dim)
+    ordered = lined_up(datasets, {file.path: file.whole for file in opened}, dim)
+    opened = [dataclasses.replace(file, dataset=ordered[file.path][0]) for file in opened]
     opened = _with_invariants(_with_scalar_times(opened, dim), dim)
     stacked = {file.path: file.dataset for file in opened}
     agreement.require_time_in_all(stacked, dim)
     agreement.require_same_series(stacked, dim)
-    variables = agreement.shared_statics(stacked, dim)
+    if not config.prepare:
+        agreement.require_one_time(stacked, dim)
+    scalars = agreement.differing_scalars(stacked, config.variables or ())
+    opened = [_at_each_step(file, scalars, dim) for file in opened]
+    variables = agreement.shared_statics({file.path: file.dataset for file in opened}, dim, notes)
     timed = [file for file in opened if dim in file.dataset.dims]
     by_variable: dict[Hashable, list[File]] = {}
     for file in timed:
@@ -66,21 +75,21 @@ def join(
             if dim in data.dims:
                 by_variable.setdefault(name, []).append(file)
     if not by_variable:
-        return xarray.Dataset(variables), Counter(), {}
-    before_prepare = bool(config.prepare)
-    axes = on_one_clock({file.path: time_axis(file.dataset, dim, before_prepare) for file in timed})
+        return xarray.Dataset(variables), {}
+    axes = on_one_clock(_time_axes(timed, dim, config))
     roundings = {file.path: _rounding(file.dataset, dim) for file in timed}
     axes = with_shared_times(
         axes, roundings, ([x.path for x in own] for own in by_variable.values())
     )
-    steps = {name: _steps(name, own, axes, config) for name, own in by_variable.items()}
+    steps = {name: _steps(name, own, axes, config, notes) for name, own in by_variable.items()}
     axis, left_out = _merged_times(steps)
+    notes.steps_left_out.update(left_out)
     # A row without a time is never read; it points at its neighbour.
     lookup = np.where(axis.absent(), np.roll(axis.values, 1), axis.values)
     origins = {}
     for name, own in steps.items():
         found = own.axis.values.searchsorted(lookup)
-        pieces = [Piece(x.path, name, datasets[x.path].variables[name].dims) for x in own.files]
+        pieces = [_piece(datasets[x.path].variables[name], ordered[x.path][1]) for x in own.files]
         origins[name] = Origin(dim, pieces, own.file[found], own.row[found])
         variables[name] = _joined_variable(files, name, own.files, origins[name])
     if axis.kind != "position":
@@ -88,7 +97,42 @@ def join(
         variables[dim] = axis.as_variable(timed[0].dataset[dim].attrs)
     coords = {name for file in opened for name in file.dataset.coords} - by_variable.keys()
     dataset = dataset_of(variables, coords, timed[0].dataset.attrs)
-    return dataset, left_out, origins
+    return dataset, origins
+
+
+def _piece(variable: xarray.Variable, orders: Orders) -> Piece:
+    return piece_of(variable, order={dim: orders[dim] for dim in variable.dims if dim in orders})
+
+
+def _time_axes(timed: list[File], dim: str, config: model.Source) -> dict[str, Axis]:
+    """Whole numbers are dates only if they are in every file."""
+    axes: dict[str, Axis] = {}
+    for as_numbers in (isinstance(config.step, float), True):
+        axes = {x.path: time_axis(x.dataset, dim, bool(config.prepare), as_numbers) for x in timed}
+        if len({axis.kind for axis in axes.values()}) == 1:
+            break
+    return axes
+
+
+def _repeated(variable: xarray.Variable, dim: str, steps: int) -> xarray.Variable:
+    """Only its shape counts: the values are read from its file."""
+    hollow = np.broadcast_to(np.zeros((), variable.dtype), (steps, *variable.shape))
+    return xarray.Variable((dim, *variable.dims), hollow, variable.attrs)
+
+
+def _at_each_step(file: File, scalars: set[str], dim: str) -> File:
+    """A named scalar that differs by file has its value at each step of that file."""
+    dataset, stepped = file.dataset, {}
+    for name in sorted(scalars & dataset.variables.keys()):
+        if dim not in dataset.dims or not _can_change(name, dataset.variables[name]):
+            raise ShardmillError(
+                f"source.variables: `{name}` differs between the files, and in {file.path} it is "
+                "no number beside a time axis. Leave it out, or mend it in `source.prepare_file`."
+            )
+        stepped[name] = _repeated(dataset.variables[name], dim, dataset.sizes[dim])
+    if not stepped:
+        return file
+    return dataclasses.replace(file, dataset=dataset.drop_vars(stepped).assign(stepped))
 
 
 def _rounding(dataset: xarray.Dataset, dim: str) -> float:
@@ -104,6 +148,18 @@ def _can_change(name: Hashable, variable: xarray.Variable) -> bool:
     return is_number and not (is_projection and variable.size == 1)
 
 
+def with_time_as_scalar(datasets: dict[str, xarray.Dataset], dim: str) -> dict[str, xarray.Dataset]:
+    """In a file for each step, time may be a data variable, or a dimension that nothing has."""
+    if len(datasets) == 1 or any(
+        dim in data.dims and _can_change(name, data.variable)
+        for dataset in datasets.values()
+        for name, data in dataset.data_vars.items()
+    ):
+        return datasets
+    own = {path: x.isel({dim: 0}) if x.sizes.get(dim) == 1 else x for path, x in datasets.items()}
+    return {path: x.set_coords(dim) if dim in x.data_vars else x for path, x in own.items()}
+
+
 def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
     """A file per step often has its time as a scalar. So may a static field, but only once."""
     uses = Counter(name for file in opened for name in file.dataset.data_vars)
@@ -115,13 +171,10 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
         dataset = file.dataset
         if dim in dataset.coords and not dataset[dim].ndim:
             stepped = {
-                name: xarray.Variable(
-                    (dim, *data.dims), np.broadcast_to(np.zeros((), data.dtype), (1, *data.shape)),
-                    data.attrs,
-                )  # only its shape counts: the values are read from its file
+                name: _repeated(data.variable, dim, 1)
                 for name, data in dataset.data_vars.items()
                 if uses[name] > 1 and _can_change(name, data.variable)
-            }  # fmt: skip
+            }
             bounds = {str(dataset[dim].attrs.get("bounds"))} & dataset.coords.keys()
             times = {name: dataset.variables[name] for name in (dim, *bounds)}
             dataset = dataset.drop_vars(times)
@@ -161,7 +214,9 @@ def on_one_clock(axes: dict[str, Axis]) -> dict[str, Axis]:
     for path, axis in axes.items():
         names = [_calendar(first), _calendar(axis)]
         is_gregorian = set(names) == {"standard", "proleptic_gregorian"} and not _is_early(axis)
-        if names[0] != names[1] and not is_gregorian:
+        lengths = {unit_seconds(x.units) if x.kind == "number" else None for x in (first, axis)}
+        is_respelled = len(lengths) == 1 and None not in lengths
+        if names[0] != names[1] and not (is_gregorian or is_respelled):
             what = f"the {'calendar' if axis.clock and first.clock else 'units'} of `{dim}`"
             raise agreement.disagreement(what, first_path, path, " and ".join(names))
     clocks = [axis.clock for axis in axes.values() if axis.clock]
@@ -170,7 +225,8 @@ def on_one_clock(axes: dict[str, Axis]) -> dict[str, Axis]:
     clock = Clock(first.clock.calendar, max(clocks, key=lambda each: each.per_second).tick)
     for (path, axis), own in zip(axes.items(), clocks, strict=True):
         ticks = np.where(axis.absent(), NO_TIME, axis.values * (clock.per_second // own.per_second))
-        axes[path] = Axis(dim, "date", ticks, clock, clock.units)
+        late = None if axis.late is None else axis.late * (clock.per_second // own.per_second)
+        axes[path] = Axis(dim, "date", ticks, clock, clock.units, late=late)
     return axes
 
 
@@ -182,7 +238,9 @@ def _is_early(axis: Axis) -> bool:
     return axis.clock is not None and axis.clock.is_early(axis.values)
 
 
-def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model.Source) -> _Steps:
+def _steps(
+    name: Hashable, own: list[File], axes: dict[str, Axis], config: model.Source, notes: Notes
+) -> _Steps:
     def start(file: File) -> float:
         axis = axes[file.path]
         return float(axis.values[~axis.absent()][:1].sum()) * (axis.kind != "position")
@@ -190,7 +248,11 @@ def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model
     own = sorted(own, key=start)
     sizes = [len(axes[file.path]) for file in own]
     values = np.concatenate([axes[file.path].values for file in own])
-    axis = dataclasses.replace(axes[own[0].path], values=values)
+    lates = (axes[file.path].late for file in own)
+    late = np.concatenate(
+        [np.zeros(n, int) if x is None else x for x, n in zip(lates, sizes, strict=True)]
+    )
+    axis = dataclasses.replace(axes[own[0].path], values=values, late=late if late.any() else None)
     if axis.kind == "position":
         axis = dataclasses.replace(axis, values=np.arange(len(values)))
     number = np.repeat(np.arange(len(own)), sizes)
@@ -206,7 +268,10 @@ def _steps(name: Hashable, own: list[File], axes: dict[str, Axis], config: model
     if config.prepare is None and axis.kind != "position":
         wanted &= selected_times(axis, config)
     remedy = " If each file is a run of its own, set `source.trajectories: true`." * (len(own) > 1)
-    kept = without_duplicates(axis, np.flatnonzero(wanted), config.duplicates, place, remedy)
+    kept, warnings = without_duplicates(
+        axis, np.flatnonzero(wanted), config.duplicates, place, remedy
+    )
+    notes.warnings += warnings
     for in_one_file in np.split(kept, np.flatnonzero(np.diff(number[kept])) + 1):
         require_ascending(axis, in_one_file, place)
     kept = kept[np.argsort(axis.values[kept])]
@@ -219,7 +284,7 @@ def _merged_times(steps: dict[Hashable, _Steps]) -> tuple[Axis, Counter[str]]:
     """The times that all variables have, with a row without a time wherever one had that."""
     every = [own.axis.values for own in steps.values()]
     common = functools.reduce(np.intersect1d, every)
-    axis = dataclasses.replace(next(iter(steps.values())).axis, values=common)
+    axis = dataclasses.replace(next(iter(steps.values())).axis, values=common, late=None)
     lengths = {len(values) for values in every}
     if axis.kind == "position" and len(lengths) > 1:
         counts = ", ".join(f"`{name}` has {len(own.axis):,}" for name, own in steps.items())

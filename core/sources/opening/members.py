@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Container, Hashable
 
 import numpy as np
@@ -14,15 +13,34 @@ from shardmill.arithmetic.runs import as_slice
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
 from shardmill.sources.axis import Axis, Flags
+from shardmill.sources.decoding import Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.formats.written import AbsentChunks, describe_absent
-from shardmill.sources.lazy import Origin, Piece, file_variable, lazy_dataset, origins_in, with_dims
+from shardmill.sources.lazy import (
+    PIECE,
+    Origin,
+    Piece,
+    file_variable,
+    lazy_dataset,
+    origins_in,
+    with_dims,
+)
 from shardmill.sources.member import Member, View
+from shardmill.sources.notes import Notes
+from shardmill.sources.opening.agreement import on_another_time
 from shardmill.sources.opening.dim_names import infer_dims
-from shardmill.sources.opening.join import File, join
+from shardmill.sources.opening.join import File, join, with_time_as_scalar
+from shardmill.sources.opening.mending import mended
 from shardmill.sources.opening.variables import choose_variables, require_known
 from shardmill.sources.prepare import prepared, with_numbers
-from shardmill.sources.timeline import Timeline, find_sample_dim, time_axis
+from shardmill.sources.timeline import Timeline
+from shardmill.sources.times import (
+    describe_time,
+    find_sample_dim,
+    require_one_reading,
+    require_one_series,
+    time_axis,
+)
 
 
 class NoStepsError(Exception):
@@ -30,7 +48,9 @@ class NoStepsError(Exception):
 
 
 def open_member(config: model.Source, files: Files, texts: Container[str] = ()) -> Member:
-    datasets = {path: lazy_dataset(files, path) for path in files.expand(config.path or [])}
+    datasets = {
+        path: lazy_dataset(files, path, "", config) for path in files.expand(config.path or [])
+    }
     for path, dataset in datasets.items():
         if not dataset.data_vars and len(datasets) == 1:
             raise ShardmillError(
@@ -39,48 +59,93 @@ def open_member(config: model.Source, files: Files, texts: Container[str] = ()) 
                 "`source.trajectories: true`."
             )
     unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
-    dims, warnings = infer_dims(unnamed, config.variables)
+    dims, warnings = infer_dims(unnamed, config)
     datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
     member, lacking = member_of(datasets, "", config, files, texts)
-    notes = list(dict.fromkeys([*warnings, *member.warnings, *lacking]))
-    return dataclasses.replace(member, warnings=notes)
+    member.notes.warnings = list(dict.fromkeys([*warnings, *member.notes.warnings, *lacking]))
+    return member
 
 
 def member_of(
-    datasets: dict[str, xarray.Dataset],
+    stored: dict[str, xarray.Dataset],
     part: str,
     config: model.Source,
     files: Files,
     texts: Container[str],
 ) -> tuple[Member, list[str]]:
     """Joins the same part of some files. It also gives the warnings of absent chunks."""
-    dim, warnings = _raw_dim(list(datasets.values()), config), list[str]()
+    notes = Notes()
+    datasets = {path: mended(each, path, part, config, files) for path, each in stored.items()}
+    _check_names(list(stored.values()), config, notes)
+    dim = _raw_dim(list(datasets.values()), config)
     if config.trajectories and dim and not any(each.sizes[dim] for each in datasets.values()):
         raise NoStepsError
-    wanted = None if config.prepare else config.variables
-    require_known(wanted, datasets.values())
+    require_known(None if config.prepare else config.variables, datasets.values())
+    datasets = with_time_as_scalar(datasets, dim) if dim and not config.prepare else datasets
+    if dim and len(datasets) > 1 and not (config.prepare or config.sample_dim):
+        require_one_reading(list(datasets.values()), dim)
     opened = []
     absent: list[AbsentChunks] = []
-    left_out: Counter[str] = Counter()
     for path, dataset in datasets.items():
         if dim and not config.prepare:
-            dataset, own_warnings = choose_variables(dataset, wanted, dim, texts)
-            warnings += own_warnings
-        written = files.written(path, part, dataset, dim)
-        opened.append(File(path, written.of(dataset, dim), written.start))
+            _check_time(dataset, dim, config, notes)
+            dataset = choose_variables(dataset, config, dim, texts, notes)
+        written = files.written(path, part, *_as_stored(dataset, stored[path], dim, config))
+        opened.append(File(path, written.of(dataset, dim), written.start, datasets[path]))
         absent += written.absent
-        warnings += written.warnings
-        left_out |= written.left_out
-    raw = opened[0].dataset
-    origins = origins_in(opened[0].path, part, raw, dim, opened[0].first_row)
+        notes.warnings += written.warnings
+        notes.steps_left_out |= written.left_out
+    raw, origins = opened[0].dataset, origins_in(opened[0].dataset, dim, opened[0].first_row)
     if dim and len(opened) > 1:
-        raw, joining, origins = join(files, opened, dim, config)
-        left_out.update(joining)
-    member = _chosen(raw, dim, origins, config, texts)
-    left_out.update(member.steps_left_out)
-    places, warnings = [(path, part) for path in datasets], warnings + member.warnings
-    member = dataclasses.replace(member, places=places, warnings=warnings, steps_left_out=left_out)
+        raw, origins = join(files, opened, dim, config, notes)
+    member = _chosen(raw, dim, origins, config, notes, texts)
+    places, is_mended = (
+        [(path, part) for path in datasets],
+        bool(config.rename or config.prepare_file),
+    )
+    member = dataclasses.replace(member, places=places, is_mended=is_mended)
     return member, describe_absent(absent, member.timeline.axis)
+
+
+def _check_names(datasets: list[xarray.Dataset], config: model.Source, notes: Notes) -> None:
+    """Of the keys that name what the files hold."""
+    known = dict.fromkeys(name for each in datasets for name in (*each.variables, *each.dims))
+    renames = config.rename or {}
+    for name in renames if not (config.prepare_file or config.trajectories) else ():
+        if name not in known:
+            notes.warnings.append(f"source.rename: no file has `{name}`. {suggest(name, known)}")
+    known = dict.fromkeys(renames.get(str(name), name) for name in known)
+    for name in config.missing_values if isinstance(config.missing_values, dict) else ():
+        if name not in known and not (config.prepare_file and name in renames.values()):
+            raise ShardmillError(
+                f"source.missing_values: no file stores a variable {name!r}. {suggest(name, known)}"
+            )
+
+
+def _check_time(dataset: xarray.Dataset, dim: str, config: model.Source, notes: Notes) -> None:
+    require_one_series(dataset, dim)
+    if not config.sample_dim:
+        require_one_reading([dataset], dim)
+    notes.time = notes.time or describe_time(dataset, dim)
+
+
+def _as_stored(
+    dataset: xarray.Dataset, stored: xarray.Dataset, dim: str | None, config: model.Source
+) -> tuple[xarray.Dataset, str | None]:
+    """The chosen variables and the time dimension, by the names that their file has for them."""
+    if config.prepare_file:
+        return stored, None
+    names = config.rename or {}
+    if not names and (dim in stored.dims or dim not in dataset.dims):
+        return dataset, dim
+    unused = [x for x in stored.variables if names.get(str(x), x) not in dataset.variables]
+    timed = (
+        x.encoding[PIECE].dims[x.dims.index(dim)]
+        for x in dataset.variables.values()
+        if dim in x.dims and PIECE in x.encoding
+    )
+    own = next(timed, None)
+    return stored.drop_vars(unused), own if own in stored.dims else None
 
 
 def rows_from(member: Member, paths: Container[str]) -> Flags:
@@ -103,7 +168,9 @@ def member_of_template(dataset: xarray.Dataset, config: model.Source) -> Member:
     dim, dataset = find_sample_dim([dataset], config.sample_dim), with_numbers(dataset)
 
     def hollow(variable: xarray.Variable) -> xarray.Variable:
-        return file_variable(Files(None), Piece("", "", ()), variable, variable.dtype)
+        return file_variable(
+            Files(None), Piece("", "", "", (), Decoding.of(variable)), variable, variable.dtype
+        )
 
     data = {
         name: hollow(each.variable) if dim in each.dims else each.variable.compute()
@@ -111,7 +178,7 @@ def member_of_template(dataset: xarray.Dataset, config: model.Source) -> Member:
     }
     coords = {name: each.variable.compute() for name, each in dataset.coords.items()}
     dataset = xarray.Dataset(data, xarray.Coordinates(coords, {}), dataset.attrs)
-    return _chosen(dataset, None, {}, config)
+    return _chosen(dataset, None, {}, config, Notes())
 
 
 def member_as_it_is(dataset: xarray.Dataset, dim: str) -> Member:
@@ -145,22 +212,28 @@ def _chosen(
     dim: str | None,
     origins: dict[Hashable, Origin],
     config: model.Source,
+    notes: Notes,
     texts: Container[str] = (),
 ) -> Member:
     """Applies the config. One of many trajectories may have empty dimensions, and lack times."""
     dataset, own_dim = (prepared(raw, config.prepare, dim) if config.prepare else raw), dim
-    warnings: list[str] = []
     if config.prepare or not dim:
         dim = find_sample_dim([dataset], config.sample_dim)
         require_known(config.variables, [dataset])
-        dataset, warnings = choose_variables(dataset, config.variables, dim, texts)
+        _check_time(dataset, dim, config, notes)
+        dataset = choose_variables(dataset, config, dim, texts, notes)
     if not any(dim in each.dims for each in dataset.data_vars.values()):
         raise ShardmillError(
             f"source.variables: no numeric variable has the dimension `{dim}`, so there is "
             "nothing to cut windows from. Name one, or set source.sample_dim."
         )
     _check_dims(dataset, dim, config)
-    axis = time_axis(dataset, dim)
+    notes.warnings += (
+        f"`{name}` is stored whole, as static, since its dates are along `{other}` and the time "
+        f"is `{dim}`. To cut windows from it, put it on `{dim}` in `source.prepare`."
+        for name, other in on_another_time(dataset, dim)
+    )
+    axis = time_axis(dataset, dim, as_numbers=isinstance(config.step, float))
     if config.trajectories:
         config = _with_own_times(axis, config)
     elif empty := [each for each, size in dataset.sizes.items() if not size]:
@@ -176,8 +249,15 @@ def _chosen(
     view = View(raw, own_dim, origins, config.prepare, names, list(dataset.coords), indexers)
     shapes = {str(name): [each.shape, str(each.dtype)] for name, each in dataset.variables.items()}
     digest = hashlib.sha256(json.dumps(shapes).encode() + timeline.axis.values.tobytes())
-    series_dims = config.series_dims or []
-    return Member(view, timeline, series_dims, digest.hexdigest(), warnings, timeline.left_out)
+    member = Member(view, timeline, config.series_dims or [], digest.hexdigest(), notes)
+    notes.steps_left_out.update(timeline.left_out)
+    notes.warnings += timeline.warnings
+    for name in names[:1] if config.prepare else names:
+        for piece in member.pieces(str(name)):
+            notes.warnings += (f"`{piece.name}` {doubt}" for doubt in piece.decoding.doubts)
+    for name in dataset.variables:
+        notes.variables_left_out.pop(str(name), None)  # of one file, where another has it
+    return member
 
 
 def _check_dims(dataset: xarray.Dataset, dim: str, config: model.Source) -> None:

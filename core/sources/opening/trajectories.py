@@ -50,12 +50,12 @@ def open_trajectories(
     for path, short in zip(paths, _short_names(paths), strict=True):
         for place in opener.places(path, short):
             places.append(place)
-            dataset = lazy_dataset(files, path, place.part)
+            dataset = lazy_dataset(files, path, place.part, config)
             if files.kind(path).names_dims:
                 opener.add(place, dataset)
             else:
                 unnamed[place.name] = dataset
-    dims, doubts = infer_dims(unnamed, config.variables)
+    dims, doubts = infer_dims(unnamed, config)
     for place in places:
         if place.name in unnamed:
             opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
@@ -121,7 +121,7 @@ class _Opener:
         member, lacking = member_of(
             {place.path: dataset}, place.part, self._config, self._files, self._texts
         )
-        self._notes += member.warnings
+        self._notes += member.notes.warnings
         if lacking:
             self._lacking[place.name] = " ".join(lacking)
         return dataclasses.replace(member, name=place.name)

@@ -5,8 +5,12 @@ from collections.abc import Container, Hashable, Iterable
 import xarray
 
 from shardmill.basics.errors import ShardmillError, suggest
-from shardmill.sources.axis import holds_dates, unused_dates
+from shardmill.config import model
+from shardmill.sources.axis import holds_dates
 from shardmill.sources.formats.trees import REPEATED
+from shardmill.sources.notes import Notes
+from shardmill.sources.times import time_coordinate, unused_dates
+from shardmill.store.records import SHAPE_PREFIX
 from shardmill.store.schema import OWN_KEYS
 
 # Larger coordinates that change with time are data, and too large to store once.
@@ -24,7 +28,7 @@ def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) 
 
 
 def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None:
-    if name in OWN_KEYS:
+    if name in OWN_KEYS or str(name).startswith(SHAPE_PREFIX):
         return "shardmill uses that name itself"
     if any(f"{each}{REPEATED}" in variable.dims for each in variable.dims):
         return "it has one dimension twice"
@@ -38,13 +42,16 @@ def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None
 
 
 def choose_variables(
-    dataset: xarray.Dataset, wanted: list[str] | None, dim: str, texts: Container[str] = ()
-) -> tuple[xarray.Dataset, list[str]]:
-    """The wanted variables, or all that can be stored, with their coordinates; and warnings.
+    dataset: xarray.Dataset, config: model.Source, dim: str, texts: Container[str], notes: Notes
+) -> xarray.Dataset:
+    """The wanted variables, or all that can be stored, with their coordinates.
 
     `texts` may hold text, because an op will turn it into numbers.
     """
-    warnings = unused_dates(dataset, dim)
+    wanted = config.variables
+    notes.warnings += unused_dates(dataset, dim)
+    if (time := time_coordinate(dataset, dim)) and time not in dataset.coords:
+        dataset = dataset.set_coords(time)
     if wanted is not None:
         named = [name for name in wanted if name in dataset.variables and name not in dataset.dims]
         dataset = dataset.reset_coords([name for name in named if name in dataset.coords])
@@ -53,16 +60,18 @@ def choose_variables(
         obstacle = _obstacle(name, dataset.variables[name], dim)
         if name in texts and dataset[name].dtype.kind in "OSUT":
             obstacle = None
+        if not (obstacle or dataset.variables[name].size or wanted or config.trajectories):
+            obstacle = "it is empty" if dataset.sizes.get(dim, 1) else None
         if obstacle and wanted is not None:
             raise ShardmillError(
                 f"source.variables: `{name}` cannot be stored, because {obstacle}. "
                 "Leave it out, or convert it in `source.prepare`."
             )
         if obstacle:
-            warnings.append(f"`{name}` is left out, because {obstacle}.")
+            notes.leave_out(name, obstacle)
         else:
             names.append(name)
-    dims = {each for name in names for each in dataset[name].dims}
+    dims = {each for name in names for each in dataset[name].dims} | set(wanted or ())
     coords = [str(name) for name, coord in dataset.coords.items() if set(coord.dims) <= dims]
     bounds = [dataset[name].attrs.get("bounds") for name in coords]
     coords += [str(name) for name in dataset.coords if name not in coords and name in bounds]
@@ -70,9 +79,17 @@ def choose_variables(
         sizes = dataset[name].sizes
         if dim in sizes and dataset[name].size > _TIMED_COORDINATE_VALUES * sizes[dim]:
             coords.remove(name)
-            warnings.append(
-                f"The coordinate `{name}` is left out, because it is large and changes with "
-                "time. Name it in source.variables to have it in each example."
+            notes.leave_out(
+                name,
+                "it is a large coordinate that changes with time. Name it in source.variables to "
+                "have it in each example",
             )
-    kept = dataset.drop_vars([name for name in dataset.variables if name not in (*names, *coords)])
-    return kept, warnings
+    unused = [str(name) for name in dataset.variables if name not in (*names, *coords)]
+    for name in (name for name in unused if name not in notes.variables_left_out):
+        why = (
+            "no chosen variable has its dimensions"
+            if name in dataset.coords
+            else "it is not in source.variables"
+        )
+        notes.leave_out(name, why, warns=False)
+    return dataset.drop_vars(unused)

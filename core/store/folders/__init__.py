@@ -1,5 +1,6 @@
 """Where a dataset is kept."""
 
+import contextlib
 import os
 
 from fsspec.implementations.local import LocalFileSystem
@@ -17,8 +18,11 @@ __all__ = ["Folder", "LocalFolder", "open_folder"]
 def open_folder(location: str | os.PathLike[str]) -> Folder:
     try:
         fs, root = locate(os.fspath(location))
+        if is_local := isinstance(fs, LocalFileSystem):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                os.stat(root)  # which refuses a name that is too long
     except Exception as error:  # the stores' clients share no type of error
         raise ShardmillError(f"{location}: cannot be opened. {reason_of(error)}") from None
-    if isinstance(fs, LocalFileSystem):
+    if is_local:
         return LocalFolder(fs, root)
     return ObjectStoreFolder(fs, urls.public(os.fspath(location)).rstrip("/"))

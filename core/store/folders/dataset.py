@@ -1,12 +1,13 @@
 """A dataset's folder: its files and their checks, its versions, and the commit."""
 
 import abc
+import contextlib
 import datetime
 import errno
 import functools
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, Any, ClassVar
 
@@ -110,8 +111,14 @@ class Folder(abc.ABC):
         if version is not None and version not in versions:
             known = ", ".join(map(str, versions))
             raise ShardmillError(f"{self.location}: has no version {version!r}; it has {known}.")
-        name = f"versions/{version or versions[-1]}.json"
-        return Manifest.parse(self.fetch(name), self.path(name))
+        name = f"versions/{(version := version or versions[-1])}.json"
+        return Manifest.parse(self.fetch(name), self.path(name), version)
+
+    def whole_manifests(self) -> Iterator[Manifest]:
+        """Newest first, without those that are damaged."""
+        for version in reversed(self.versions()):
+            with contextlib.suppress(DamagedDatasetError):
+                yield self.manifest(version)
 
     def damage(self, file: File, what: str) -> DamagedDatasetError:
         return DamagedDatasetError(
@@ -195,8 +202,6 @@ class Folder(abc.ABC):
                 f"output.path: {self.location} holds files that shardmill did not write "
                 f"({', '.join(foreign[:3])}). Name a new or empty folder, or move them."
             )
-        if self.versions():
-            self.manifest()
 
     def mark(self) -> None:
         if not self.is_marked():
@@ -215,8 +220,7 @@ class Folder(abc.ABC):
         return version in self.versions() and self.manifest(version).build == build
 
     def version_of(self, build: str) -> int | None:
-        newest_first = reversed(self.versions())
-        return next((each for each in newest_first if self.manifest(each).build == build), None)
+        return next((each.version for each in self.whole_manifests() if each.build == build), None)
 
     def is_in_use(self, build: str) -> bool:
         """Its own version may be pruned while later ones still list its files."""
@@ -232,7 +236,7 @@ class Folder(abc.ABC):
 
     def commit(self, manifest: Manifest) -> None:
         """Makes the manifest appear, whole and in one step, unless its version exists."""
-        content = manifest.model_dump_json(indent=1).encode()
+        content = manifest.to_bytes()
         self.require_next(manifest.build, manifest.version)
         for name in (f"data/{manifest.build}", "data", ""):
             self.sync(name)

@@ -1,0 +1,70 @@
+"""What a plan warns of."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.planning.plan import Plan
+from shardmill.planning.splits import short_members
+
+_STEP_NOTICES = {
+    "no_time": "have no time",
+    "duplicate": "repeat a time",
+    "not_in_every_variable": "are not in every variable",
+    "not_written": "have no Zarr chunk yet",
+}
+
+
+def warnings_of(plan: Plan) -> list[str]:
+    notes = list(plan.catalog.warnings)
+    for reason, count in plan.catalog.steps_left_out.items():
+        notes.append(f"Steps that {_STEP_NOTICES[reason]} are left out: {count:,}.")
+    for name, split in plan.splits.items():
+        if (asked := plan.config.output.shards or 0) > (stored := plan.stored[name]).shards:
+            notes.append(
+                f"`{name}` has {len(stored):,} {'frames' if plan.frames else 'examples'}, so "
+                f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
+            )
+        if short := short_members(split.ranges, split.windows):
+            notes.append(
+                f"Trajectories of `{name}` that are shorter than its window give no example: "
+                f"{len(short):,} of {len(split.ranges):,}, the first "
+                f"{plan.catalog.members[short[0]].name}."
+            )
+    return [
+        *notes,
+        *dict.fromkeys(_skipped_periods(plan)),
+        *itertools.islice(_unused_starts(plan), 1),
+    ]
+
+
+def _unused_starts(plan: Plan) -> Iterator[str]:
+    for index, timeline in enumerate(plan.catalog.timelines):
+        splits = [split for split in plan.splits.values() if index in split.ranges]
+        starts = (split.windows[index].at for split in splits)
+        unused = np.concatenate([[], *(rows for rows in starts if rows is not None)])
+        for each in (each for split in splits for each in split.ranges[index]):
+            unused = unused[(unused < each.start) | (unused >= each.stop)]
+        if len(unused):
+            first = timeline.axis.format(int(unused.min()))
+            yield f"window.at: starts in no split are left out, the first at {first}."
+
+
+def _skipped_periods(plan: Plan) -> Iterator[str]:
+    """A sum over one step says nothing of the steps that a stride passes over."""
+    member, windows = (
+        plan.catalog.first,
+        (next(iter(x.windows.values())) for x in plan.splits.values()),
+    )
+    names = "|".join(map(re.escape, {member.dim, "time"}))
+    for part in (part for window in windows for part in window.parts):
+        stride = int(np.diff(np.unique(part.offsets)).min()) if len(set(part.offsets)) > 1 else 1
+        for name in part.variables if stride > 1 else ():
+            methods = str(member.variables[name].attrs.get("cell_methods"))
+            if found := re.search(rf"\b(?:{names}): (?:\w+: )*(sum|maximum|minimum)\b", methods):
+                yield (
+                    f"`{name}` is a {found[1]} over each step, and the window takes one step in "
+                    f"{stride}, so the others' share is lost. Use source.resample to combine them."
+                )
