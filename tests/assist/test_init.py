@@ -187,15 +187,15 @@ RAGGED = piece(0, 8).assign(row_size=("station", [4, 4], {"sample_dimension": "t
         (MEMBERS, "6 times are repeated with other values", "source.duplicates=first"),
         ([piece(0, 6, level=x) for x in (500, 850)], "`level`", "source.trajectories=true"),
         (
-            [piece(0, 80).thin(time=2), piece(1, 80).thin(time=8)],
+            [piece(0, 80).thin(time=8), piece(0, 80).thin(time=2)],
             "different steps",
             "source.trajectories=false",
         ),
-        ([piece(0, 6), piece(6, 9).rename(time="valid_time")], "`valid_time` in", None),
+        ([piece(0, 80).thin(time=2), piece(1, 80).thin(time=8)], "the step changes", None),
         ([RAGGED], "ragged", None),
         ([piece(0, 6).isel(time=slice(None, None, -1))], "`--set source.KEY=VALUE`", None),
     ],
-    ids=["members", "levels", "frequencies", "renamed", "ragged", "backwards"],
+    ids=["members", "levels", "frequencies", "interleaved", "ragged", "backwards"],
 )
 def test_what_is_not_one_series_is_refused_and_the_remedy_works(workspace, pieces, cause, remedy):
     refusal = run("init", folder_of(workspace, *pieces))
@@ -211,10 +211,10 @@ def test_groups_that_are_steps_are_refused():
     assert "one step each" in run("init", "a.h5").stderr
 
 
-def test_runs_along_the_first_axis_are_refused_and_the_remedy_works():
+def test_runs_along_the_first_axis_become_series():
     with h5py.File("a.h5", "w") as file:
         file.update({"tensor": np.zeros((9, 5, 2)), "t-coordinate": np.arange(5.0)})
-    init("a.h5", *shlex.split(run("init", "a.h5").stderr.split("add `")[1].split("`")[0]))
+    assert init("a.h5")[0]["source"]["series_dims"] == ["tensor_dim0"]
     assert planned() == {"train": 9 * 2}
 
 

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from shardmill.store.manifest import Manifest
 from support.processes import needs_proc, run_script
 from support.sources import counting_source
 
@@ -37,7 +38,7 @@ def repeat_the_shard(folder, times):
         linked(shard, x) | {"index": shard["index"] and linked(shard["index"], x)}
         for x in range(times)
     ]
-    path.write_text(json.dumps(manifest))
+    path.write_bytes(Manifest.model_validate(manifest).to_bytes())
 
 
 @needs_proc

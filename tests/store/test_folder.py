@@ -7,6 +7,7 @@ import shardmill
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import FORMAT_VERSION, File, Ids, Manifest, Time
 from support.errors import refused
+from support.sources import counting_source
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -74,13 +75,14 @@ def test_the_current_version_is_the_highest_number(folder):
     assert (folder.manifest().build, folder.manifest(9).build) == ("b10", "b9")
 
 
-def test_a_reader_that_is_too_old_says_so_and_builds_nothing(folder):
+def test_a_reader_that_is_too_old_says_so_and_builds_nothing(folder, workspace):
     folder.begin("a")
     folder.write("versions/1.json", json.dumps({"min_reader_version": FORMAT_VERSION + 1}).encode())
     with refused("too old", "Upgrade"):
         shardmill.open_dataset(folder.location)
     with refused("too old"):
-        folder.begin("b")
+        workspace.build(counting_source(5), output={"path": folder.location})
+    assert folder.entries("data") in ([], ["a"])
 
 
 def test_a_later_format_is_read_if_it_allows_this_reader(folder):

@@ -180,7 +180,10 @@ def test_a_folder_of_shards_that_was_moved_and_linked_stays(workspace, out):
 @pytest.mark.parametrize("version", [1, 3])
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [("{", "", "not a whole manifest"), ('reader_version": 1', 'reader_version": 99', "too old")],
+    [
+        ("{", "", "not a whole manifest"),
+        ('2,\n "min_reader_version": 1', '9,\n "min_reader_version": 9', "too old"),
+    ],
 )
 def test_prune_refuses_if_it_cannot_read_every_manifest(out, version, old, new, words):
     manifest = out / f"versions/{version}.json"
