@@ -20,10 +20,10 @@ from rich.table import Table
 
 import shardmill
 from benchmarks import options
+from shardmill.basics.processes import thread_count
 from shardmill.cutting.cutters import cutter_for
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
-from shardmill.planning.summary import thread_count
 from shardmill.planning.tasks import list_tasks
 from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.sources.reads import read_box

@@ -68,12 +68,12 @@ def _warm(size: int) -> None:
     then costs several times as much. Left alone, a run's time depends on how much the run before it
     freed, and how long ago. Imports take seconds, so this has to come after them.
     """
-    size = min(size, _kernel_bytes("/proc/meminfo", "MemAvailable") * 3 // 4)
+    size = min(size, kernel_bytes("/proc/meminfo", "MemAvailable") * 3 // 4)
     if size:
         mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def _kernel_bytes(path: str, field: str) -> int:
+def kernel_bytes(path: str, field: str) -> int:
     (kibibytes,) = re.findall(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)
     return int(kibibytes) * 1024
 
@@ -92,7 +92,7 @@ def _run_child(target: str, folder: Path) -> None:
     seconds = time.perf_counter() - start
 
     # Not `ru_maxrss`, which starts from the parent's peak.
-    peak_bytes = _kernel_bytes("/proc/self/status", "VmHWM")
+    peak_bytes = kernel_bytes("/proc/self/status", "VmHWM")
     (folder / "result").write_bytes(pickle.dumps(((import_seconds, seconds, peak_bytes), result)))
 
 

@@ -3,10 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import http.server
 import os
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -21,10 +18,10 @@ from rich.table import Table
 
 from benchmarks import options
 from benchmarks.process import Measurement, measure
+from benchmarks.serving import serving
 from benchmarks.workloads import WORKLOADS, Workload
 
 Run = Callable[[Path], tuple[Measurement, Any]]  # from an output folder
-_LATENCY = 0.05
 _SMALL_CELLS = {"lon": 32, "lat": 32}
 _SMALL_GRID = dataclasses.replace(
     WORKLOADS["grid"],
@@ -82,41 +79,14 @@ def chunks(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
     }
 
 
-class _Slow(http.server.SimpleHTTPRequestHandler):
-    """Serves a folder at once under /near, and after a delay under /far."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def translate_path(self, path: str) -> str:
-        _, distance, rest = path.split("/", 2)
-        time.sleep(_LATENCY * (distance == "far"))
-        return super().translate_path(f"/{rest}")
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionResetError):  # a build that ends leaves some open
-            super().handle()
-
-    def log_message(self, *_: Any) -> None:
-        pass
-
-
-class _Server(http.server.ThreadingHTTPServer):
-    request_queue_size = 128
-
-
 @contextlib.contextmanager
 def latency(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
     workload = WORKLOADS["grid"].scaled(scale)
     with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
         zarr.consolidate_metadata(_source(workload, folder / "grid.zarr"))  # HTTP cannot list.
-    with _Server(("127.0.0.1", 0), functools.partial(_Slow, directory=str(folder))) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield {
-            name: _build(workload, f"http://127.0.0.1:{server.server_port}/{distance}/grid.zarr")
-            for name, distance in {"over HTTP": "near", "50 ms a request": "far"}.items()
-        }
-        server.shutdown()
+    with serving(folder) as roots:
+        urls = zip(("over HTTP", "50 ms a request"), roots, strict=True)
+        yield {name: _build(workload, f"{root}/grid.zarr") for name, root in urls}
 
 
 CASES = {case.__name__: case for case in (steps, cores, chunks, latency)}

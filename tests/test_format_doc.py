@@ -37,7 +37,7 @@ class Reader:
         self.folder = folder
         current = max((folder / "versions").glob("*.json"), key=lambda path: int(path.stem))
         self.manifest = json.loads(current.read_bytes())
-        assert self.manifest["min_reader_version"] <= 1
+        assert self.manifest["min_reader_version"] <= 2
         self.read(self.manifest["static"])
         with np.load(folder / self.manifest["static"]["path"], allow_pickle=False) as file:
             self.arrays = {
@@ -96,13 +96,27 @@ class Reader:
         values = self.named(f"series/{key}")
         return cut(values[series % len(values)], feature["dims"], cells(cuts, patch))
 
+    def columns(self, shard: dict, frames: dict) -> list[dict]:
+        features = {key: x for key, x in frames["features"].items() if x["offsets"]}
+        content, index = self.read(shard), np.frombuffer(self.read(shard["index"]), "<i8")
+        assert len(index) == -(-shard["examples"] // frames["run_steps"]) * len(features) * 3
+        steps = {key: [] for key in features}
+        for entries in index.reshape(-1, len(features), 3):
+            for (key, feature), (start, size, crc) in zip(features.items(), entries, strict=True):
+                run = content[start : start + size]
+                assert crc32c(run) == crc
+                steps[key] += list(
+                    np.frombuffer(run, feature["dtype"]).reshape(-1, *feature["shape"])
+                )
+        return [dict(zip(steps, each, strict=True)) for each in zip(*steps.values(), strict=True)]
+
     def examples_from_frames(self, name: str) -> list[dict]:
         split, times = self.manifest["splits"][name], self.named("times")
         (segment,), tiles = split["segments"], split["frames"]["tiles"]["cuts"]
         plan, ids = np.load(io.BytesIO(self.read(segment["plan"]))), self.manifest["ids"]
         places = sorted(listed(plan, "frames"), key=lambda x: (x[0], x[2], x[1]))
-        records = [frame for shard in segment["shards"] for frame in self.frames(shard)]
-        frames = {x: self.decode(y, split["frames"]) for x, y in zip(places, records, strict=True)}
+        stored = [x for shard in segment["shards"] for x in self.columns(shard, split["frames"])]
+        frames = dict(zip(places, stored, strict=True))
 
         def step(series, row, feature):
             sizes = {x["dim"]: x["size"] * x["count"] for x in tiles}

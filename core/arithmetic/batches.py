@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -121,13 +122,13 @@ class Schedule:
             return int(self._steps_of_each(whole=True).min())
         return int(self._steps_of_each(whole=False).max())
 
-    def _first(self, step: int) -> int:
+    def _first(self, step: Any) -> Any:
         """Where this worker's part of a step begins, in the epoch's order of its share."""
         rounds, turn = divmod(step, self.workers)
         if self.policy == "data":
-            return step * self.batch_size + int(self._taken[turn + self.worker] - self._taken[turn])
+            return step * self.batch_size + self._taken[turn + self.worker] - self._taken[turn]
         taken = self._taken[self.worker + turn] - self._taken[self.worker]
-        return rounds * self.batch_size + int(taken)
+        return rounds * self.batch_size + taken
 
     @functools.cached_property
     def own_steps(self) -> int:
@@ -156,21 +157,24 @@ class Schedule:
         """A stored position in the worker's share, for a batch that is all padding."""
         return int(self._own.at(np.array([0]))[0])
 
-    def batches(self, epoch: int, numbers: range) -> list[Ints]:
-        """The stored positions in some of this worker's batches of an epoch, or `PADDING`."""
-        count, ranks = len(self._own), []
-        for number in numbers:
-            step, replica = divmod(number, self.replicas)
-            sizes = self.sizes[(self.worker + step) % self.workers].tolist()
-            first = self._first(step) + sum(sizes[:replica])
-            stop = first + sizes[replica]
-            ranks.append(np.arange(first, min(stop, count) if self.remainder == "keep" else stop))
-        every = np.concatenate(ranks)
-        is_real = every < count
-        order = every[is_real]
+    def batches(self, epoch: int, numbers: range) -> tuple[Ints, Ints]:
+        """The stored positions in some of this worker's batches of an epoch, or `PADDING`.
+
+        They lie end to end. With them comes where each batch starts, and where the last ends.
+        """
+        steps, replicas = np.divmod(np.asarray(numbers, np.int64), self.replicas)
+        rows, count = (self.worker + steps) % self.workers, len(self._own)
+        sizes = self.sizes[rows, replicas]
+        first = self._first(steps) + self.sizes.cumsum(axis=1)[rows, replicas] - sizes
+        if self.remainder == "keep":
+            sizes = np.clip(count - first, 0, sizes)
+        cuts = np.r_[0, np.cumsum(sizes)]
+        ranks = np.repeat(first - cuts[:-1], sizes) + np.arange(cuts[-1])
+        real = ranks < count if (first + sizes > count).any() else slice(None)
+        order = ranks[real]
         if self.seed is not None:
             share = f"{self.worker}/{self.workers}" if self.policy == "file" else "all"
             order = permute(order, count, "epoch", self.seed, epoch, share)
-        positions = np.full(len(every), PADDING)
-        positions[is_real] = self._own.at(order)
-        return np.split(positions, np.cumsum(list(map(len, ranks)))[:-1])
+        positions = np.full(len(ranks), PADDING)
+        positions[real] = self._own.at(order)
+        return positions, cuts

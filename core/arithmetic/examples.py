@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints, Runs
+from shardmill.arithmetic.runs import Ints, Runs, interval_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,12 +77,21 @@ class ExampleIndex:
     def locate(self, ranks: Ints) -> tuple[Ints, Ints]:
         """The series and the row of each rank."""
         starts = self.kept.at(ranks) // len(self.patches)
-        lane = np.searchsorted(self.before, starts, side="right") - 1
+        lane = interval_of(starts, self.before)
         base = self.pattern[lane] * self.rows
-        ordinals = self.starts.count_below(base) + starts - self.before[lane]
-        return self.series[lane], self.starts.at(ordinals) - base
+        ordinals = starts + (self.starts.count_below(base) - self.before[lane])
+        return np.full(starts.shape, self.series[lane]), self.starts.at(ordinals) - base
+
+    def stretches(self) -> Ints:
+        """The ranks between which rows follow each other, in patches that have the same starts."""
+        low, high = (self.starts.first.searchsorted((self.pattern + n) * self.rows) for n in (0, 1))
+        shift = np.repeat(self.before[:-1] - self.starts.bounds[low], high - low)
+        starts = self.starts.bounds[Runs(low, high - low).values()] + shift
+        return np.union1d(self.kept.count_below(starts * len(self.patches)), self.kept.bounds)
 
     def patch_of(self, ranks: Ints) -> Ints:
+        if len(self.patches) == 1:
+            return np.full(len(ranks), self.patches[0])
         return self.patches[self.kept.at(ranks) % len(self.patches)]
 
     def patch_by_patch(self, series: Ints, rows: Ints, patches: Ints) -> Ints:

@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +14,7 @@ from shardmill.arithmetic.runs import Ints
 # A Feistel network mixes a small range poorly, and sorting one by hash costs nothing.
 _SORTED_UP_TO = 4096
 _Words = npt.NDArray[np.uint64]
+_Round = Callable[[Ints], Ints]
 
 
 def mix(words: _Words) -> _Words:
@@ -47,13 +50,13 @@ def _permuted(ranks: npt.ArrayLike, count: int, seed: tuple[int | str, ...], inv
     round_keys = keys(*seed)
     if count <= _SORTED_UP_TO:
         return _table(count, int(round_keys[0]), inverse)[ranks]
-    network = _backwards if inverse else _feistel
-    side = np.uint64(math.isqrt(count - 1) + 1)
-    positions = network(ranks.ravel().astype(np.uint64), side, round_keys)
+    side = math.isqrt(count - 1) + 1
+    rounds = _rounds(side, round_keys, inverse, ranks.size)
+    positions = _feistel(ranks.ravel(), side, rounds, inverse)
     # The network permutes a square that is a little larger than the range: walk back into it.
-    while (outside := np.flatnonzero(positions >= count)).size:
-        positions[outside] = network(positions[outside], side, round_keys)
-    return positions.astype(np.int64).reshape(ranks.shape)
+    while (outside := np.flatnonzero(positions.view(np.uint64) >= count)).size:
+        positions[outside] = _feistel(positions[outside], side, rounds, inverse)
+    return positions.reshape(ranks.shape)
 
 
 @functools.lru_cache(maxsize=16)
@@ -62,20 +65,26 @@ def _table(count: int, key: int, inverse: bool) -> Ints:
     return np.argsort(order) if inverse else order
 
 
-def _feistel(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
-    left, right = np.divmod(values, side)
-    half = np.uint64(32)
-    for key in round_keys:
-        total = left + (((mix(right ^ key) >> half) * side) >> half)
-        # Unsigned subtraction wraps around, so the minimum is the sum modulo `side`.
-        left, right = right, np.minimum(total, total - side)
-    return left * side + right
+def _rounds(side: int, round_keys: _Words, inverse: bool, wanted: int) -> list[_Round]:
+    """What each round adds to one half, given the other, which is not yet taken modulo `side`."""
+
+    def amounts(key: Any, halves: Ints) -> Ints:
+        words = mix((halves % side).view(np.uint64) ^ key) >> np.uint64(32)
+        found = (words * np.uint64(side) >> np.uint64(32)).view(np.int64)
+        return side - found if inverse else found
+
+    round_keys = round_keys[::-1] if inverse else round_keys
+    if wanted < 2 * side:
+        return [functools.partial(amounts, key) for key in round_keys]
+    tables = np.tile(amounts(round_keys[:, None], np.arange(side)), 1 + len(round_keys) // 2)
+    return [table.take for table in tables]
 
 
-def _backwards(values: _Words, side: np.uint64, round_keys: _Words) -> _Words:
-    left, right = np.divmod(values, side)
-    half = np.uint64(32)
-    for key in round_keys[::-1]:
-        difference = right - (((mix(left ^ key) >> half) * side) >> half)
-        left, right = np.minimum(difference, difference + side), left
-    return left * side + right
+def _feistel(values: Ints, side: int, rounds: list[_Round], inverse: bool) -> Ints:
+    high = (values.view(np.uint64) // np.uint64(side)).view(np.int64)  # the square may pass 2**63
+    left, right = (values - high * side, high) if inverse else (high, values - high * side)
+    for amounts in rounds:
+        left += amounts(right)
+        left, right = right, left
+    left, right = (half - half // side * side for half in (left, right))  # faster than `%`
+    return right * side + left if inverse else left * side + right

@@ -1,12 +1,17 @@
 """Sorted sets of integers, stored as evenly spaced runs."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 Ints = npt.NDArray[np.int64]
+
+
+def interval_of(values: Ints, bounds: Ints) -> Any:
+    """For each value, the `i` with `bounds[i] <= value < bounds[i + 1]`; just 0 if there is one."""
+    return 0 if len(bounds) == 2 else bounds.searchsorted(values, "right") - 1
 
 
 class Runs:
@@ -61,11 +66,16 @@ class Runs:
     def at(self, ordinals: npt.ArrayLike) -> Ints:
         """The members with these ordinals."""
         ordinals = np.asarray(ordinals, np.int64)
-        run = np.searchsorted(self._before, ordinals, side="right") - 1
-        return self.first[run] + (ordinals - self._before[run]) * self.step
+        run = interval_of(ordinals, self._before)
+        return ordinals * self.step + (self.first[run] - self._before[run] * self.step)
 
     def values(self) -> Ints:
         return self.at(np.arange(len(self)))
+
+    @property
+    def bounds(self) -> Ints:
+        """The ordinal of each run's first member, and then their total."""
+        return self._before
 
     def within(self, start: Ints, stop: Ints) -> "Runs":
         """The members that lie in one of the ascending, disjoint intervals `[start, stop)`."""

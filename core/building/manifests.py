@@ -69,8 +69,8 @@ def _segment(planned: Planned, segment: SegmentPlan, seed: int | None, receipt: 
 
 def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
     plan = planned.plan
-    split, written = plan.splits[name], plan.stored[name]
-    in_pieces, frames = written.in_pieces, None
+    split, written = plan.splits[name], planned.update.segments[name][0].written
+    in_pieces, frames = written.in_pieces and not written.run_steps, None
     record_size = written.record_size if written.has_one_size else None
     features, before = split.schema, planned.update.manifest
     if written.holds_frames:
@@ -84,6 +84,7 @@ def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
             tiles=written.patches,
             ids=written.ids,
             in_part_order=not keeps_order,
+            run_steps=written.run_steps,
         )
     return SplitEntry(
         features=features,
@@ -110,7 +111,9 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
     """Without the history's file, which is written once the source has proved stable."""
     plan, update, previous = planned.plan, planned.update, planned.update.manifest
     catalog, timeline = plan.catalog, plan.catalog.first.timeline
+    written = next(iter(update.segments.values()))[0].written
     return Manifest(
+        min_reader_version=2 if written.run_steps else 1,
         version=run.version,
         build=run.build,
         created=now(),
@@ -125,7 +128,7 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
             calendar=timeline.axis.clock.calendar if timeline.axis.clock else None,
             step=float(timeline.step),
         ),
-        record_format=plan.config.output.format,
+        record_format=written.shard_format.name,
         compression=plan.config.output.compression,
         series_dim=catalog.series_dim,
         layout=plan.config.output.layout or "windows",

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from shardmill.basics.memory import recycle_buffers
+from shardmill.basics.processes import thread_count
 from shardmill.building.journal import Journal, Resumed
 from shardmill.building.run import Planned, Run
 from shardmill.planning.job import Job
-from shardmill.planning.summary import thread_count
 from shardmill.shuffling.routes import Shuffle
 from shardmill.shuffling.transports import Transport
 from shardmill.sources.files import Files

@@ -53,8 +53,12 @@ class Namespace:
 
     def refuse(self, flags: Any, message: str) -> None:
         """Fails with the message if any flag is set."""
-        if np.any(flags):
+        if self.any(flags):
             raise ShardmillError(message)
+
+    def subtract_from(self, x: Any, amount: Any) -> Any:
+        """For a caller that has no more use for `x`. The result is the caller's to change."""
+        return x - amount
 
     def hash(self, *values: Any) -> Any:
         """Non-negative int64 hashes of int64 values that broadcast, equal in every framework."""
@@ -70,6 +74,27 @@ class Namespace:
     def _shifted(self, words: Any, bits: int) -> Any:
         shifted = self.right_shift(words, self.constant(bits, np.int64))
         return self.bitwise_and(shifted, self.constant(2 ** (64 - bits) - 1, np.int64))
+
+
+class Device(Namespace):
+    """Where batches are computed and handed out. This one is NumPy's."""
+
+    def has(self, dtype: np.dtype, to_compute: bool = True) -> bool:
+        return True
+
+    def keep(self, arrays: Sequence[np.ndarray]) -> None:
+        """Makes `constant` cheap for these."""
+
+    def owner_of(self, x: Any) -> int | None:
+        """What stands for the array's memory; None if it is no plain array that one may change."""
+        is_own = x.flags.c_contiguous and x.flags.writeable
+        return id(x if x.base is None else x.base) if is_own else None
+
+    def own_copy(self, x: Any) -> Any:
+        return x.copy()
+
+
+NUMPY, HOST = Namespace(), Device()
 
 
 class Probe(Namespace):

@@ -78,7 +78,8 @@ def choice(
         order = _order(xp, length, hasher, epoch)
         if n == "single":
             return order[0]
-        return xp.sort(order[: low if low == high else xp.draw_count(hasher(epoch)[0], low, high)])
+        is_fixed = low == high or (isinstance(length, int) and length <= low)
+        return xp.sort(order[: low if is_fixed else xp.draw_count(hasher(epoch)[0], low, high)])
 
     fewest = 1 if n == "single" else 0 if fewer_ok else high
     _take(scope, (key, inkey, outkey), draw, fewest, draws_shape=low < high)

@@ -39,6 +39,7 @@ class Node:
     inputs: tuple["Node", ...] = ()
     name: str | None = None  # of a node without a function: whoever runs the graph gives its value
     compiles: bool = True
+    is_users: bool = False  # its function is not shardmill's own
     op: int = -1  # the position of the op that made it
     variable: str | None = None  # the source's, whose statistics apply
     offsets: tuple[int, ...] | None = None

@@ -86,7 +86,10 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     factor = scope.derive(lambda xp, x: np.asarray(1 / x).astype(inner), scale)
 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
-        return xp.astype((xp.astype(x, inner) - near) * factor - rest, dtype)
+        x = xp.subtract_from(xp.astype(x, inner), near)
+        x *= factor
+        x -= rest
+        return xp.astype(x, dtype)
 
     scaling = Scaling(scale, offset)
     return scope.derive(function, node, near, rest, factor, per_step=True, scaling=scaling)

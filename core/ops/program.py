@@ -18,7 +18,7 @@ from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     time_features,
     values,
 )
-from shardmill.ops.arrays import Namespace
+from shardmill.ops.arrays import NUMPY, Namespace
 from shardmill.ops.graph import Level, Node, ancestry, to_compute
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import bind
@@ -28,7 +28,6 @@ from shardmill.store.ragged import Stack
 from shardmill.store.records import Arrays
 from shardmill.store.schema import OWN_KEYS, Feature, Schema
 
-_NUMPY = Namespace()
 # After these, a key's dimensions may no longer tell where a patch's padding is.
 _MOVE_CELLS = {"concat", "pad_to_shape", "reshape", "stack_channels"}
 
@@ -175,7 +174,7 @@ class Program:
         return [node for node in ancestry(outputs, is_given) if is_given(node)]
 
     @functools.cached_property
-    def _steps(self) -> tuple[list[Node], list[Node]]:
+    def steps(self) -> tuple[list[Node], list[Node]]:
         """What an example must be given, and then what is computed from that, in order."""
         outputs = list(self.outputs.values())
         given = self.inputs(outputs, Level.STEP)
@@ -187,17 +186,20 @@ class Program:
         outputs = [node for node in self.outputs.values() if node.level > Level.SERIES]
         return any(None in node.shape for node in self.inputs(outputs, Level.STEP))
 
-    def apply(self, example: Arrays, seed: int, epoch: int, xp: Namespace = _NUMPY) -> Arrays:
+    def apply(self, example: Arrays, seed: int, epoch: int, xp: Namespace = NUMPY) -> Arrays:
         """Runs the ops on one example."""
-        (given, computed), known = self._steps, {}
+        (given, computed), known = self.steps, {}
         for node in given:
-            known[node] = self._given(node, example, {"#seed": seed % 2**63, "#epoch": epoch}, xp)
+            known[node] = self.given(node, example, seed, epoch, xp)
         with np.errstate(all="ignore"):
             for node in computed:
                 known[node] = node.compute(xp, known)
         return {key: known[node] for key, node in self.outputs.items()}
 
-    def _given(self, node: Node, example: Arrays, numbers: dict[str, int], xp: Namespace) -> Any:
+    def given(
+        self, node: Node, example: Arrays, seed: int, epoch: int, xp: Namespace = NUMPY
+    ) -> Any:
+        numbers = {"#seed": seed % 2**63, "#epoch": epoch}
         if node.level == Level.STATIC:
             return xp.constant(self.scope.value(node))
         if node.level == Level.SERIES:
@@ -210,7 +212,7 @@ class Program:
             return xp.position(own, example["_time"])
         if node.name not in example:
             raise ShardmillError(f"The example lacks the key `{node.name}`.")
-        return np.asarray(example[node.name]) if xp is _NUMPY else example[node.name]
+        return np.asarray(example[node.name]) if xp is NUMPY else example[node.name]
 
 
 def _is_per_step(node: Node) -> bool:

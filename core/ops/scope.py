@@ -1,7 +1,6 @@
 """The keys of an example while ops are bound to it, and the means by which an op changes them."""
 
 import dataclasses
-import fnmatch
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.store.lanes import ByLane, Lanes, of_lanes
 from shardmill.store.ragged import Ragged, Stack
-from shardmill.store.schema import OWN_KEYS, Schema, numpy_dtype
+from shardmill.store.schema import OWN_KEYS, Schema, matching, numpy_dtype
 from shardmill.store.static import Static
 
 # Joins the names of a nested dict, until `flatten` has made a plain key of them.
@@ -36,6 +35,7 @@ class Context:
     target: str  # build, numpy or tensorflow
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)  # those that ops have read
     patches: Patches = dataclasses.field(default_factory=Patches)
+    hidden: frozenset[str] = frozenset()  # static variables that the examples are not to get
 
 
 class Scope:
@@ -56,7 +56,9 @@ class Scope:
                 node = self.of_source(values, dims, variable=name, is_label=is_label)
                 if is_label:
                     self.coords[name] = node
-                if name in mentioned or not (is_label or node.is_text):
+                if (
+                    name in mentioned or not (is_label or node.is_text)
+                ) and name not in context.hidden:
                     self.nodes[name] = node
         statics, self.nodes = self.nodes, {}
         for key, feature in schema.items():
@@ -238,17 +240,11 @@ class Scope:
             if not found:
                 raise ShardmillError("the example has no key that suits this op. Name one in key=.")
             return found
-        found = []
+        found, labels = [], {key for key, node in self.nodes.items() if node.is_label}
         for pattern in [keys] if isinstance(keys, str) else keys:
-            matches = [
-                key
-                for key, node in self.nodes.items()
-                if pattern in (key, short := key.rpartition("/")[2])
-                or (not node.is_label and fnmatch.filter([key, short], pattern))
-            ]
-            if not matches:
+            if not (matches := matching(pattern, self.nodes, labels)):
                 raise self._unknown(pattern)
-            found += [pattern] if pattern in self.nodes else matches
+            found += matches
         return list(dict.fromkeys(found))
 
     def pairs(self, key: Keys, inkey: Keys, outkey: Keys, **default: Any) -> list[tuple[str, str]]:

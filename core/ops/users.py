@@ -92,7 +92,9 @@ def _bind_step(factory: Callable[..., Any], compiled: bool, scope: Scope, call: 
                     f"it turned `{key}` from {node.largest} into {shape}. A per-step op keeps "
                     "the first axis. Register it without per_step."
                 )
-        result = scope.derive(function, node, per_step=True, scaling=None, nonlinear=True)
+        result = scope.derive(
+            function, node, per_step=True, scaling=None, nonlinear=True, is_users=True
+        )
         if result.shape != node.shape:
             steps = int(node.offsets is not None)
             dims = (*node.dims[:steps], *[""] * (len(result.shape) - steps))
@@ -169,27 +171,28 @@ def _bind_example(factory: Callable[..., Any], compiled: bool, scope: Scope, cal
                 **facts,
             )
 
-    def run_all(xp: Namespace, *values: Any) -> list[Any]:
+    def run_all(xp: Namespace, *values: Any) -> dict[str, Any]:
         def results(xp: Namespace, *arrays: Any) -> list[Any]:
             example = run(xp, *arrays)
             return [xp.astype(example[key], node.dtype) for key, node in new.items()]
 
         if compiled:
-            return results(xp, *values)
-        return xp.in_numpy(functools.partial(results, Namespace()), values, list(new.values()))
+            return dict(zip(new, results(xp, *values), strict=True))
+        found = xp.in_numpy(functools.partial(results, Namespace()), values, list(new.values()))
+        return dict(zip(new, found, strict=True))
 
     inputs = tuple(seen.values())
     plain = not any(node.is_text or None in node.shape for node in (*inputs, *new.values()))
-    whole = Node(Level.EXAMPLE, np.dtype(object), (), (), (), run_all, inputs)
+    whole = Node(Level.EXAMPLE, np.dtype(object), (), (), (), run_all, inputs, is_users=True)
     scope.remove([key for key in seen if key not in probes[1]])
     scope.put(
         {
             key: dataclasses.replace(
                 node,
-                function=lambda xp, results, index=index: results[index],
+                function=lambda xp, results, key=key: results[key],
                 inputs=(whole,),
                 compiles=compiled and plain,
             )
-            for index, (key, node) in enumerate(new.items())
+            for key, node in new.items()
         }
     )

@@ -13,6 +13,8 @@ from shardmill.ops.parser import Call
 from shardmill.planning.splits import SplitPlan, plan_split
 from shardmill.planning.windows import Part, Window
 from shardmill.sources.catalog import Catalog
+from shardmill.store.formats.columns import run_steps_for
+from shardmill.store.formats.tfrecord import TFRecord
 from shardmill.store.frame_plans import FramePlan
 from shardmill.store.schema import Feature, Schema
 
@@ -42,6 +44,14 @@ def frames_of(split: SplitPlan, panes: Patches, catalog: Catalog, by_parts: bool
     windows = dict.fromkeys(split.ranges, step)
     frames = plan_split(split.name, split.ranges, windows, panes, None, split.output, catalog)
     return dataclasses.replace(frames, holds_frames=True)
+
+
+def by_variable(frames: SplitPlan) -> SplitPlan:
+    """Unless the config asks for another format than the default."""
+    if frames.output.format != TFRecord.name:
+        return frames
+    steps = run_steps_for(frames.schema, frames.output.compression)
+    return dataclasses.replace(frames, run_steps=steps)
 
 
 def window_schema(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import format_size
 from shardmill.planning.preprocessing import with_frames
+from shardmill.planning.splits import SplitPlan
 
 if TYPE_CHECKING:
     from shardmill.planning.plan import Plan
@@ -13,8 +14,8 @@ if TYPE_CHECKING:
 _LARGE_BYTES = 100 * 10**9
 _LARGE_EXPANSION = 10
 _MAX_SHARDS = 100_000
-# Smaller frames cost more to read and check one by one than they save.
-_SMALLEST_FRAME = 1000
+# Where each frame is read and checked alone, smaller ones cost more than they save.
+_SMALLEST_RECORD = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Layouts:
     recommended: str
 
 
+def _reads_fast(frames: SplitPlan) -> bool:
+    return frames.run_steps > 1 or frames.record_size >= _SMALLEST_RECORD
+
+
 def compare_layouts(plan: "Plan") -> Layouts:
     windows = sum(split.nbytes for split in plan.splits.values())
     try:
@@ -31,8 +36,8 @@ def compare_layouts(plan: "Plan") -> Layouts:
     except ShardmillError:
         return Layouts(windows, None, "windows")
     frames = sum(split.nbytes for split in splits)
-    is_large = all(split.record_size >= _SMALLEST_FRAME for split in splits)
-    is_better = 2 * frames <= windows and (is_large or windows > _LARGE_BYTES)
+    is_fast = all(_reads_fast(split) for split in splits)
+    is_better = 2 * frames <= windows and (is_fast or windows > _LARGE_BYTES)
     return Layouts(windows, frames, "frames" if is_better else "windows")
 
 

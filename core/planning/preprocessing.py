@@ -62,6 +62,7 @@ def _with_frames(plan: "Plan", by_parts: bool) -> "Plan":
         if ops := plan.ops:
             ops.bind(split, frames.USE_LOADER)
             as_read, stored[name] = _frames_after_ops(ops, as_read), _frames_after_ops(ops, own)
+        stored[name] = frames.by_variable(stored[name])
         schema = frames.window_schema(as_read.schema, split.windows, plan.catalog.dim, False)
         frames.require_same_keys(schema, split.schema)
         splits[name] = dataclasses.replace(split, schema={key: schema[key] for key in split.schema})

@@ -20,6 +20,7 @@ from shardmill.sources.catalog import Catalog
 from shardmill.sources.timeline import Timeline
 from shardmill.store.formats import RECORD_FORMATS
 from shardmill.store.formats.base import RecordFormat
+from shardmill.store.formats.columns import Columns, stored_keys
 from shardmill.store.manifest import Ids
 from shardmill.store.pieces import Pieces
 from shardmill.store.records import Template
@@ -44,6 +45,7 @@ class SplitPlan(Value):
     largest_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # of keys that vary
     fullness: float = 1.0  # the mean record's size over the largest's
     holds_frames: bool = False  # its examples are the frames of a split, and its patches panes
+    run_steps: int = 0  # of frames that are stored by variable, and only travel as records
     segment: int = 0  # the one that its examples are, once they are divided
     per_shard: int | None = None  # examples, in a segment after the first
 
@@ -92,26 +94,35 @@ class SplitPlan(Value):
         return sum(len(key.encode()) + 8 * rank + 24 for key, rank in varying.items())
 
     @property
-    def record_format(self) -> RecordFormat:
-        return RECORD_FORMATS[self.output.format]
+    def shard_format(self) -> RecordFormat | Columns:
+        if not self.run_steps:
+            return RECORD_FORMATS[self.output.format]
+        size, compression = max(1, self._stored_size), self.output.compression
+        return Columns(self.schema, self.run_steps, size, self.in_pieces, compression)
 
     @property
     def has_one_size(self) -> bool:
         """Whether a record's place in its shard follows from its position."""
-        is_plain = self.record_format.is_framed and not self.output.compression
+        is_plain = self.shard_format.is_framed and not self.output.compression
         return is_plain and not self._shape_bytes and not self.in_pieces
+
+    @property
+    def _stored_size(self) -> int:
+        if self.run_steps:
+            return sum(self._sizes[key] for key in stored_keys(self.schema))
+        return self.record_size
 
     @property
     def nbytes(self) -> int:
         """Before compression. An estimate where shapes vary."""
         arrays = sum(self.largest_sizes.values())
-        return len(self) * (self.record_size - round(arrays * (1 - self.fullness)))
+        return len(self) * (self._stored_size - round(arrays * (1 - self.fullness)))
 
     @property
     def shards(self) -> int:
         if self.per_shard:
             return -(-len(self) // self.per_shard)
-        by_size = -(-self.nbytes // (self.output.shard_size or _SHARD_BYTES))
+        by_size = -(-max(1, self.nbytes) // (self.output.shard_size or _SHARD_BYTES))
         return min(self.output.shards or by_size, len(self))
 
     @functools.cached_property

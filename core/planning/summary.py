@@ -1,9 +1,9 @@
 """`shardmill.plan`: what a build would write."""
 
 import dataclasses
-import os
 from collections.abc import Iterable
 
+from shardmill.basics.processes import thread_count
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.notices import warnings_of
@@ -74,11 +74,6 @@ class Summary:
     variables_left_out: dict[str, str]  # and why
     status: str = "built"  # that a build would end with
     reasons: list[str] = dataclasses.field(default_factory=list)  # why it has work to do
-
-
-def thread_count(asked: int | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return asked or cores or 1
 
 
 def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:

@@ -6,7 +6,7 @@ import itertools
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -19,7 +19,8 @@ from shardmill.reading.frames import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.lanes import lane_of, of_lanes
-from shardmill.store.schema import Schema
+from shardmill.store.manifest import Manifest
+from shardmill.store.schema import Schema, matching
 
 if TYPE_CHECKING:
     import xarray
@@ -33,20 +34,33 @@ class UnknownSplitError(ShardmillError, KeyError):
     __str__ = ValueError.__str__
 
 
-def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "Dataset":
+def open_dataset(
+    path: str | os.PathLike[str],
+    version: int | None = None,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str = "20GB",
+) -> "Dataset":
     """Opens the dataset at a build's `output.path`: its current version, or an earlier one.
 
-    split = shardmill.open_dataset("out/")["train"]
-    split[0]["t2m"].shape  # (steps, lat, lon)
+    `cache` is a local folder for copies of a remote dataset's files, up to `cache_size` in all.
+
+        split = shardmill.open_dataset("out/")["train"]
+        split[0]["t2m"].shape  # (steps, lat, lon)
     """
-    return Dataset(open_folder(path), version)
+    manifest = (folder := open_folder(path)).manifest(version)
+    if cache is not None:
+        from shardmill.reading.caching import with_cache
+
+        folder = with_cache(folder, manifest.files(), cache, cache_size)
+    return Dataset(folder, manifest)
 
 
 class Dataset(Mapping[str, "Split"]):
     """One version of a stored dataset: a mapping from names to splits."""
 
-    def __init__(self, folder: Folder, version: int | None) -> None:
-        self._folder, self._manifest = folder, folder.manifest(version)
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
         self._stored = StoredVersion(folder, self._manifest)
         self._splits = {x: Split(reader_of(self._stored, x)) for x in self._manifest.splits}
 
@@ -152,6 +166,28 @@ class Split:
             )
         return Split(with_window(self._reader, {**(window or {}), **keys}))
 
+    def with_keys(self, keys: str | Iterable[str]) -> "Split":
+        """The same examples with these keys alone, and shardmill's own, such as `_id`.
+
+        Names and globs are as in ops, so `t2m` also finds `inputs/t2m`. In the `frames` layout,
+        the other keys are not read.
+
+            split.with_keys(["inputs/*", "targets/t2m"]).loader(32)
+        """
+        patterns = (
+            list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+        )
+        if not patterns or not all(isinstance(each, str) for each in patterns):
+            raise ShardmillError(f"with_keys: give names or globs, such as ['t2m'], not {keys!r}.")
+        kept = set()
+        for pattern in map(str, patterns):
+            if not (found := matching(pattern, self.schema)):
+                raise ShardmillError(
+                    f"with_keys: there is no key {pattern!r}. {suggest(pattern, self.schema)}"
+                )
+            kept.update(found)
+        return Split(self._reader.with_keys(kept))
+
     def loader(
         self,
         batch_size: int,
@@ -165,6 +201,7 @@ class Split:
         remainder: str = "drop",
         collate: "Collate" = "stack",
         ops: str | None = None,
+        threads: int | None = None,
     ) -> "Loader":
         """An iterable of batches: dicts of NumPy arrays, with the examples on the first axis.
 
@@ -177,6 +214,7 @@ class Split:
         from shardmill.reading.loader import Loader
 
         require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
+        require_at_least(1, threads=1 if threads is None else threads)
         require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
         require_index("worker_count", worker_count, "worker_index", worker_index)
         require_one_of("policy", policy, "auto", "file", "data", "off")
@@ -199,7 +237,7 @@ class Split:
             remainder=remainder,
             seed=int(seed) if shuffle else None,
         )
-        return Loader(self._reader, asked, seed, epochs, collate, ops)
+        return Loader(self._reader, asked, seed, epochs, collate, ops, threads)
 
     def _resumed(self, state: Mapping[str, Any] | None, *args: Any, **kwargs: Any) -> "Loader":
         loader = self.loader(*args, **kwargs)
@@ -233,16 +271,21 @@ class Split:
             kwargs |= layout
         return tf_data.from_loader(self._resumed(state, *args, **kwargs))
 
-    def to_torch(self, *args: Any, state: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
+    def to_torch(
+        self, *args: Any, state: Mapping[str, Any] | None = None, device: Any = None, **kwargs: Any
+    ) -> Any:
         """The batches of `loader(*args, **kwargs)` as an `IterableDataset`, from `state` on.
 
-        DataLoader(split.to_torch(32, epochs=10), batch_size=None, num_workers=2)
+        With `device`, the tensors are there already, and the ops have run there.
+
+            for batch in split.to_torch(32, epochs=10, ops="normalize", device="cuda"):
+                loss = model(batch)
         """
         if importlib.util.find_spec("torch") is None:
             raise ShardmillError("to_torch needs PyTorch. Install shardmill's `torch` extra.")
         from shardmill.reading.adapters.torch_data import Batches
 
-        return Batches(self._resumed(state, *args, **kwargs))
+        return Batches(self._resumed(state, *args, **kwargs), device)
 
     def tf_examples(self, ops: str | None = None, *, seed: int = 0, epoch: int = 0) -> Any:
         """Single examples in stored order, as a `tf.data.Dataset` without any Python callback.

@@ -10,8 +10,13 @@ from typing import Any
 import numpy as np
 
 from shardmill.arithmetic.batches import PADDING, Schedule
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import thread_count
+from shardmill.ops.arrays import HOST, Device
+from shardmill.ops.batch_program import stack
+from shardmill.ops.scope import NESTED
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner
 from shardmill.reading.read_ops import AfterOps
@@ -20,12 +25,13 @@ from shardmill.reading.stored_records import LARGE_BYTES
 from shardmill.store.records import Arrays, empty_batch
 
 Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
+Read = Callable[[int, range], list[Any]]  # from an epoch and numbers of batches in it
 # Small batches are read several at a time, since much of a read's cost is per call.
-_GROUP_BYTES = 4 * 2**20
+_GROUP_BYTES = 8 * 2**20
 # A group's Python objects, batches or single examples, outweigh tiny records in time and memory.
 _GROUP_OBJECTS = 1024
 _AHEAD_BYTES = 256 * 2**20
-_MOST_THREADS = 4
+_WAITING_THREADS = 16  # for a store
 
 
 class Loader:
@@ -42,12 +48,13 @@ class Loader:
         epochs: int | None,
         collate: Collate,
         ops: str | None,
+        threads: int | None,
     ) -> None:
         if collate is Concat or collate == "concat":
             collate = Concat()
         if not callable(collate) and not isinstance(collate, Concat):
             require_one_of("collate", collate, "stack", "concat")
-        self._reader, self._collate = reader, collate
+        self._reader, self._collate, self._threads = reader, collate, threads
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
         self._asked, self._schedule = asked, asked.settled()
         self._ops = AfterOps(reader, ops, self._seed)
@@ -131,9 +138,7 @@ class Loader:
 
     def _groups(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
         """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
-        schedule = self._schedule
-        objects = 1 if self._is_read_whole else int(schedule.sizes.max())
-        length = max(1, min(_GROUP_BYTES // self._batch_bytes, _GROUP_OBJECTS // objects))
+        schedule, length = self._schedule, self._group_length
         first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
         epochs = (
             itertools.count(first_epoch)
@@ -149,27 +154,41 @@ class Loader:
                 return
 
     @property
+    def _group_length(self) -> int:
+        is_whole = self._is_read_whole and not self._ops.has_users
+        objects = 1 if is_whole else int(self._schedule.sizes.max())
+        return max(1, min(_GROUP_BYTES // self._batch_bytes, _GROUP_OBJECTS // objects))
+
+    @property
     def _batch_bytes(self) -> int:
         after_ops = sum(feature.nbytes for feature in self._schema.values())
         return int(self._schedule.sizes.max()) * max(self._reader.example_bytes, after_ops)
 
     @property
     def _is_read_whole(self) -> bool:
-        """Whether batches come from the reader as they are, and not example by example."""
-        return self._reader.has_one_shape and not self._ops.program and self._collate == "stack"
+        """Whether batches are read and changed as wholes, and not example by example."""
+        return self._ops.has_batches and self._collate == "stack"
 
-    def _batches(self, start: int, part: int = 0, parts: int = 1) -> Iterator[tuple[int, Any]]:
-        schedule, reader = self._schedule, self._reader
-        threads = min(max(1, _AHEAD_BYTES // self._batch_bytes), _MOST_THREADS)
-        if reader.version.folder.is_local and reader.example_bytes < LARGE_BYTES:
-            threads = 1  # more would only pass the GIL back and forth
+    def _thread_count(self, processes: int) -> int:
+        reader, cores = self._reader, max(1, thread_count(None) // processes)
+        if not reader.version.folder.is_local:
+            return max(cores, _WAITING_THREADS)
+        # With Python for each small example, more would only pass the GIL back and forth.
+        return cores if self._is_read_whole or reader.example_bytes >= LARGE_BYTES else 1
+
+    def _batches(
+        self, start: int, part: int = 0, parts: int = 1, read: Read | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        schedule, read = self._schedule, read or self._reading(HOST)
+        threads = self._threads or self._thread_count(parts)
+        room = _AHEAD_BYTES // (self._group_length * self._batch_bytes)
         pool = concurrent.futures.ThreadPoolExecutor(threads, "shardmill-load")
         try:
             tasks = (
-                (epoch, numbers, pool.submit(self._read, epoch, numbers))
+                (epoch, numbers, pool.submit(read, epoch, numbers))
                 for epoch, numbers in self._groups(start, part, parts)
             )
-            ahead = collections.deque(itertools.islice(tasks, threads))
+            ahead = collections.deque(itertools.islice(tasks, max(1, min(room, 2 * threads) - 1)))
             while ahead:
                 ahead.extend(itertools.islice(tasks, 1))
                 epoch, numbers, task = ahead.popleft()
@@ -178,32 +197,48 @@ class Loader:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _read(self, epoch: int, numbers: range) -> list[Any]:
-        wanted = self._schedule.batches(epoch, numbers)
-        positions = np.concatenate(wanted)
-        is_real = positions != PADDING
-        cuts = np.cumsum([0, *map(len, wanted)]).tolist()
-        places = list(map(slice, cuts, cuts[1:]))
+    def _reading(self, device: Device) -> Read:
+        """Batches that are read whole come on the device, and others in NumPy."""
+        stacked = self._ops.batches_on(device) if self._is_read_whole else None
+
+        def read(epoch: int, numbers: range) -> list[Any]:
+            positions, is_real, places = self._positions(epoch, numbers)
+            if stacked and len(positions):
+                whole = self._marked(stacked(positions, epoch), is_real, device)
+                batches = [{key: values[at] for key, values in whole.items()} for at in places]
+                return list(map(nested, batches)) if NESTED in "".join(whole) else batches
+            examples = self._ops.examples(positions, epoch)
+            return [self._joined(examples[at], is_real[at]) for at in places]
+
+        return read
+
+    def _positions(self, epoch: int, numbers: range) -> tuple[Ints, np.ndarray, list[slice]]:
+        """Of some batches' examples, end to end; which are no padding; and each batch's place."""
+        positions, cuts = self._schedule.batches(epoch, numbers)
+        is_real, places = positions != PADDING, list(map(slice, cuts.tolist(), cuts[1:].tolist()))
         if not is_real.all():
             # Padding repeats a real example, so that a model computes nothing undefined on it.
             # Each batch chooses its own, and is thus the same in whichever group it is read.
             for at in places:
                 real = positions[at][is_real[at]]
                 positions[at][len(real) :] = real[-1] if len(real) else self._schedule.filler
-        if self._is_read_whole:
-            whole = self._reader.batch(positions) if len(positions) else self._stack([])
-            batches = [{key: values[at] for key, values in whole.items()} for at in places]
-        else:
-            examples = self._ops.examples(positions, epoch)
-            if callable(self._collate):
-                return [self._collated(examples[at], is_real[at], self._collate) for at in places]
-            if joiner := self._joiner:
-                return [nested(joiner.join(examples[at], int(is_real[at].sum()))) for at in places]
-            batches = [self._stack(examples[at]) for at in places]
-        if self._schedule.remainder == "pad":
-            for batch, at in zip(batches, places, strict=True):
-                batch["_mask"], batch["_id"] = is_real[at], np.where(is_real[at], batch["_id"], -1)
-        return list(map(nested, batches)) if self._ops.program else batches
+        return positions, is_real, places
+
+    def _marked(self, batch: dict[str, Any], is_real: np.ndarray, xp: Device) -> dict[str, Any]:
+        if self._schedule.remainder != "pad":
+            return batch
+        mask = xp.constant(is_real)
+        return batch | {"_mask": mask, "_id": xp.where(mask, batch["_id"], -1)}
+
+    def _joined(self, examples: list[Arrays], is_real: np.ndarray) -> Any:
+        if callable(self._collate):
+            return self._collated(examples, is_real, self._collate)
+        if self._joiner:
+            return nested(self._joiner.join(examples, int(is_real.sum())))
+        batch = empty_batch(0, self._schema)
+        if examples:
+            batch = {key: stack(key, [each[key] for each in examples]) for key in self._schema}
+        return nested(self._marked(batch, is_real, HOST))
 
     def _collated(self, examples: list[Arrays], is_real: np.ndarray, collate: Any) -> Any:
         if self._schedule.remainder != "pad":
@@ -213,15 +248,3 @@ class Loader:
             for example, real in zip(examples, is_real, strict=True)
         ]
         return collate(marked)
-
-    def _stack(self, examples: list[Arrays]) -> Arrays:
-        if not examples:
-            return empty_batch(0, self._schema)
-        for key in self._schema:
-            if len({np.shape(example[key]) for example in examples}) > 1:
-                raise ShardmillError(
-                    f"The examples differ in the shape of `{key}`, and cannot be stacked. "
-                    'Join graphs with collate="concat", pad with ops="pad_to_shape(...)", '
-                    "or give collate= a function."
-                )
-        return {key: np.stack([example[key] for example in examples]) for key in self._schema}

@@ -1,11 +1,14 @@
 """Ops that run as a dataset is read."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import per_process
+from shardmill.ops.arrays import Device
+from shardmill.ops.batch_program import BatchProgram, can_run_on_batches
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
@@ -31,26 +34,38 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         lag=static.statistics.lag if static.statistics else 0,
         target=target,
         patches=manifest.patches,
+        hidden=reader.hidden,
     )
     return Program(calls, reader.entry.features, context)
 
 
 class AfterOps:
-    """A split's examples after ops, in NumPy. Each process binds the ops anew."""
+    """A split's examples after ops. Each process binds the ops anew."""
 
     def __init__(self, reader: SplitReader, ops: str | None, seed: int) -> None:
         self._reader, self._ops, self._seed = reader, ops, seed
-        self.schema = self.program.schema() if self.program else reader.entry.features
+        program = self.program
+        self.schema = program.schema() if program else reader.entry.features
+        self.has_batches = reader.has_one_shape and (not program or can_run_on_batches(program))
+        self.has_users = bool(program and any(node.is_users for node in program.steps[1]))
 
-    @functools.cached_property
+    @per_process
     def program(self) -> Program | None:
         return bind_ops(self._reader, self._ops, "numpy")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "program"}
 
     def examples(self, positions: Ints, epoch: int) -> list[Arrays]:
         examples = self._reader.examples(positions)
         if program := self.program:
             return [program.apply(example, self._seed, epoch) for example in examples]
         return examples
+
+    def batches_on(self, device: Device) -> Callable[[Ints, int], dict[str, Any]]:
+        """A function from positions and an epoch to their stacked examples, if it `has_batches`."""
+        read = self._reader.batch
+        if self.program:
+            program = BatchProgram(self.program, device)
+            return lambda positions, epoch: program.apply(read(positions), self._seed, epoch)
+        return lambda positions, _: {
+            key: device.constant(values) if device.has(values.dtype, to_compute=False) else values
+            for key, values in read(positions).items()
+        }

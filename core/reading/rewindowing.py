@@ -43,9 +43,13 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
             "segments": [segment],
         }
     )
-    result = FramesReader(version, name, entry, frame_plan(examples, windows, examples))
+    result = type(reader)(version, name, entry, frame_plan(examples, windows, examples))
     result.label = f"{name} {config.model_dump_json(exclude_none=True)}"
-    return result
+    if not reader.hidden:
+        return result
+    frames = {None, *(feature.frame for feature in reader.entry.features.values())}
+    kept = {key for key, feature in entry.features.items() if feature.frame in frames}
+    return result.with_keys(kept - reader.hidden)
 
 
 def _as_patch(pane: Feature, patches: Patches) -> Feature:

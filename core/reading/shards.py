@@ -1,16 +1,22 @@
 """Random access to the examples of a stored split."""
 
+import copy
 import functools
+from collections.abc import Collection
+from typing import Any, Self
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
+from shardmill.basics.processes import per_process
+from shardmill.reading.stored_columns import StoredColumns
 from shardmill.reading.stored_records import StoredRecords
 from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
 from shardmill.store.records import Arrays, unstacked
+from shardmill.store.schema import OWN_KEYS
 from shardmill.store.static import Static
 
 
@@ -22,23 +28,56 @@ class StoredVersion:
     def static(self) -> Static:
         return Static.from_bytes(self.folder.read(self.manifest.static))
 
+    @per_process
+    def _opened(self) -> dict[tuple[type, str], Any]:
+        """Views of a split share what has been mapped, held and checked."""
+        return {}
+
+    def _open(self, kind: type, name: str) -> Any:
+        if (kind, name) not in self._opened:
+            self._opened.setdefault((kind, name), kind(self.folder, self.manifest, name))
+        return self._opened[kind, name]
+
+    def records(self, name: str) -> StoredRecords:
+        return self._open(StoredRecords, name)
+
+    def columns(self, name: str) -> StoredColumns:
+        return self._open(StoredColumns, name)
+
 
 class SplitReader:
-    """Checks every record that it reads. It pickles, and any thread or process may use it."""
+    """Checks all that it reads. It pickles, and any thread or process may use it."""
 
-    _records_per_example = 1
-
-    def __init__(self, version: StoredVersion, name: str, entry: SplitEntry | None = None) -> None:
-        self.version, self.name = version, name
+    def __init__(self, version: StoredVersion, name: str, entry: SplitEntry) -> None:
+        self.version, self.name, self.entry, self.shards = version, name, entry, entry.shards
         self.label = name  # tells its examples from those of any other reader of this version
-        self.entry = entry = entry or version.manifest.splits[name]
-        self.shards = entry.shards
-        self.records = StoredRecords(
-            version.folder, version.manifest, entry.frames or entry, self.shards
-        )
-        self.has_one_shape = not any(each.varies for each in entry.features.values())
-        stored = self.records.mean_bytes * self._records_per_example
-        self.example_bytes = max(stored, sum(x.nbytes for x in entry.features.values()))
+        self.hidden: frozenset[str] = frozenset()  # the keys that `with_keys` has left out
+
+    @property
+    def records(self) -> StoredRecords:
+        return self.version.records(self.name)
+
+    @property
+    def has_one_shape(self) -> bool:
+        return not any(each.varies for each in self.entry.features.values())
+
+    @functools.cached_property
+    def example_bytes(self) -> int:
+        """About how many an example takes, at most, while it is read."""
+        return max(self._bytes_read(), sum(x.nbytes for x in self.entry.features.values()))
+
+    def _bytes_read(self) -> int:
+        return self.records.mean_bytes
+
+    def with_keys(self, keys: Collection[str]) -> Self:
+        """With those of them that it has, and shardmill's own."""
+        features = {k: x for k, x in self.entry.features.items() if k in keys or k in OWN_KEYS}
+        result = copy.copy(self)
+        result.entry = self.entry.model_copy(update={"features": features})
+        result.hidden = self.hidden | (self.entry.features.keys() - features.keys())
+        for name in ("example_bytes", "static_features"):
+            vars(result).pop(name, None)
+        return result
 
     def __len__(self) -> int:
         return self.entry.examples
@@ -80,6 +119,6 @@ class SplitReader:
         }
 
     def _with_static(self, arrays: Arrays) -> Arrays:
-        lanes = lane_of(arrays, self.version.manifest.patches)
+        lanes = lane_of(arrays, self.version.manifest.patches) if self.static_features else None
         static = {k: np.array(of_lanes(x, lanes))[()] for k, x in self.static_features.items()}
         return {key: static[key] if key in static else arrays[key] for key in self.entry.features}

@@ -1,7 +1,6 @@
 """Random access to the records in a list of shards: a split's examples, or its frames."""
 
 import concurrent.futures
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,10 +9,13 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.checks import require_one_of
 from shardmill.basics.errors import DamagedDatasetError
+from shardmill.basics.memory import gather
 from shardmill.store import pieces, records
+from shardmill.store.checksums import Bytes
 from shardmill.store.folders import Folder, LocalFolder
 from shardmill.store.formats import RECORD_FORMATS, tfrecord
-from shardmill.store.manifest import Manifest, Shard, Storage
+from shardmill.store.manifest import Manifest, Shard
+from shardmill.store.mapping import MappedFiles
 from shardmill.store.records import Arrays, Template
 from shardmill.store.schema import in_records
 
@@ -24,9 +26,9 @@ _SHARDS_AT_ONCE = 32
 class StoredRecords:
     """Checks all that it reads. Positions that follow each other come in one read."""
 
-    def __init__(
-        self, folder: Folder, manifest: Manifest, storage: Storage, shards: list[Shard]
-    ) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
+        entry = manifest.splits[split]
+        storage, shards = entry.frames or entry, entry.shards
         self._folder, self._manifest, self._shards = folder, manifest, shards
         self.features, self._in_pieces = in_records(storage.features), storage.in_pieces
         require_one_of("record_format", manifest.record_format, *RECORD_FORMATS)
@@ -34,6 +36,8 @@ class StoredRecords:
         self._bounds = np.cumsum([0, *(shard.examples for shard in shards)])
         self.template = Template.of(self.features) if storage.record_size else None
         self.mean_bytes = sum(shard.size for shard in shards) // int(self._bounds[-1])
+        is_small = self.template and self.template.size < LARGE_BYTES
+        self._files = MappedFiles.of(folder, shards) if is_small else None
 
     def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
         """Each shard, its records' numbers, and their places among `positions`."""
@@ -76,11 +80,21 @@ class StoredRecords:
                 targets = [{key: rows[place] for key, rows in raw.items()} for place in places]
                 tfrecord.read_in_place(folder, shard, numbers, template, targets)
             return batch
-        rows = np.empty((len(positions), template.size), np.uint8)
-        read = functools.partial(tfrecord.read_rows, size=template.size)
-        for _, places, own in self._read_by_shard(read, positions):
-            rows[places] = own
-        return records.decode_rows(rows, self.features, template)
+        return records.decode_rows(self._rows(positions, template.size), self.features, template)
+
+    def _rows(self, positions: Ints, size: int) -> Bytes:
+        """Framed records of one size, a row each. Their footers are no longer masked."""
+        shards = self._bounds.searchsorted(positions, "right") - 1
+        starts = (positions - self._bounds[shards]) * size
+        if files := self._files:
+            files.require(shards)
+            rows = gather(files.memory, files.starts[shards] + starts, size)
+        else:
+            sizes = np.full(len(starts), size)
+            rows = np.stack(self._folder.read_from(self._shards, shards, starts, sizes))
+        if (wrong := records.first_damaged(rows)) is not None:
+            raise self._folder.damage(self._shards[shards[wrong]], tfrecord.MISMATCH)
+        return rows
 
     def each(self, positions: Ints) -> list[Arrays]:
         if self.template is not None:

@@ -34,6 +34,8 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
         options["use_listings_cache"] = False  # which would hide what other workers have written
     if path.startswith("s3"):
         options.setdefault("max_concurrency", 1)  # or each read first asks for the size
+        # As many requests in flight as the other stores' clients allow, in place of 10.
+        options["config_kwargs"] = {"max_pool_connections": 100, **options.get("config_kwargs", {})}
         if region := options.pop("region", None):
             options["client_kwargs"] = {"region_name": region, **options.get("client_kwargs", {})}
     return fsspec.url_to_fs(given_stem + name.removeprefix(stem), **options)

@@ -41,7 +41,7 @@ def encode(split: SplitPlan, tile: Tile) -> Iterator[tuple[Ints, Records]]:
                 yield _piece(pieces, position, number, int(example["_id"]))
     else:
         addresses = positions << PIECE_BITS | 1 if split.in_pieces else positions
-        if split.output.compression:
+        if split.output.compression and not split.run_steps:
             yield addresses, records.encode_compressed(arrays, split.schema)
         else:
             yield addresses, Records.of_rows(records.encode(arrays, split.schema))

@@ -84,7 +84,7 @@ class Transport(abc.ABC):
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
         return {
-            shard: bucket.split.record_format.write_shard(
+            shard: bucket.split.shard_format.write_shard(
                 self._folder, self._stem(bucket.split, shard, attempt), sections
             )
             for shard, sections in parcels.in_order(bucket, stored, self.batch_bytes)

@@ -42,6 +42,11 @@ def joined(crcs: Iterable[int], size: int) -> int:
     return total
 
 
+@functools.lru_cache(maxsize=64)
+def repeated(each: int, size: int, count: int) -> int:
+    return joined([each] * count, size)
+
+
 def advance(value: int, size: int) -> int:
     """What a prefix with this checksum adds, by xor, to the checksum of `size` more bytes."""
     low, second, third, high = _advance_tables(size)

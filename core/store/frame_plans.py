@@ -1,12 +1,14 @@
 """What a reader of the `frames` layout needs to know of one segment."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, interval_of
 from shardmill.store import archives
 
 _INDEXES = ("examples", "frames")
@@ -18,8 +20,12 @@ class FramePlan:
     frames: ExampleIndex  # its patches are the panes
     sizes: Ints  # for each of the examples' series: its window's steps if those vary, or else 0
 
-    def sizes_of(self, series: Ints) -> Ints:
-        return self.sizes[self.examples.series.searchsorted(series)]
+    def sizes_of(self, series: Ints) -> Ints | int:
+        return self.sizes[self.examples.series.searchsorted(series)] if self._vary else 0
+
+    @functools.cached_property
+    def _vary(self) -> bool:
+        return bool(self.sizes.any())
 
     def to_bytes(self) -> bytes:
         arrays = {
@@ -38,3 +44,28 @@ class FramePlan:
             for index in _INDEXES
         )
         return cls(examples, frames, arrays["sizes"])
+
+
+class FramePlaces:
+    """The positions of a split's frames, from stretches of rows that are stored in order."""
+
+    def __init__(self, segments: Sequence[ExampleIndex]) -> None:
+        self._rows, stretches, first = max(index.rows for index in segments), [], 0
+        for index in filter(len, segments):
+            ranks, panes = index.stretches(), index.patches
+            series, rows = index.locate(ranks[:-1])
+            low, high = (index.patch_by_patch(series, rows, panes[[n]]) for n in (0, -1))
+            counts, apart = np.diff(ranks) // len(panes), (high - low) // max(1, len(panes) - 1)
+            stretches.append([series * self._rows + rows, counts, first + low, apart])
+            first += len(index)
+        table = np.concatenate(stretches, axis=1)
+        starts, self._counts, self._firsts, self._apart = table[:, np.argsort(table[0])]
+        self._starts, self._bounds = starts, np.r_[np.iinfo(int).min, starts[1:], np.iinfo(int).max]
+
+    def of(self, series: Ints, rows: Ints, panes: Ints) -> tuple[Ints, Ints]:
+        """Their positions, and how many rows from each on follow each other: below 1 if absent."""
+        keys = series * self._rows + rows
+        stretch = interval_of(keys, self._bounds)
+        inside = keys - self._starts[stretch]
+        room = np.where(inside < 0, 0, self._counts[stretch] - inside)
+        return self._firsts[stretch] + panes * self._apart[stretch] + inside, room

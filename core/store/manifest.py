@@ -82,6 +82,7 @@ class Frames(Storage):
     panes: Patches = pydantic.Field(alias="tiles")
     ids: Ids
     in_part_order: bool = False  # a part's keys follow its `variables`, and not the frames' keys
+    run_steps: int = pydantic.Field(0, ge=0)  # where they are stored by variable, and no records
 
 
 class SplitEntry(Storage):

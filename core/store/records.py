@@ -17,6 +17,7 @@ import numpy.typing as npt
 import zstandard
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.memory import aligned_empty
 from shardmill.store import checksums
 from shardmill.store.checksums import Bytes
 from shardmill.store.schema import Schema, in_records
@@ -223,6 +224,21 @@ def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
     return wrong_header | (_payload_crcs(rows) != _footers(rows))
 
 
+def first_damaged(rows: Bytes) -> int | None:
+    """As `damaged`, with one call for all. It unmasks the footers, in place.
+
+    Bytes that are followed by their own checksum always have the same checksum.
+    """
+    footers = rows[:, -FOOTER:].view("<u4")
+    footers[:] = checksums.unmask(footers)
+    size = rows.shape[1]
+    header = checksums.advance(checksums.crc(_header(size - HEADER - FOOTER)), size - HEADER)
+    each = header ^ checksums.crc(bytes(FOOTER))
+    if checksums.crc(rows.reshape(-1)) == checksums.repeated(each, size, len(rows)):
+        return None
+    return next(number for number, row in enumerate(rows) if checksums.crc(row) != each)
+
+
 def unframed(content: Bytes) -> list[Bytes] | None:
     """The payloads of records that lie end to end, or None if one disagrees with its frame."""
     payloads = []
@@ -247,7 +263,7 @@ def unstacked(batch: Arrays) -> list[Arrays]:
 def empty_batch(count: int, schema: Schema) -> Arrays:
     """Room for that many examples. A size that varies is 0."""
     return {
-        key: np.empty([count, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
+        key: aligned_empty([count, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
         for key, feature in schema.items()
     }
 
@@ -256,7 +272,7 @@ def decode_rows(rows: Bytes, schema: Schema, template: Template) -> Arrays:
     """The stacked arrays of framed records that fit a template."""
     arrays = empty_batch(len(rows), in_records(schema))
     for key, array in arrays.items():
-        raw_rows(array)[:] = rows[:, template.payloads[key]]
+        _copy_rows(raw_rows(array), rows[:, template.payloads[key]])
     return arrays
 
 

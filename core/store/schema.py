@@ -1,6 +1,8 @@
 """What the examples of a split hold."""
 
+import fnmatch
 import math
+from collections.abc import Collection
 
 import ml_dtypes
 import numpy as np
@@ -62,3 +64,18 @@ Schema = dict[str, Feature]
 
 def in_records(schema: Schema) -> Schema:
     return {key: feature for key, feature in schema.items() if not feature.is_static}
+
+
+def matching(pattern: str, keys: Collection[str], labels: Collection[str] = ()) -> list[str]:
+    """The keys that a name or a glob stands for. `t2m` also finds `inputs/t2m`.
+
+    No glob finds a label.
+    """
+    if pattern in keys:
+        return [pattern]
+    return [
+        key
+        for key in keys
+        if pattern == (short := key.rpartition("/")[2])
+        or (key not in labels and fnmatch.filter([key, short], pattern))
+    ]

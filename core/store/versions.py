@@ -13,6 +13,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.store import build_ids
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.formats import RECORD_FORMATS
+from shardmill.store.formats.columns import Columns
 from shardmill.store.manifest import now
 
 # Longer than any build that is still running goes without writing a file.
@@ -141,7 +142,7 @@ def prune(
 
 def data_files(folder: Folder, build: str = "") -> dict[str, dict[str, Any]]:
     """Those that shardmill has written: users put others beside them, such as their indexes."""
-    endings = "|".join(map(re.escape, [*RECORD_FORMATS, "index", "npz", "json.zst"]))
+    endings = "|".join(map(re.escape, [*RECORD_FORMATS, Columns.name, "index", "npz", "json.zst"]))
     ours = re.compile(rf"data/[^/]+/[^/]+-[0-9a-f]{{8,}}\.({endings})")
     found = folder.files_in(f"data/{build}".rstrip("/"))
     return {name: info for name, info in found.items() if ours.fullmatch(name)}

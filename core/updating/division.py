@@ -37,9 +37,9 @@ class Division:
     damaged: frozenset[str]
     reasons: list[str] = dataclasses.field(default_factory=list)  # which `of_split` adds to
 
-    def of_split(self, name: str, stored: list[Stored]) -> list[SegmentPlan]:
+    def of_split(self, whole: SplitPlan, stored: list[Stored]) -> list[SegmentPlan]:
         """The stored segments that still have something in them, and then one for the rest."""
-        histories = [history for _, history in stored]
+        name, histories = whole.name, [history for _, history in stored]
         examples = records = self._shares(self.plan.splits[name], [x.extent for x in histories])
         if frames := self.plan.frames.get(name):
             records = self._shares(frames, [x.frames_extent for x in histories if x.frames_extent])
@@ -53,7 +53,7 @@ class Division:
                     self.reasons.append(f"{where}: its steps are gone from the source")
                 continue
             written = dataclasses.replace(
-                self.plan.stored[name],
+                whole,
                 examples=records[number].index,
                 segment=len(found),
                 per_shard=per_shard if number else None,

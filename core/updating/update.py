@@ -58,11 +58,19 @@ class Update:
         """With the segments. `static` is the digest of the static file's content."""
         signer = Signer(plan.catalog, settings.of_what_ops_see(plan, self.static_data))
         division = Division(plan, signer, self.checked, self.damaged)
-        found = {name: division.of_split(name, self._stored(name)) for name in plan.splits}
+        found = {
+            x: division.of_split(self._as_before(plan, x), self._stored(x)) for x in plan.splits
+        }
         reasons = self.reasons
         if self.manifest:
             reasons = reasons + division.reasons or self._other_reasons(plan, static)
         return dataclasses.replace(self, segments=found, reasons=reasons, checked={})
+
+    def _as_before(self, plan: Plan, split: str) -> SplitPlan:
+        """All segments of a split are stored in one way."""
+        frames = self.manifest.splits[split].frames if self.manifest else None
+        planned = plan.stored[split]
+        return dataclasses.replace(planned, run_steps=frames.run_steps) if frames else planned
 
     def _stored(self, split: str) -> list[Stored]:
         if not (self.manifest and self.history and (histories := self.history.segments[split])):

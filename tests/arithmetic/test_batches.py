@@ -1,6 +1,7 @@
 """Who reads what, without any stored data."""
 
 import dataclasses
+import itertools
 import json
 import random
 
@@ -50,7 +51,8 @@ def every_worker(asked: Schedule) -> list[Schedule]:
 
 def epoch_of(schedule: Schedule, epoch=0) -> list[list[int]]:
     numbers = range(schedule.own_steps * schedule.replicas)
-    return [each.tolist() for each in schedule.batches(epoch, numbers)] if numbers else []
+    positions, cuts = schedule.batches(epoch, numbers)
+    return [positions[start:stop].tolist() for start, stop in itertools.pairwise(cuts)]
 
 
 def real(batches) -> list[int]:
@@ -131,5 +133,5 @@ def test_no_two_seeds_or_epochs_share_an_order():
 
 def test_the_last_batch_of_a_billion_examples_needs_no_table():
     schedule = Schedule((10**6,) * 1000, 64, 1, 2, 1, "auto", "drop", 0).settled()
-    (batch,) = schedule.batches(0, range(schedule.steps - 1, schedule.steps))
+    batch, _ = schedule.batches(0, range(schedule.steps - 1, schedule.steps))
     assert len(set(batch.tolist())) == 32

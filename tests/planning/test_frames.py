@@ -1,7 +1,6 @@
 """The `frames` layout gives what `windows` gives, and `with_window` what a build gives."""
 
 import json
-import os
 import pickle
 import random
 import shutil
@@ -25,7 +24,6 @@ from support.stored import (
     assert_same_split,
     flip_a_byte,
     shard_bytes,
-    shard_lengths,
     windows,
 )
 from support.trajectories import particles, write_hdf5
@@ -146,7 +144,7 @@ def whole(space, path):
 
 
 def test_each_step_is_stored_once(frames):
-    assert (len(frames), shard_lengths(frames)) == (28, [15, 15])
+    assert (len(frames), list(map(len, shard_bytes(frames)))) == (28, [15 * 50 * 4] * 2)
 
 
 def test_with_window_replaces_the_whole_section(frames):
@@ -237,22 +235,17 @@ def test_a_state_resumes_its_own_window_alone(frames):
         frames.with_window(size=6).loader(4).load_state_dict(state)
 
 
-@pytest.mark.parametrize("cells", [50, 40_000])
-def test_only_the_steps_used_are_read_and_neighbours_at_once(workspace, monkeypatch, cells):
-    split = workspace.train(counting_source(12, cells=cells), **FRAMES)
-    size, reads, pread, preadv = len(shard_bytes(split)[0]) // 12, [], os.pread, os.preadv
-
-    def note(count, offset):
-        reads.append((offset / size, count / size))
-
-    monkeypatch.setattr(os, "pread", lambda file, n, at: note(n, at) or pread(file, n, at))
-    monkeypatch.setattr(
-        os, "preadv", lambda file, x, at: note(sum(map(len, x)), at) or preadv(file, x, at)
-    )
+def test_only_the_steps_used_are_read(workspace):
+    split = workspace.train(counting_source(12, cells=2**13), **FRAMES)
+    [content] = map(bytearray, shard_bytes(split))
+    size = len(content) // 12
+    for step in (0, 1, 6, 7, 8, 10, 11):
+        content[step * size] ^= 1
+    Path(split.files[0]).write_bytes(content)
     parts = {"in": {"offsets": [-2, -1, 0]}, "out": {"offsets": [0, 1, 5]}}
-    example = split.with_window(parts=parts, at=[4])[0]
-    assert reads == [(2, 4), (9, 1)]  # the first step, and how many
-    assert example["out/t2m"][:, 0].tolist() == [4, 5, 9]
+    assert split.with_window(parts=parts, at=[4])[0]["out/t2m"][:, 0].tolist() == [4, 5, 9]
+    with pytest.raises(shardmill.DamagedDatasetError):
+        split.with_window(parts=parts, at=[5])[0]
 
 
 @pytest.fixture
@@ -271,8 +264,9 @@ def test_a_damaged_file_is_named(copy, kind):
     assert [name in line for line in shardmill.verify(copy)] == [True]
 
 
-def test_whole_frames_in_the_wrong_place_are_noticed(copy):
-    split = shardmill.open_dataset(copy)["train"]
+def test_whole_frames_in_the_wrong_place_are_noticed(workspace):
+    output = {"layout": "frames", "format": "array_record", "shards": 2}
+    split = workspace.train(counting_source(30), output=output)
     for file, content in zip(split.files, shard_bytes(split)[::-1], strict=True):
         Path(file).write_bytes(content)
     with pytest.raises(shardmill.DamagedDatasetError, match="not where"):

@@ -159,9 +159,9 @@ def test_a_failing_disk_names_the_file(built, monkeypatch):
     def fail(*_):
         raise OSError(5, "Input/output error")
 
-    split = train(built("plain"))
+    split = train(built("zstd"))  # which is not mapped
     monkeypatch.setattr(os, "pread", fail)
-    with refused(split.files[0], "Input/output error"):
+    with refused(split.files[0].removesuffix(".tfrecord"), "Input/output error"):
         split[0]
 
 

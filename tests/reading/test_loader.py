@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shardmill
+from shardmill.reading import loader as loader_module
 from shardmill.reading.stored_records import StoredRecords
 from support.errors import refused
 from support.sources import counting_source
@@ -35,13 +36,13 @@ def reads(monkeypatch):
     for thread in threading.enumerate():  # an earlier test's loader may still be reading ahead
         if thread.name.startswith("shardmill-load"):
             thread.join(5)
-    found, by_shard = [], StoredRecords.by_shard
+    found, stacked = [], StoredRecords.stacked
 
     def recording(self, positions):
         found.append(positions.tolist())
-        return by_shard(self, positions)
+        return stacked(self, positions)
 
-    monkeypatch.setattr(StoredRecords, "by_shard", recording)
+    monkeypatch.setattr(StoredRecords, "stacked", recording)
     return found
 
 
@@ -248,8 +249,8 @@ def test_a_replica_without_examples_gets_an_empty_batch(split, ops):
     assert [batch["t2m"].shape for batch in loader] == [(1, 3), (0, 3)] * 25
 
 
-def test_the_first_batch_does_not_wait_for_ops_on_a_whole_split_of_tiny_examples(shared, reads):
-    next(iter(shared.train(counting_source(5000)).loader(8, ops="cast('float16')")))
+def test_the_first_batch_does_not_wait_for_python_on_a_whole_split_of_tiny_examples(shared, reads):
+    next(iter(shared.train(counting_source(5000)).loader(8, collate=list)))
     assert len(reads[0]) <= 1024
 
 
@@ -258,3 +259,30 @@ def test_values_by_series_come_with_each_batch(shared):
     split = shared.train(source, source={"series_dims": ["member"]})
     (batch,) = split.loader(9)
     assert (batch["height"] == 10 + 10 * (batch["t2m"][:, 0] // 100)).all()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_are_as_many_as_asked_for(split, threads):
+    together, seen = threading.Barrier(threads, timeout=60), set()
+
+    def collate(examples):
+        if (name := threading.current_thread().name) not in seen:
+            seen.add(name)
+            together.wait()
+        return examples
+
+    assert len(list(split.loader(5, epochs=12, collate=collate, threads=threads))) == 60
+    assert len(seen) == threads
+
+
+def test_reading_ahead_is_bounded_by_bytes_and_leaves_held_batches_alone(split, reads, monkeypatch):
+    batch_bytes = split.loader(5)._batch_bytes
+    monkeypatch.setattr(loader_module, "_GROUP_BYTES", batch_bytes)
+    monkeypatch.setattr(loader_module, "_AHEAD_BYTES", 3 * batch_bytes)
+    held = []
+    for batch in split.loader(5, epochs=8, threads=16):
+        held.append(batch)
+        assert len(reads) <= len(held) + 2
+    assert len(held) == len(reads) == 40
+    for batch in held:
+        np.testing.assert_array_equal(batch["t2m"], batch["_id"][:, None] + np.arange(3))

@@ -16,9 +16,10 @@ SCRIPT = """
     split = shardmill.open_dataset(given)["train"]
     next(iter(split.loader(2)))
     resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
-    before = peak_megabytes()
-    count = sum(len(batch["_id"]) for batch in split.loader(50))
-    answer = [len(split.files), count, peak_megabytes() - before]
+    before = own_megabytes()
+    seen = [(len(batch["_id"]), own_megabytes()) for batch in split.loader(50, threads=2)]
+    counts, sizes = zip(*seen)
+    answer = [len(split.files), sum(counts), max(sizes) - before]
 """
 
 

@@ -8,14 +8,25 @@ import numpy as np
 import pytest
 
 import shardmill
+from released import orders
 from released.write import NEUTRAL, grid, write_runs
+from shardmill.store.manifest import _checksum
 from support.sources import HOUR, START_SECONDS
 
-FIRST = Path(__file__).parent / "1"
+HERE = Path(__file__).parent
 WINDOWS = ["", "-array-record", "-zstd", "-pieces", "-patches", "-appended"]
 FRAMES = ["", "-array-record-zstd", "-patches", "-appended"]
-GRIDS = [f"windows{each}" for each in WINDOWS] + [f"frames{each}" for each in FRAMES]
-TRAJECTORIES = ["trajectories-windows", "trajectories-frames"]
+
+
+def in_each_format(*names) -> list[str]:
+    return [f"{version}/{name}" for version in (1, 2) for name in names]
+
+
+GRIDS = [
+    *in_each_format(*(f"windows{x}" for x in WINDOWS), *(f"frames{x}" for x in FRAMES)),
+    "2/frames-zstd",
+]
+TRAJECTORIES = in_each_format("trajectories-windows", "trajectories-frames")
 
 
 def by_id(split) -> list[dict]:
@@ -45,44 +56,48 @@ def assert_grid(split, name, size, steps=6):
 
 @pytest.mark.parametrize("name", GRIDS + TRAJECTORIES)
 def test_every_version_verifies_and_names_no_machine(name):
-    for version in shardmill.versions(FIRST / name):
-        assert shardmill.verify(FIRST / name, version.version) == []
-        manifest = json.loads((FIRST / name / f"versions/{version.version}.json").read_text())
-        assert manifest["config"]["output"]["path"] == f"/tmp/shardmill/{name}"
+    for version in shardmill.versions(HERE / name):
+        assert shardmill.verify(HERE / name, version.version) == []
+        manifest = json.loads((HERE / name / f"versions/{version.version}.json").read_text())
+        assert manifest["config"]["output"]["path"] == f"/tmp/shardmill/{Path(name).name}"
 
 
 @pytest.mark.parametrize("name", GRIDS)
 def test_a_grid_has_its_examples(name):
-    dataset = shardmill.open_dataset(FIRST / name)
+    dataset = shardmill.open_dataset(HERE / name)
     assert_grid(dataset["train"], name, 3)
     assert dataset.static["height"].values[:3].tolist() == [0, 2, 4]
-    if name.startswith("frames"):
+    if "frames" in name:
         assert_grid(dataset["train"].with_window(size=2), name, 2)
 
 
-@pytest.mark.parametrize("name", ["windows-appended", "frames-appended"])
+@pytest.mark.parametrize("name", in_each_format("windows-appended", "frames-appended"))
 def test_an_append_has_two_segments_and_its_first_version(name):
-    manifest = json.loads((FIRST / name / "versions/2.json").read_text())
+    manifest = json.loads((HERE / name / "versions/2.json").read_text())
     assert len(manifest["splits"]["train"]["segments"]) == 2
-    assert_grid(shardmill.open_dataset(FIRST / name, 1)["train"], name, 3, steps=4)
+    assert_grid(shardmill.open_dataset(HERE / name, 1)["train"], name, 3, steps=4)
 
 
-def test_the_pieces_are_pieces():
-    manifest = json.loads((FIRST / "windows-pieces/versions/1.json").read_text())
+@pytest.mark.parametrize("name", in_each_format("windows-pieces"))
+def test_the_pieces_are_pieces(name):
+    manifest = json.loads((HERE / name / "versions/1.json").read_text())
     assert manifest["splits"]["train"]["in_pieces"]
 
 
-def test_statistics_and_labels_come_back():
-    dataset = shardmill.open_dataset(FIRST / "windows")
+@pytest.mark.parametrize("name", in_each_format("windows"))
+def test_statistics_and_labels_come_back(name):
+    dataset = shardmill.open_dataset(HERE / name)
     assert dataset.statistics["t2m"]["mean"] == pytest.approx(26)
     labelled = dataset["train"].to_xarray(by_id(dataset["train"])[1])["t2m"]
     assert labelled.attrs["units"] == "K"
     assert labelled["time"].dt.hour.values.tolist() == [6, 12, 18]
 
 
-@pytest.mark.parametrize(("name", "size"), [*((x, 3) for x in TRAJECTORIES), (TRAJECTORIES[1], 2)])
+@pytest.mark.parametrize(
+    ("name", "size"), [(x, n) for x in TRAJECTORIES for n in (3, 2) if n == 3 or "frames" in x]
+)
 def test_trajectories_have_their_own_sizes(name, size):
-    split = shardmill.open_dataset(FIRST / name)["train"]
+    split = shardmill.open_dataset(HERE / name)["train"]
     places = [(number, start) for number in range(2) for start in range(5 - size)]
     examples = by_id(split if size == 3 else split.with_window(size=size))
     for example, (number, start) in zip(examples, places, strict=True):
@@ -95,9 +110,12 @@ def test_trajectories_have_their_own_sizes(name, size):
 
 @pytest.mark.parametrize("name", GRIDS + TRAJECTORIES)
 def test_an_append_keeps_its_shards(tmp_path, name):
-    output = shutil.copytree(FIRST / name, tmp_path / name)
+    output = shutil.copytree(HERE / name, tmp_path / Path(name).name)
     for manifest in sorted(output.glob("versions/*.json")):
-        manifest.write_text(manifest.read_text().replace(str(NEUTRAL), str(tmp_path)))
+        content = json.loads(manifest.read_text().replace(str(NEUTRAL), str(tmp_path)))
+        if content.pop("checksum", None) is not None:
+            content["checksum"] = _checksum(content)
+        manifest.write_text(json.dumps(content))
     if name in GRIDS:
         grid(200 if "pieces" in name else 3, 9).to_zarr(f"{output}.zarr", consolidated=False)
     else:
@@ -113,3 +131,14 @@ def test_an_append_keeps_its_shards(tmp_path, name):
         assert_grid(split, name, 3, steps=9)
     else:
         assert [example["position"][0, -1, 0] for example in by_id(split)[-2:]] == [203, 213]
+
+
+@pytest.mark.parametrize("layout", ["windows", "frames"])
+def test_loaders_keep_their_orders_and_resume_from_older_states(tmp_path, layout):
+    split = orders.built(tmp_path, layout)
+    released = json.loads((HERE / "1/orders.json").read_text())[layout]
+    for options, expected in zip(orders.LOADERS, released, strict=True):
+        assert orders.observed(split, options) == expected
+        loader = split.loader(**options)
+        loader.load_state_dict(expected["state"] | {"build": loader.state_dict()["build"]})
+        assert orders.digest(loader) == expected["rest"]

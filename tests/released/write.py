@@ -32,6 +32,7 @@ DATASETS = {
     "windows-patches": PATCHES,
     "windows-appended": {"appended": True},
     "frames": {"output": FRAMES},
+    "frames-zstd": {"output": FRAMES | {"compression": "zstd"}},
     "frames-array-record-zstd": {"output": FRAMES | ARRAY_RECORD | {"compression": "zstd"}},
     "frames-patches": PATCHES | {"output": FRAMES},
     "frames-appended": {"appended": True, "output": FRAMES},

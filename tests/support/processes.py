@@ -19,9 +19,12 @@ needs_proc = pytest.mark.skipif(
 _PRELUDE = """
 import json, sys
 
-def peak_megabytes():
+def peak_megabytes(field="VmHWM"):
     with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1000
+        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1000
+
+def own_megabytes():  # now, and without mapped files
+    return peak_megabytes("RssAnon")
 
 given = json.loads(sys.argv[1])
 """

@@ -53,20 +53,29 @@ class _Record:
 
     def leading(self, key: str, count: int, is_compressed: bool) -> bytes:
         """The first `count` bytes of a value, or all of it."""
-        start, size = self.spans[key]
-        if not is_compressed:
-            return self.read(start, min(size, count))
-        packed = self.read(start, min(size, count + count // 128 + _ZSTD_BLOCK))
-        return zstandard.ZstdDecompressor().stream_reader(packed).read(count)
+        return _first_bytes(self.read, *self.spans[key], count, is_compressed)
+
+
+def _first_bytes(
+    read: Callable[[int, int], bytes], start: int, size: int, count: int, is_compressed: bool
+) -> bytes:
+    if not is_compressed:
+        return read(start, min(size, count))
+    packed = read(start, min(size, count + count // 128 + _ZSTD_BLOCK))
+    return zstandard.ZstdDecompressor().stream_reader(packed).read(count)
+
+
+def excerpts_of(reader: SplitReader) -> "ColumnExcerpts | RecordExcerpts":
+    frames = reader.entry.frames
+    return (ColumnExcerpts if frames and frames.run_steps else RecordExcerpts)(reader)
 
 
 class Excerpts:
-    """Positions count the records' examples, which in the `frames` layout are frames."""
+    """Positions count what is stored: examples, or in the `frames` layout frames."""
 
     def __init__(self, reader: SplitReader) -> None:
         self._folder, self._manifest = reader.version.folder, reader.version.manifest
-        self._storage, self._stored = reader.entry.frames or reader.entry, reader.records
-        self.template, self.reads_ranges = self._stored.template, self._stored.format.is_framed
+        self._storage, self._reader = reader.entry.frames or reader.entry, reader
 
     @contextlib.contextmanager
     def _parsing(self, shard: Shard) -> Iterator[None]:
@@ -85,6 +94,32 @@ class Excerpts:
             return self._folder.read_ranges(shard, starts, sizes)
 
         return read
+
+
+class ColumnExcerpts(Excerpts):
+    def leading(self, position: int, allowances: Mapping[str, int]) -> tuple[Arrays, bool]:
+        columns, arrays = self._reader.version.columns(self._reader.name), {}
+        for key, feature in columns.features.items():
+            shard, start, size, place = columns.place_of(key, position)
+            head, item = 8 * len(feature.shape) * feature.varies, feature.numpy_dtype.itemsize
+            first, count = head + place * feature.nbytes, max(1, allowances.get(key, 0) // item)
+            with self._parsing(shard):
+                read, is_packed = (
+                    self._ranged(shard, 0, shard.size),
+                    bool(self._manifest.compression),
+                )
+                content = _first_bytes(read, start, size, first + count * item, is_packed)
+                shape = np.frombuffer(content[:head], "<i8").tolist() or list(feature.shape)
+                values = np.frombuffer(content[first:], feature.numpy_dtype)
+                arrays[key] = _box(values[: math.prod(shape)], shape)
+        return arrays, True
+
+
+class RecordExcerpts(Excerpts):
+    def __init__(self, reader: SplitReader) -> None:
+        super().__init__(reader)
+        self._stored = reader.records
+        self.template, self.reads_ranges = self._stored.template, self._stored.format.is_framed
 
     def _whole(self, shard: Shard, number: int) -> _Record:
         [[payload]] = self._stored.format.read_payloads(self._folder, shard, np.array([number]))

@@ -7,7 +7,7 @@ ranks, all those between them are known, and halving finds the holes between any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.assist.reporting.excerpts import Excerpts
+from shardmill.assist.reporting.excerpts import RecordExcerpts
 from shardmill.assist.reporting.starts import all_steps, has_trajectories
 from shardmill.basics.errors import DamagedDatasetError
 from shardmill.reading.frames import FramesReader
@@ -21,7 +21,7 @@ class Places:
     """`series`, `starts` and `patches` are those of the ascending `ranks` that were looked up."""
 
     def __init__(self, reader: SplitReader, shift: int, budget: int) -> None:
-        self.reader, self.shift, self._excerpts = reader, shift, Excerpts(reader)
+        self.reader, self.shift = reader, shift
         self._width = reader.version.manifest.patches.count
         self.bounds = np.cumsum([0, *(each.examples for each in reader.entry.segments)])
         count, looks = len(reader), self._looks(budget)
@@ -44,9 +44,11 @@ class Places:
         self._require_order()
 
     def _looks(self, budget: int) -> int:
-        reader, excerpts = self.reader, self._excerpts
+        if (reader := self.reader).entry.frames:
+            return _CHEAP_LOOKS
+        excerpts = RecordExcerpts(reader)
         is_local, stored = reader.version.folder.is_local, sum(x.size for x in reader.shards)
-        if reader.entry.frames or (is_local and excerpts.template and stored <= budget):
+        if is_local and excerpts.template and stored <= budget:
             return _CHEAP_LOOKS
         looks = _LOOKS if is_local else _REMOTE_LOOKS
         if not excerpts.reads_ranges:
@@ -60,7 +62,7 @@ class Places:
         if isinstance(self.reader, FramesReader):
             return self._from_plans(self.reader, ranks)
         ids = self.reader.version.manifest.ids
-        found = self._excerpts.ids(self.reader.in_time_order(ranks))
+        found = RecordExcerpts(self.reader).ids(self.reader.in_time_order(ranks))
         lanes, patches = np.divmod(found, 1 << ids.patch_bits)
         return lanes >> ids.start_bits, lanes & (1 << ids.start_bits) - 1, patches
 

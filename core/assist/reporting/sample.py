@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from shardmill.arithmetic.permutation import permute
-from shardmill.assist.reporting.excerpts import Excerpts
+from shardmill.assist.reporting.excerpts import ColumnExcerpts, RecordExcerpts, excerpts_of
 from shardmill.assist.reporting.places import Places
 from shardmill.reading.frames import FramesReader
 from shardmill.reading.shards import SplitReader
@@ -58,7 +58,7 @@ def _allowances(schema: Schema, budget: int) -> dict[str, int]:
 def _excerpts(
     reader: SplitReader, places: Places, ranks: np.ndarray, positions: np.ndarray, budget: int
 ) -> Sample:
-    excerpts, schema = Excerpts(reader), reader.entry.features
+    excerpts, schema = excerpts_of(reader), reader.entry.features
     patches, examples, any_is_cut = reader.version.manifest.patches, [], False
     for rank, position in zip(ranks.tolist(), positions.tolist(), strict=True):
         if not isinstance(reader, FramesReader):
@@ -76,7 +76,7 @@ def _excerpts(
 
 def _from_frames(
     reader: FramesReader,
-    excerpts: Excerpts,
+    excerpts: ColumnExcerpts | RecordExcerpts,
     series: np.ndarray,
     starts: np.ndarray,
     patch: np.ndarray,
@@ -97,12 +97,9 @@ def _from_frames(
     offsets = offsets[: min(_EXCERPT_FRAMES, len(steps) - row, max(1, budget // frame_bytes))]
     read, allowances = {}, _allowances(frames.features, budget // len(offsets))
     for offset in offsets:
-        first = 0
-        for plan in reader.stored_plans:
-            place = int(plan.frames.patch_by_patch(series, np.array([row + offset]), patch)[0])
-            if len(plan.frames) and place >= 0:
-                read[offset] = excerpts.leading(first + place, allowances)[0]
-            first += len(plan.frames)
+        [position], [room] = reader.places.of(series, np.array([row + offset]), patch)
+        if room > 0:
+            read[offset] = excerpts.leading(int(position), allowances)[0]
     for key, feature in windowed.items():
         found = []
         for offset in feature.offsets or ():

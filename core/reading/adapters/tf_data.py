@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.memory import is_aligned
+from shardmill.ops.arrays import HOST
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.loader import Loader
@@ -14,7 +16,7 @@ from shardmill.reading.read_ops import bind_ops
 from shardmill.reading.shards import SplitReader
 from shardmill.store.lanes import lane_of
 from shardmill.store.records import SHAPE_PREFIX
-from shardmill.store.schema import Feature
+from shardmill.store.schema import Feature, in_records
 from shardmill.windowing.tf_arrays import TensorFlowNamespace, tf_dtype
 
 _SIGNED = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw lacks these
@@ -32,11 +34,22 @@ def from_loader(loader: Loader) -> Any:
     start = loader._next_start
 
     def batches() -> Iterator[Any]:
-        return (_with_tuples(batch) for _, batch in loader._batches(start))
+        for _, batch in loader._batches(start):
+            yield tf.nest.map_structure(_shared, _with_tuples(batch))
 
     dataset = tf.data.Dataset.from_generator(batches, output_signature=_signature(loader))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(_cardinality(loader, start)))
     return without_auto_sharding(dataset.prefetch(2))
+
+
+def _shared(value: Any) -> Any:
+    """A tensor on the array's own memory, where TensorFlow allows that. It copies any other."""
+    if isinstance(value, np.ndarray) and value.size and is_aligned(value):
+        if value.dtype.name == "bfloat16":
+            return tf.bitcast(_shared(value.view(np.int16)), tf.bfloat16)
+        if value.dtype.kind in "fiu":
+            return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
+    return value
 
 
 def _cardinality(loader: Loader, start: int) -> int:
@@ -57,7 +70,7 @@ def _with_tuples(batch: Any) -> Any:
 def _signature(loader: Loader) -> Any:
     schedule = loader._schedule
     if callable(loader._collate):  # only a batch can show what the function makes
-        first = _with_tuples(loader._read(0, range(1))[0])
+        first = _with_tuples(loader._reading(HOST)(0, range(1))[0])
         is_fixed = schedule.has_one_size() and not any(x.varies for x in loader._schema.values())
 
         def spec(value: Any) -> Any:
@@ -84,16 +97,16 @@ def _signature(loader: Loader) -> Any:
 def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any:
     """Of TensorFlow's own ops alone, so that it can rewrite the graph and run it elsewhere."""
     manifest, folder = reader.version.manifest, reader.version.folder
-    if not reader.records.format.is_framed or manifest.compression:
-        raise ShardmillError(
-            "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
-            f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."
-        )
     if reader.entry.frames or reader.entry.in_pieces:
         what = "frames" if reader.entry.frames else "several records"
         raise ShardmillError(
             f"tf_examples: TensorFlow's own ops read one record for each example, and these are "
             f"put together from {what}. Use `split.to_tf`."
+        )
+    if not reader.records.format.is_framed or manifest.compression:
+        raise ShardmillError(
+            "tf_examples: TensorFlow's own ops read uncompressed TFRecord only, and this is "
+            f"{manifest.compression or manifest.record_format}. Use `split.to_tf`."
         )
     for shard in reader.shards:
         folder.check_size(shard)
@@ -105,7 +118,7 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
             f"tf_examples: TensorFlow cannot open {files[0]}: {error.message}. Use `split.to_tf`."
         ) from None
     program = bind_ops(reader, ops, "tensorflow")
-    features = reader.records.features
+    features = in_records(reader.entry.features)
     keys = [*features, *(SHAPE_PREFIX + key for key, each in features.items() if each.varies)]
 
     def parse(_: Any, record: Any) -> dict[str, Any]:

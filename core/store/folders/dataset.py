@@ -2,12 +2,13 @@
 
 import abc
 import contextlib
+import copy
 import datetime
 import errno
 import functools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Any, ClassVar
 
@@ -15,11 +16,14 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
+from shardmill.basics.processes import per_process
 from shardmill.remote.locating import reason_of
 from shardmill.store import checksums
+from shardmill.store.checksums import Bytes
 from shardmill.store.manifest import File, Manifest
 
 MARKER = "shardmill.txt"
+Span = tuple[File, int, int]  # with a start and a stop
 _PIECE = 8 * 2**20
 _OURS = {MARKER, "versions", "data", "scratch"}
 # File browsers and file systems put these into any folder.
@@ -42,9 +46,15 @@ class Folder(abc.ABC):
 
     # Its files have paths that the system's own calls take, it has a lock, and a read is cheap.
     is_local: ClassVar[bool]
+    _GAP: ClassVar[int] = 0  # bytes between two ranges that cost less than a second read
 
     def __init__(self, fs: Any, location: str) -> None:
-        self.fs, self.location = fs, location
+        self._fs, self.location = fs, location
+
+    @per_process
+    def fs(self) -> Any:
+        """A store's client has a thread, which does not survive a fork."""
+        return copy.copy(self._fs)  # which fsspec takes from its cache, if that is this process's
 
     def path(self, name: str) -> str:
         """The path or URL of a file, as other programs take it."""
@@ -152,27 +162,49 @@ class Folder(abc.ABC):
         except FileNotFoundError:
             raise self.damage(file, "is absent") from None
         self._require_size(file, len(content))
+        self.require_checksum(file, content)
+        return content
+
+    def require_checksum(self, file: File, content: bytes | Bytes) -> None:
         if checksums.crc(content) != file.crc32c:
             raise self.damage(file, "does not match its checksum")
-        return content
 
     def read_ranges(self, file: File, starts: Ints, sizes: Ints) -> bytes:
-        """Byte ranges of a file, end to end. Neighbours come in one read."""
-        first = np.flatnonzero(np.r_[True, starts[1:] != starts[:-1] + sizes[:-1]])
-        starts, sizes = starts[first], np.add.reduceat(sizes, first)
-        if len(content := b"".join(self._ranges(file, starts, sizes))) != sizes.sum():
-            raise self.damage(file, "is cut short")
-        return content
+        """Byte ranges of a file, end to end."""
+        return b"".join(self.read_from([file], np.zeros_like(starts), starts, sizes))  # type: ignore[arg-type]
 
-    def _ranges(self, file: File, starts: Ints, sizes: Ints) -> list[bytes]:
-        paths = [self.path(file.path)] * len(starts)
-        with self.reading(file.path):
+    def read_from(
+        self, files: Sequence[File], owners: Ints, starts: Ints, sizes: Ints
+    ) -> list[Bytes]:
+        """Byte ranges, each of the file that `owners` numbers. Neighbours come in one read."""
+        order = np.lexsort((starts, owners))
+        numbers, low, high = owners[order], starts[order], (starts + sizes)[order]
+        is_far = (low[1:] - high[:-1] > self._GAP) | (np.diff(low // _PIECE) != 0)
+        is_first = np.r_[True, (np.diff(numbers) != 0) | is_far]
+        first, reads = np.flatnonzero(is_first), np.empty_like(order)
+        reads[order] = np.cumsum(is_first) - 1
+        own = (files[number] for number in numbers[first].tolist())
+        ends = low[first].tolist(), np.maximum.reduceat(high, first).tolist()
+        spans, found = list(zip(own, *ends, strict=True)), []
+        for (file, start, stop), content in zip(spans, self._read_spans(spans), strict=True):
+            if len(content) != stop - start:
+                raise self.damage(file, "is cut short")
+            found.append(np.frombuffer(content, np.uint8))
+        places = reads.tolist(), (starts - low[first][reads]).tolist(), sizes.tolist()
+        return [found[read][at : at + size] for read, at, size in zip(*places, strict=True)]
+
+    def _read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        """All are asked for at once."""
+        files, starts, stops = map(list, zip(*spans, strict=True))
+        with self.reading(files[0].path):
             pieces: list[Any] = self.fs.cat_ranges(
-                paths, starts.tolist(), (starts + sizes).tolist()
+                [self.path(x.path) for x in files], starts, stops
             )
-            if failure := next((each for each in pieces if isinstance(each, Exception)), None):
-                self.check_size(file)
-                raise failure
+        for file, piece in zip(files, pieces, strict=True):
+            if isinstance(piece, Exception):
+                with self.reading(file.path):
+                    self.check_size(file)
+                    raise piece
         return pieces
 
     def damage_to(self, file: File) -> DamagedDatasetError | None:

@@ -6,12 +6,11 @@ import itertools
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO
 
-from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
-from shardmill.store.folders.dataset import MARKER, Folder
+from shardmill.store.folders.dataset import MARKER, Folder, Span
 from shardmill.store.manifest import File
 
 
@@ -44,11 +43,20 @@ class LocalFolder(Folder):
         finally:
             os.close(descriptor)
 
-    def _ranges(self, file: File, starts: Ints, sizes: Ints) -> list[bytes]:
-        if not hasattr(os, "pread") or sizes.max() >= 2**30:
-            return super()._ranges(file, starts, sizes)
-        with self.descriptor(file) as own:
-            return list(map(os.pread, itertools.repeat(own), sizes.tolist(), starts.tolist()))
+    def check_size(self, file: File) -> None:
+        try:
+            self._require_size(file, os.stat(f"{self.location}/{file.path}").st_size)
+        except FileNotFoundError:
+            raise self.damage(file, "is absent") from None
+
+    def _read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        if not hasattr(os, "pread") or any(stop - start >= 2**30 for _, start, stop in spans):
+            return super()._read_spans(spans)
+        found: list[bytes] = []
+        for file, own in itertools.groupby(spans, lambda span: span[0]):
+            with self.descriptor(file) as descriptor:
+                found += (os.pread(descriptor, stop - start, start) for _, start, stop in own)
+        return found
 
     def make(self, name: str) -> None:
         with self.writing():

@@ -17,7 +17,7 @@ from shardmill.store.folders.dataset import Folder
 class ObjectStoreFolder(Folder):
     """The stores' clients share no type of error, and their words may hold credentials."""
 
-    is_local = False
+    is_local, _GAP = False, 2**15
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -18,8 +17,8 @@ from shardmill.store.formats.sparse_copies import sparse_copy
 from shardmill.store.manifest import Shard
 from shardmill.store.records import FOOTER, HEADER, Records
 
-_OPEN_READERS = 16  # per thread
-_local = threading.local()
+_IDLE_READERS = 32
+_idle: dict[int, OrderedDict[str, Any]] = {}  # by process, since a fork must start afresh
 
 
 def library() -> Any:
@@ -81,14 +80,16 @@ def _reader(folder: Folder, shard: Shard, numbers: Sequence[int]) -> Iterator[An
         with sparse_copy(folder, shard, numbers) as path, contextlib.closing(_open(path)) as reader:
             yield reader
         return
-    readers = vars(_local).setdefault(str(os.getpid()), OrderedDict())  # a fork starts afresh
+    readers = _idle.setdefault(os.getpid(), OrderedDict())
     path = folder.path(shard.path)
     folder.check_size(shard)
     if (reader := readers.pop(path, None)) is None:
         reader = _open(path)
+        if not reader.ok():
+            reader.close()  # which raises the cause
     yield reader
     readers[path] = reader
-    if len(readers) > _OPEN_READERS:
+    if len(readers) > _IDLE_READERS:
         readers.popitem(last=False)[1].close()
 
 

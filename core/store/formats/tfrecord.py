@@ -16,7 +16,7 @@ from shardmill.store.formats.base import RecordFormat, encode_offsets, read_inde
 from shardmill.store.manifest import File, Shard
 from shardmill.store.records import FOOTER, HEADER, Records, Template
 
-_MISMATCH = "holds a record that does not match its checksum"
+MISMATCH = "holds a record that does not match its checksum"
 _MOST_BUFFERS = 1024  # that one system call fills
 
 
@@ -47,7 +47,7 @@ class TFRecord(RecordFormat):
             if all(found):
                 return list(filter(None, found))
         folder.read(shard.index)  # which names the index, if the damage is there
-        raise folder.damage(shard, _MISMATCH)
+        raise folder.damage(shard, MISMATCH)
 
 
 def shard_name(stem: str) -> str:
@@ -68,15 +68,6 @@ def publish_placed_shard(folder: Folder, stem: str, crcs: list[int], record_size
         examples=len(crcs),
         index=folder.write(f"{stem}.index", encode_offsets(offsets)),
     )
-
-
-def read_rows(folder: Folder, shard: Shard, numbers: Ints, size: int) -> Bytes:
-    """Framed records of one size, a row each."""
-    content = folder.read_ranges(shard, numbers * size, np.full(len(numbers), size))
-    rows = np.frombuffer(content, np.uint8).reshape(len(numbers), size)
-    if records.damaged(rows).any():
-        raise folder.damage(shard, _MISMATCH)
-    return rows
 
 
 def can_read_in_place(template: Template) -> bool:
@@ -100,7 +91,7 @@ def read_in_place(
             for first in range(start, stop, per_call):
                 own = targets[first : min(first + per_call, stop)]
                 if not _read_run(descriptor, int(numbers[first]), template, own):
-                    raise folder.damage(shard, _MISMATCH)
+                    raise folder.damage(shard, MISMATCH)
 
 
 def _read_run(

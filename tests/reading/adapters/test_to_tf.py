@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from shardmill.reading.adapters import tf_data
 from support.errors import refused
 from support.sources import counting_source
 from support.stored import flip_a_byte
@@ -142,3 +143,15 @@ def test_a_strategy_does_not_shard_it_again(tmp_path_factory):
     for seen in two_workers(tmp_path_factory):
         values = [value for (batch,) in seen["not sharded again"] for value in batch]
         assert sorted(values) == list(range(24))
+
+
+@pytest.mark.parametrize("ops", [None, "normalize"])
+@pytest.mark.parametrize("layout", ["windows", "frames"])
+def test_a_batch_reaches_tensorflow_without_a_copy(workspace, monkeypatch, layout, ops):
+    source = counting_source(6, cells=2**14)
+    split = workspace.train(source, statistics=True, output={"layout": layout})
+    made, shared = [], tf_data._shared
+    monkeypatch.setattr(tf_data, "_shared", lambda x: made.append(x) or shared(x))
+    [batch] = split.to_tf(4, ops=ops)
+    [array] = (each for each in made if each.ndim == 3)
+    assert np.from_dlpack(batch["t2m"]).ctypes.data == array.ctypes.data

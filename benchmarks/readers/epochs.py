@@ -1,0 +1,90 @@
+"""The loader and the bare gather that it is held against, each timed over several epochs."""
+
+import concurrent.futures
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import shardmill
+import shardmill.reading.dataset
+import shardmill.reading.loader
+import shardmill.reading.rewindowing
+from benchmarks.process import kernel_bytes
+from shardmill.basics.processes import thread_count
+
+
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    first: float  # examples a second in the first epoch, in which runs are mapped and checked
+    later: float
+    own_bytes: int  # the most that was resident, without the files that the page cache lends
+
+
+def _timed(epochs: Callable[[int], int], seconds: float) -> Rates:
+    """`epochs` reads that many, and counts their examples."""
+    peak, is_over = [0], threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.02):
+            peak.append(kernel_bytes("/proc/self/status", "RssAnon"))
+
+    def rate(count: int) -> tuple[float, float]:
+        start = time.perf_counter()
+        examples = epochs(count)
+        return examples / (taken := time.perf_counter() - start), taken
+
+    threading.Thread(target=watch, daemon=True).start()
+    first = rate(1)[0]
+    later = rate(int(seconds / rate(1)[1]) + 1)[0] if seconds else first
+    is_over.set()
+    return Rates(first, later, max(peak))
+
+
+def with_loader(
+    path: Path | str, batch_size: int, ops: str | None, window: int | None, seconds: float
+) -> Rates:
+    split = shardmill.open_dataset(path)["train"]
+    split = split.with_window(size=window) if window else split
+
+    def epochs(count: int) -> int:
+        loader = split.loader(batch_size, epochs=count, seed=count, ops=ops)
+        return sum(len(batch["_id"]) for batch in loader)
+
+    return _timed(epochs, seconds)
+
+
+def gather_from(path: Path, window: int, ops: str | None) -> tuple[Callable[..., np.ndarray], int]:
+    """From starts to a batch, and the number of starts. The file has a row for each step."""
+    steps = np.asarray(np.load(path, mmap_mode="r"))
+    windows = np.lib.stride_tricks.sliding_window_view(steps, (window, steps.shape[1]))[:, 0]
+    mean, factor = steps[:50].mean(axis=0), 1 / steps[:50].std(axis=0)
+
+    def gather(starts: np.ndarray) -> np.ndarray:
+        batch: np.ndarray = windows[starts]
+        if ops:
+            batch -= mean
+            batch *= factor
+        return batch
+
+    return gather, len(windows)
+
+
+def with_one_array(
+    path: Path, batch_size: int, ops: str | None, window: int, seconds: float
+) -> Rates:
+    (gather, examples), threads = gather_from(path, window, ops), thread_count(None)
+
+    def read(starts: np.ndarray) -> int:
+        return sum(len(gather(each)) for each in starts)
+
+    def epochs(count: int) -> int:
+        shape = count * (examples // batch_size), batch_size
+        starts = np.random.default_rng(count).integers(examples, size=shape)
+        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            return sum(pool.map(read, np.array_split(starts, threads)))
+
+    return _timed(epochs, seconds)
