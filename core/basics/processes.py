@@ -10,6 +10,16 @@ import numpy as np
 import numpy.typing as npt
 
 T = TypeVar("T")
+_shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_held: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: _held.extend(_shared.values()), after_in_parent=_held.clear)
+
+
+def kept_in_forks(client: T) -> T:
+    """A forked child never frees it. That would leave its parent deaf to their connections."""
+    _shared[id(client)] = client
+    return client
 
 
 def thread_count(asked: int | None) -> int:

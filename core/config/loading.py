@@ -14,6 +14,7 @@ import pydantic
 
 from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import kept_in_forks
 from shardmill.config.model import Config, KeyMistake, Window
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
 from shardmill.remote.secrets import GIVEN_URLS, leaves
@@ -64,6 +65,7 @@ def load_window(window: Any) -> Window:
 def _read(path: str) -> Any:
     try:
         fs, name = fsspec.url_to_fs(path)
+        kept_in_forks(fs)
         with fs.open(name, "rb") as file:
             return parse_yaml(file.read(MAX_BYTES + 1), path)
     except OSError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import fsspec
 
 from shardmill.basics import urls
+from shardmill.basics.processes import kept_in_forks
 from shardmill.remote.secrets import GIVEN_URLS, scrubbed
 
 _BUCKETS = ("gs://", "gcs://", "s3://", "s3a://")
@@ -29,7 +30,7 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
     if urls.is_web(path):
         from shardmill.remote.web import WebFileSystem  # aiohttp takes a while to import
 
-        return WebFileSystem(stem=stem, given_stem=given_stem, **options), name
+        return kept_in_forks(WebFileSystem(stem=stem, given_stem=given_stem, **options)), name
     if is_in_bucket(path):
         options["use_listings_cache"] = False  # which would hide what other workers have written
     if path.startswith("s3"):
@@ -38,7 +39,8 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
         options["config_kwargs"] = {"max_pool_connections": 100, **options.get("config_kwargs", {})}
         if region := options.pop("region", None):
             options["client_kwargs"] = {"region_name": region, **options.get("client_kwargs", {})}
-    return fsspec.url_to_fs(given_stem + name.removeprefix(stem), **options)
+    fs, name = fsspec.url_to_fs(given_stem + name.removeprefix(stem), **options)
+    return kept_in_forks(fs), name
 
 
 def _stems(name: str, given: Mapping[str, str]) -> tuple[str, str]:

@@ -127,7 +127,7 @@ def append(path, source):
 BUILDS = [
     ("first", "placed", {}),
     ("append", "staged", {"keep": 1}),
-    ("append", "placed", {"layout": "frames"}),
+    ("append", "staged", {"layout": "frames"}),
     ("correction", "placed", {"keep": 1}),
     ("correction", "staged", {"layout": "frames", "compression": "zstd"}),
     ("full", "staged", {"format": "array_record", "keep": 1}),

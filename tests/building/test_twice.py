@@ -8,6 +8,7 @@ import fsspec
 import pytest
 
 import shardmill
+from shardmill.basics.processes import kept_in_forks
 from shardmill.building.request import Request
 from shardmill.pipelines import graph
 from shardmill.shuffling import transports
@@ -72,6 +73,7 @@ def test_every_step_twice_gives_the_same_dataset(
 
     assert set(calls) == {"begin", "conclude", "_send", "write", "commit"}
     fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
+    kept_in_forks(fs)
     assert [fs.cat_file(file) for file in shardmill.open_dataset(url)["train"].files] == expected
     assert (result.version, shardmill.verify(url)) == (1, [])
     listed = {

@@ -146,7 +146,8 @@ def test_pieces_give_the_examples_of_plain_records(shared, source, sections):
     plain = shared.train(source, **sections)
     sections = sections | {"output": IN_PIECES | sections.get("output", {})}
     split = shared.train(source, **sections, execution=IN_SLABS)
-    assert_within_limit(split)
+    if "layout" not in sections["output"]:  # frames are no records
+        assert_within_limit(split)
     assert_same(split, plain)
     assert shared.shards(source, **sections) == shard_bytes(split)
 

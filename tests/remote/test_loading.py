@@ -1,6 +1,8 @@
 """The loader on a bucket: its requests, its cache, and forked workers."""
 
 import concurrent.futures
+import gc
+import multiprocessing
 import os
 import threading
 from pathlib import Path
@@ -26,6 +28,7 @@ def built(space) -> dict[str, Path]:
     outputs["array_record"] = {"format": "array_record"}
     for name, output in outputs.items():
         space.build(source, output={"path": str(space.root / name), "shards": 4, **output})
+        (space.root / name / "versions/index.html").write_text('<a href="1.json">1</a>')
     return {name: space.root / name for name in outputs}
 
 
@@ -82,6 +85,23 @@ def test_forked_workers_read_a_bucket(built, bucket, tmp_path, name, has_cache):
     options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 90}
     assert_epoch(split, data.DataLoader(split.to_torch(19), None, **options))
     assert_epoch(split)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_leaves_the_parents_idle_connections_working(built, s3_bucket):
+    url = s3_bucket.upload(built["frames"])
+    assert_epoch(shardmill.open_dataset(url)["train"])
+    gc.collect()  # and now only fsspec's cache holds the client, which a child empties
+    child = multiprocessing.get_context("fork").Process(target=gc.collect)
+    child.start()
+    child.join()
+    versions = []
+    reader = threading.Thread(
+        target=lambda: versions.append(shardmill.open_dataset(url).version), daemon=True
+    )
+    reader.start()
+    reader.join(30)
+    assert versions == [1]
 
 
 @pytest.mark.parametrize("name", ["frames", "windows", "array_record"])

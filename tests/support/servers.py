@@ -26,6 +26,8 @@ from pathlib import Path
 import fsspec
 import pytest
 
+from shardmill.basics.processes import kept_in_forks
+
 # gcsfs reads some of these on import. Without them, clients look for a metadata server.
 NO_LOOKUPS = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -209,7 +211,7 @@ class Place:
 
     @property
     def fs(self):
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+        return kept_in_forks(fsspec.url_to_fs(self.url, use_listings_cache=False)[0])
 
     def upload(self, local, name=None) -> str:
         """Copies a file or a folder, and gives its URL."""

@@ -28,7 +28,7 @@ def printed(*arguments) -> str:
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("length", "cells"), [(2005, 100), (20_005, None)])
+@pytest.mark.parametrize(("length", "cells"), [(2005, 100), (200_005, None)])
 def test_a_tenth_more_writes_at_most_15_percent(workspace, layout, length, cells):
     source = counting_source(length + length // 10, cells=cells)
     path = workspace.save(steps(source, 0, length), chunks={"time": length // 10})
