@@ -79,15 +79,26 @@ class Stored:
 
     loader = functools.partialmethod(_reader, "with_loader")
 
-    def baseline(self, ops: str | None = None) -> Reader:
-        return self._reader("with_one_array", self.array(), ops=ops, window=self.workload.window)
+    def baseline(self, **more: Any) -> Reader:
+        return self._reader("with_one_array", self.array(), window=self.workload.window, **more)
 
 
 def _against_the_array(name: str, scale: float, folder: Path) -> Pairs:
     own = Stored.of(name, scale, folder)
     for layout, ops in (("frames", None), ("frames", "normalize"), ("windows", None)):
         title = ", ".join(filter(None, (name, layout, ops)))
-        yield title, own.loader(own.dataset(layout), ops=ops), own.baseline(ops)
+        yield title, own.loader(own.dataset(layout), ops=ops), own.baseline(ops=ops)
+
+
+def bare(scale: float, folder: Path) -> Pairs:
+    for name, layout in (("series", "frames"), ("basins", "frames"), ("basins", "windows")):
+        own = Stored.of(name, scale, folder)
+        batch = dataclasses.replace(own, batch_size=own.batch_size * (8 if name == "series" else 1))
+        yield (
+            f"{name}, {layout}: a bare gather by key",
+            batch.baseline(layout=layout),
+            own.baseline(),
+        )
 
 
 def shards(scale: float, folder: Path) -> Pairs:
@@ -127,7 +138,7 @@ def larger(scale: float, folder: Path) -> Pairs:
 
 CASES: dict[str, Callable[[float, Path], Pairs]] = {
     **{name: functools.partial(_against_the_array, name) for name in LOADS},
-    **{case.__name__: case for case in (shards, long, latency, larger)},
+    **{case.__name__: case for case in (bare, shards, long, latency, larger)},
 }
 
 

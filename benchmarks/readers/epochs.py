@@ -1,5 +1,6 @@
 """The loader and the bare gather that it is held against, each timed over several epochs."""
 
+import collections
 import concurrent.futures
 import dataclasses
 import threading
@@ -73,10 +74,29 @@ def gather_from(path: Path, window: int, ops: str | None) -> tuple[Callable[...,
     return gather, len(windows)
 
 
+def by_variable(path: Path, window: int, layout: str) -> tuple[Callable[..., np.ndarray], int]:
+    """The least that a loader does for scalar series: an array for each key, and two read ahead."""
+    columns = np.ascontiguousarray(np.load(path).T)
+    windows = np.lib.stride_tricks.sliding_window_view(columns, window, axis=1)
+    if layout == "windows":
+        windows = np.ascontiguousarray(windows.swapaxes(0, 1)).swapaxes(0, 1)
+    rows, keys = windows.view(f"V{window * columns.itemsize}")[..., 0], np.c_[: len(columns)]
+    ahead: collections.deque[np.ndarray] = collections.deque(maxlen=2)
+
+    def gather(starts: np.ndarray) -> np.ndarray:
+        ahead.append(batch := rows[keys, starts])
+        return batch.T
+
+    return gather, rows.shape[1]
+
+
 def with_one_array(
-    path: Path, batch_size: int, ops: str | None, window: int, seconds: float
+    path: Path, batch_size: int, ops: str | None, window: int, seconds: float, layout: str = ""
 ) -> Rates:
-    (gather, examples), threads = gather_from(path, window, ops), thread_count(None)
+    gather, examples = (
+        by_variable(path, window, layout) if layout else gather_from(path, window, ops)
+    )
+    threads = thread_count(None)
 
     def read(starts: np.ndarray) -> int:
         return sum(len(gather(each)) for each in starts)

@@ -13,8 +13,6 @@ import numpy as np
 from shardmill.basics.processes import thread_count
 
 _ALIGNMENT = 64  # that XLA needs of an input
-_LEAST_UNIT = 128
-_FREES_THE_GIL = 500  # items in one call of NumPy's
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # of glibc
 
 
@@ -24,25 +22,6 @@ def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def gather(memory: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
-    """New rows of `size` bytes, from these places in an array of bytes. It frees the GIL."""
-    if not size * len(starts):
-        return np.empty((len(starts), size), np.uint8)
-    if (unit := size & -size) >= _LEAST_UNIT:  # the largest power of two in it
-        bits = unit | int(np.bitwise_or.reduce(starts))
-        unit = bits & -bits
-    if unit >= _LEAST_UNIT:  # only `take` fills a given array, and its rows cannot overlap
-        units = memory[: len(memory) // unit * unit].reshape(-1, unit)
-        rows = aligned_empty((len(starts), size // unit, unit), memory.dtype)
-        units.take(starts[:, None] // unit + np.arange(size // unit), 0, rows, "clip")
-        return rows.reshape(-1, size)
-    count = len(memory) - size + 1
-    if len(starts) > _FREES_THE_GIL:  # a row as one item is several times as fast
-        items: np.ndarray = np.ndarray(count, f"V{size}", memory, strides=(1,))
-        return items[starts].view(np.uint8).reshape(-1, size)
-    return np.ndarray((count, size), np.uint8, memory, strides=(1, 1))[starts]
 
 
 def is_aligned(array: np.ndarray) -> bool:

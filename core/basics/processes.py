@@ -1,9 +1,12 @@
 """What belongs to one process, and work that its threads share."""
 
+import collections
+import concurrent.futures
+import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -26,6 +29,31 @@ def thread_count(asked: int | None) -> int:
     """By default, one for each core that the process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return asked or cores or 1
+
+
+def in_order(
+    pool: concurrent.futures.Executor, jobs: Iterable[Callable[[], T]], ahead: int, helps: bool
+) -> Iterator[T]:
+    """The jobs' results, with `ahead` more begun. A caller that `helps` works rather than waits."""
+    tasks = ((job, pool.submit(job)) for job in jobs)
+    begun = collections.deque(itertools.islice(tasks, ahead))
+    while begun:
+        begun.extend(itertools.islice(tasks, 1))
+        for place in range(len(begun) * helps):
+            if begun[0][1].done():
+                break
+            if begun[place][1].cancel():
+                begun[place] = begun[place][0], _done(begun[place][0])
+        yield begun.popleft()[1].result()
+
+
+def _done(job: Callable[[], T]) -> concurrent.futures.Future[T]:
+    future = concurrent.futures.Future[T]()
+    try:
+        future.set_result(job())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 class per_process(Generic[T]):

@@ -56,9 +56,12 @@ class Namespace:
         if self.any(flags):
             raise ShardmillError(message)
 
-    def subtract_from(self, x: Any, amount: Any) -> Any:
-        """For a caller that has no more use for `x`. The result is the caller's to change."""
-        return x - amount
+    def rescale(self, x: Any, near: Any, factor: Any, rest: Any) -> Any:
+        """It may use the memory of `x`, where nothing else needs that."""
+        x = x - near
+        x *= factor
+        x -= rest
+        return x
 
     def hash(self, *values: Any) -> Any:
         """Non-negative int64 hashes of int64 values that broadcast, equal in every framework."""

@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.ops.arrays import NUMPY, Namespace
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+_CACHED_BYTES = 2**19
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -34,6 +35,19 @@ for _name in (*_OPERATORS, *_COMPARISONS, "imul", "isub"):
     setattr(Batched, f"__{_name}__", _operator(_name))
 for _name in _OPERATORS:
     setattr(Batched, f"__r{_name}__", _operator(_name, is_reflected=True))
+
+
+def _rescaled(x: Any, *figures: Any) -> Any:
+    """In place, and in NumPy by pieces that stay in the CPU's cache for all three passes."""
+    is_cut = isinstance(x, np.ndarray) and x.size
+    step = max(1, _CACHED_BYTES * len(x) // x.nbytes if is_cut else len(x))
+    for at in (slice(start, start + step) for start in range(0, len(x), step)):
+        near, factor, rest = (y[at] if y.ndim == x.ndim else y for y in figures)
+        piece = x[at]
+        piece -= near
+        piece *= factor
+        piece -= rest
+    return x
 
 
 def _after_batch(axis: Any) -> Any:
@@ -86,10 +100,10 @@ class OnBatches(Namespace):
         values = self._inner.astype(x.values, dtype)
         return Batched(values, self, x.is_spare or values is not x.values)
 
-    def subtract_from(self, x: Any, amount: Any) -> Any:
+    def rescale(self, x: Any, near: Any, factor: Any, rest: Any) -> Any:
         if isinstance(x, Batched) and x.is_spare:
-            return self.by_entry(operator.isub, x, amount)
-        return x - amount
+            return self.by_entry(_rescaled, x, near, factor, rest)
+        return super().rescale(x, near, factor, rest)
 
     def reshape(self, x: Any, shape: Sequence[int]) -> Any:
         if not isinstance(x, Batched):

@@ -86,10 +86,7 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     factor = scope.derive(lambda xp, x: np.asarray(1 / x).astype(inner), scale)
 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
-        x = xp.subtract_from(xp.astype(x, inner), near)
-        x *= factor
-        x -= rest
-        return xp.astype(x, dtype)
+        return xp.astype(xp.rescale(xp.astype(x, inner), near, factor, rest), dtype)
 
     scaling = Scaling(scale, offset)
     return scope.derive(function, node, near, rest, factor, per_step=True, scaling=scaling)

@@ -14,7 +14,7 @@ from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.frame_plans import FramePlaces, FramePlan
 from shardmill.store.manifest import SplitEntry
 from shardmill.store.ragged import Ragged
-from shardmill.store.records import Arrays, unstacked
+from shardmill.store.records import ALL, Arrays, Parts, unstacked
 
 Offsets = tuple[int, ...]
 
@@ -37,6 +37,12 @@ class FramesReader(SplitReader):
         """Of each key: the frames' key that its steps come from, and their offsets."""
         features = self.entry.features.items()
         return {key: (x.frame, x.offsets or ()) for key, x in features if x.frame}
+
+    @property
+    def is_in_memory(self) -> bool:
+        columns = self.version.columns(self.name)
+        is_whole = self.version.manifest.patches == self._frames.panes
+        return is_whole and all(columns.is_in_memory(key) for key, _ in self._windowed.values())
 
     def _bytes_read(self) -> int:
         columns = self.version.columns(self.name)
@@ -89,32 +95,45 @@ class FramesReader(SplitReader):
             raise self._misplaced()
         return positions.ravel()
 
-    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Arrays:
+    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Parts:
         """Each key's windows at these places, of at most `size` steps."""
-        groups, found = collections.defaultdict(list), Arrays()
+        groups: dict[Offsets, dict[str, str]] = collections.defaultdict(dict)
         for key, (frame, offsets) in self._windowed.items():
-            groups[offsets[:size]].append((key, frame))
-        columns = self.version.columns(self.name)
-        for offsets, pairs in groups.items():
-            keys, frames = zip(*pairs, strict=True)
-            firsts, room = self.places.of(series, rows + offsets[0], panes)
-            is_slice = offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
-            is_cut = room < len(offsets) if is_slice else np.ones(len(rows), bool)
-            if not is_cut.all():
-                firsts[is_cut] = firsts[is_cut.argmin()]  # any window that is in one piece
-                found |= zip(keys, columns.windows(frames, firsts, len(offsets)), strict=True)
-            if is_cut.any():  # such as one that begins in one segment and ends in the next
-                steps = self._positions(series[is_cut], rows[is_cut], panes[is_cut], offsets)
-                for key, values in zip(keys, columns.windows(frames, steps, 1), strict=True):
-                    values = values.reshape(is_cut.sum(), len(offsets), *values.shape[2:])
-                    if found.setdefault(key, values) is not values:
-                        found[key][is_cut] = values
-        return found
+            groups[offsets[:size]][key] = frame
+        each = [self._windows(series, rows, panes, *group) for group in groups.items()]
+        return lambda at: {key: values for read in each for key, values in read(at).items()}
+
+    def _windows(
+        self, series: Ints, rows: Ints, panes: Ints, offsets: Offsets, keys: dict[str, str]
+    ) -> Parts:
+        columns, frames = self.version.columns(self.name), list(keys.values())
+        firsts, room = self.places.of(series, rows + offsets[0], panes)
+        is_slice = offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
+        # Such as one that begins in one segment and ends in the next.
+        is_cut = room < len(offsets) if is_slice else np.ones(len(rows), bool)
+
+        def by_step(own: Any) -> list[np.ndarray]:
+            steps = self._positions(series[own], rows[own], panes[own], offsets)
+            found = columns.windows(frames, steps, 1)(ALL)
+            return [x.reshape(len(x) // len(offsets), len(offsets), *x.shape[2:]) for x in found]
+
+        if is_cut.all():
+            return lambda at: dict(zip(keys, by_step(at), strict=True))
+        firsts[is_cut] = firsts[is_cut.argmin()]  # any window that is in one piece
+        in_one_piece, has_cuts = columns.windows(frames, firsts, len(offsets)), is_cut.any()
+
+        def read(at: slice) -> Arrays:
+            found = in_one_piece(at)
+            if has_cuts and len(cut := np.flatnonzero(is_cut[at])):
+                for values, own in zip(found, by_step(cut + (at.start or 0)), strict=True):
+                    values[cut] = own
+            return dict(zip(keys, found, strict=True))
+
+        return read
 
     def _assembled(self, series: Ints, rows: Ints, own_patches: Ints, size: int | None) -> Arrays:
+        """From the panes that the patches overlap."""
         patches, panes = self.version.manifest.patches, self._frames.panes
-        if patches == panes:
-            return self._read(series, rows, own_patches, size)
         shares = [
             (example, *share)
             for example, patch in enumerate(own_patches.tolist())
@@ -122,7 +141,7 @@ class FramesReader(SplitReader):
         ]
         owners, numbers = (np.array([share[n] for share in shares]) for n in (0, 1))
         result = {}
-        for key, read in self._read(series[owners], rows[owners], numbers, size).items():
+        for key, read in self._read(series[owners], rows[owners], numbers, size)(ALL).items():
             dims = self._frames.features[str(self.entry.features[key].frame)].dims[1:]
             shape = patches.shaped(dict(zip(dims, read.shape[2:], strict=True)))
             result[key] = whole = np.zeros((len(rows), read.shape[1], *shape.values()), read.dtype)
@@ -130,24 +149,33 @@ class FramesReader(SplitReader):
                 whole[example][within(placed, dims)] = values[within(taken, dims)]
         return result
 
-    def _examples_at(self, series: Ints, rows: Ints, patches: Ints, sizes: Ints) -> Arrays:
-        return self._assembled(series, rows, patches, int(sizes[0]) or None) | {
+    def _examples_at(self, series: Ints, rows: Ints, patches: Ints, sizes: Ints) -> Parts:
+        own = {
             "_id": self.version.manifest.ids.pack(series, self._at("steps", series, rows), patches),
             "_time": self._at("times", series, rows),
             "_series": series,
             "_patch": patches,
         }
+        size = int(sizes[0]) or None
+        values: Parts = (
+            self._read(series, rows, patches, size)
+            if self.version.manifest.patches == self._frames.panes
+            else lambda at: self._assembled(series[at], rows[at], patches[at], size)
+        )
+        return lambda at: values(at) | {key: x[at].copy() for key, x in own.items()}
 
-    def _stacked(self, positions: Ints) -> Arrays:
+    def _stacked(self, positions: Ints) -> Parts:
         return self._examples_at(*self._locate(positions))
 
     def _each(self, positions: Ints) -> list[Arrays]:
         places = self._locate(positions).T
-        return [unstacked(self._examples_at(*place[:, None]))[0] for place in places]
+        return [unstacked(self._examples_at(*place[:, None])(ALL))[0] for place in places]
 
 
 class FrameRecordsReader(FramesReader):
     """Of frames that are a record each: in format version 1, and in ArrayRecord files."""
+
+    is_in_memory = False
 
     @property
     def _offsets(self) -> Offsets:
@@ -156,10 +184,13 @@ class FrameRecordsReader(FramesReader):
     def _bytes_read(self) -> int:
         return self.records.mean_bytes * len(self._offsets)
 
-    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Arrays:
+    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Parts:
+        return lambda at: self._decoded(series[at], rows[at], panes[at], size)
+
+    def _decoded(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Arrays:
         if not (offsets := self._offsets[:size]):
             return {}
-        frames = self.records.stacked(self._positions(series, rows, panes, offsets))
+        frames = self.records.parts(self._positions(series, rows, panes, offsets))(ALL)
         steps = self._at("steps", series[:, None], rows[:, None] + offsets)
         expected = self._frames.ids.pack(series[:, None], steps, panes[:, None])
         if not np.array_equal(frames["_id"], expected.ravel()):

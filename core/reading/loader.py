@@ -1,8 +1,8 @@
 """Batches for a training job, read ahead on threads."""
 
-import collections
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,7 +13,8 @@ from shardmill.arithmetic.batches import PADDING, Schedule
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError
-from shardmill.basics.processes import thread_count
+from shardmill.basics.gathering import free_idle
+from shardmill.basics.processes import in_order, thread_count
 from shardmill.ops.arrays import HOST, Device
 from shardmill.ops.batch_program import stack
 from shardmill.ops.scope import NESTED
@@ -25,9 +26,12 @@ from shardmill.reading.stored_records import LARGE_BYTES
 from shardmill.store.records import Arrays, empty_batch
 
 Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
-Read = Callable[[int, range], list[Any]]  # from an epoch and numbers of batches in it
-# Small batches are read several at a time, since much of a read's cost is per call.
-_GROUP_BYTES = 8 * 2**20
+Read = Callable[[slice], list[Any]]  # some batches of a span
+Prepare = Callable[[int, range], Read]  # from an epoch and the numbers of a span's batches in it
+# Much of the cost is per call. So where the examples lie is worked out for a long span of batches,
+# and small batches are read in groups. A plain copy is fastest while those fit the CPU's cache.
+_SPAN_EXAMPLES, _SPAN_PLACES = 2**17, 2**21  # the latter of all keys together
+_GROUP_BYTES, _COPIED_BYTES = 8 * 2**20, 2 * 2**20
 # A group's Python objects, batches or single examples, outweigh tiny records in time and memory.
 _GROUP_OBJECTS = 1024
 _AHEAD_BYTES = 256 * 2**20
@@ -136,9 +140,11 @@ class Loader:
         self._next_start = int(state["step"] * schedule.replicas + state["batch_in_step"])
         self._handed_out = self._next_start
 
-    def _groups(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
+    def _spans(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
         """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
-        schedule, length = self._schedule, self._group_length
+        schedule, group = self._schedule, self._group_length
+        examples = min(_SPAN_EXAMPLES, _SPAN_PLACES // len(self._reader.entry.features))
+        length = group * max(1, examples // (group * int(schedule.sizes.max())))
         first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
         epochs = (
             itertools.count(first_epoch)
@@ -155,9 +161,10 @@ class Loader:
 
     @property
     def _group_length(self) -> int:
-        is_whole = self._is_read_whole and not self._ops.has_users
-        objects = 1 if is_whole else int(self._schedule.sizes.max())
-        return max(1, min(_GROUP_BYTES // self._batch_bytes, _GROUP_OBJECTS // objects))
+        objects = 1 if self._is_ours_alone else int(self._schedule.sizes.max())
+        is_copy = self._is_ours_alone and self._reader.is_in_memory and not self._ops.program
+        size = _COPIED_BYTES if is_copy else _GROUP_BYTES
+        return max(1, min(size // self._batch_bytes, _GROUP_OBJECTS // objects))
 
     @property
     def _batch_bytes(self) -> int:
@@ -169,6 +176,11 @@ class Loader:
         """Whether batches are read and changed as wholes, and not example by example."""
         return self._ops.has_batches and self._collate == "stack"
 
+    @property
+    def _is_ours_alone(self) -> bool:
+        """And no function of a user's runs, for which the thread might matter."""
+        return self._is_read_whole and not self._ops.has_users
+
     def _thread_count(self, processes: int) -> int:
         reader, cores = self._reader, max(1, thread_count(None) // processes)
         if not reader.version.folder.is_local:
@@ -177,52 +189,68 @@ class Loader:
         return cores if self._is_read_whole or reader.example_bytes >= LARGE_BYTES else 1
 
     def _batches(
-        self, start: int, part: int = 0, parts: int = 1, read: Read | None = None
+        self, start: int, part: int = 0, parts: int = 1, prepare: Prepare | None = None
     ) -> Iterator[tuple[int, Any]]:
-        schedule, read = self._schedule, read or self._reading(HOST)
-        threads = self._threads or self._thread_count(parts)
-        room = _AHEAD_BYTES // (self._group_length * self._batch_bytes)
-        pool = concurrent.futures.ThreadPoolExecutor(threads, "shardmill-load")
+        threads, length = self._threads or self._thread_count(parts), self._group_length
+        # Waking a thread takes as long as copying a group, so the caller is one of them.
+        helps = threads > 1 and not prepare and self._is_ours_alone and self._reader.is_in_memory
+        ahead = max(1, min(_AHEAD_BYTES // (length * self._batch_bytes), 2 * threads) - 1)
+        pool = concurrent.futures.ThreadPoolExecutor(threads - helps, "shardmill-load")
+        prepare = prepare or self._preparing(HOST)
+        each_epoch = self._schedule.steps * self._schedule.replicas
+
+        def jobs(epoch: int, numbers: range) -> list[Callable[[], Iterator[tuple[int, Any]]]]:
+            read, before = prepare(epoch, numbers), epoch * each_epoch
+            counted = range(before + numbers.start, before + numbers.stop, numbers.step)
+
+            def group(at: slice) -> Iterator[tuple[int, Any]]:
+                return zip(counted[at], read(at), strict=True)
+
+            firsts = range(0, len(numbers), length)
+            return [functools.partial(group, slice(first, first + length)) for first in firsts]
+
         try:
-            tasks = (
-                (epoch, numbers, pool.submit(read, epoch, numbers))
-                for epoch, numbers in self._groups(start, part, parts)
-            )
-            ahead = collections.deque(itertools.islice(tasks, max(1, min(room, 2 * threads) - 1)))
-            while ahead:
-                ahead.extend(itertools.islice(tasks, 1))
-                epoch, numbers, task = ahead.popleft()
-                before = epoch * schedule.steps * schedule.replicas
-                yield from zip((before + number for number in numbers), task.result(), strict=True)
+            spans = (functools.partial(jobs, *span) for span in self._spans(start, part, parts))
+            groups = itertools.chain.from_iterable(in_order(pool, spans, 1, helps=False))
+            yield from itertools.chain.from_iterable(in_order(pool, groups, ahead, helps))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+            free_idle()
 
-    def _reading(self, device: Device) -> Read:
+    def _preparing(self, device: Device) -> Prepare:
         """Batches that are read whole come on the device, and others in NumPy."""
-        stacked = self._ops.batches_on(device) if self._is_read_whole else None
+        on_device = self._ops.batches_on(device) if self._is_read_whole else None
 
-        def read(epoch: int, numbers: range) -> list[Any]:
-            positions, is_real, places = self._positions(epoch, numbers)
-            if stacked and len(positions):
-                whole = self._marked(stacked(positions, epoch), is_real, device)
-                batches = [{key: values[at] for key, values in whole.items()} for at in places]
-                return list(map(nested, batches)) if NESTED in "".join(whole) else batches
-            examples = self._ops.examples(positions, epoch)
-            return [self._joined(examples[at], is_real[at]) for at in places]
+        def prepare(epoch: int, numbers: range) -> Read:
+            positions, is_real, bounds = self._positions(epoch, numbers)
+            stacked = on_device(positions, epoch) if on_device and len(positions) else None
 
-        return read
+            def read(at: slice) -> list[Any]:
+                cuts = bounds[at.start : at.stop + 1]
+                own = slice(cuts[0], cuts[-1])
+                places = [slice(a - cuts[0], b - cuts[0]) for a, b in itertools.pairwise(cuts)]
+                if stacked and own.start < own.stop:
+                    whole = self._marked(stacked(own), is_real[own], device)
+                    batches = [{key: x[place] for key, x in whole.items()} for place in places]
+                    return list(map(nested, batches)) if NESTED in "".join(whole) else batches
+                examples = self._ops.examples(positions[own], epoch)
+                return [self._joined(examples[place], is_real[own][place]) for place in places]
 
-    def _positions(self, epoch: int, numbers: range) -> tuple[Ints, np.ndarray, list[slice]]:
-        """Of some batches' examples, end to end; which are no padding; and each batch's place."""
+            return read
+
+        return prepare
+
+    def _positions(self, epoch: int, numbers: range) -> tuple[Ints, np.ndarray, list[int]]:
+        """Of some batches' examples, end to end; which are no padding; and the batches' bounds."""
         positions, cuts = self._schedule.batches(epoch, numbers)
-        is_real, places = positions != PADDING, list(map(slice, cuts.tolist(), cuts[1:].tolist()))
+        is_real, bounds = positions != PADDING, cuts.tolist()
         if not is_real.all():
             # Padding repeats a real example, so that a model computes nothing undefined on it.
             # Each batch chooses its own, and is thus the same in whichever group it is read.
-            for at in places:
+            for at in map(slice, bounds, bounds[1:]):
                 real = positions[at][is_real[at]]
                 positions[at][len(real) :] = real[-1] if len(real) else self._schedule.filler
-        return positions, is_real, places
+        return positions, is_real, bounds
 
     def _marked(self, batch: dict[str, Any], is_real: np.ndarray, xp: Device) -> dict[str, Any]:
         if self._schedule.remainder != "pad":

@@ -7,13 +7,13 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.processes import per_process
-from shardmill.ops.arrays import Device
+from shardmill.ops.arrays import HOST, Device
 from shardmill.ops.batch_program import BatchProgram, can_run_on_batches
 from shardmill.ops.parser import parse
 from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
 from shardmill.reading.shards import SplitReader
-from shardmill.store.records import Arrays
+from shardmill.store.records import Arrays, Parts
 
 
 def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | None:
@@ -59,13 +59,22 @@ class AfterOps:
             return [program.apply(example, self._seed, epoch) for example in examples]
         return examples
 
-    def batches_on(self, device: Device) -> Callable[[Ints, int], dict[str, Any]]:
-        """A function from positions and an epoch to their stacked examples, if it `has_batches`."""
-        read = self._reader.batch
-        if self.program:
-            program = BatchProgram(self.program, device)
-            return lambda positions, epoch: program.apply(read(positions), self._seed, epoch)
-        return lambda positions, _: {
-            key: device.constant(values) if device.has(values.dtype, to_compute=False) else values
-            for key, values in read(positions).items()
-        }
+    def batches_on(self, device: Device) -> Callable[[Ints, int], Parts]:
+        """From positions and an epoch to their stacked examples, if it `has_batches`."""
+        program = BatchProgram(self.program, device) if self.program else None
+
+        def changed(batch: Arrays, epoch: int) -> dict[str, Any]:
+            if program:
+                return program.apply(batch, self._seed, epoch)
+            if device is HOST:
+                return batch
+            return {
+                key: device.constant(x) if device.has(x.dtype, to_compute=False) else x
+                for key, x in batch.items()
+            }
+
+        def parts(positions: Ints, epoch: int) -> Parts:
+            read = self._reader.parts(positions)
+            return lambda at: changed(read(at), epoch)
+
+        return parts

@@ -15,7 +15,7 @@ from shardmill.reading.stored_records import StoredRecords
 from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
-from shardmill.store.records import Arrays, unstacked
+from shardmill.store.records import ALL, Arrays, Parts, unstacked
 from shardmill.store.schema import OWN_KEYS
 from shardmill.store.static import Static
 
@@ -61,6 +61,11 @@ class SplitReader:
     def has_one_shape(self) -> bool:
         return not any(each.varies for each in self.entry.features.values())
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether a read is a mere copy, from the second on."""
+        return self.records.is_mapped
+
     @functools.cached_property
     def example_bytes(self) -> int:
         """About how many an example takes, at most, while it is read."""
@@ -95,15 +100,20 @@ class SplitReader:
 
     def batch(self, positions: Ints) -> Arrays:
         """The examples at these positions, stacked. They must have one shape."""
-        return self._with_static(self._stacked(positions))
+        return self.parts(positions)(ALL)
+
+    def parts(self, positions: Ints) -> Parts:
+        """As `batch`, but it only works out where they lie."""
+        stacked = self._stacked(positions)
+        return lambda at: self._with_static(stacked(at))
 
     def examples(self, positions: Ints) -> list[Arrays]:
         if not (self.has_one_shape and len(positions)):
             return list(map(self._with_static, self._each(positions)))
         return unstacked(self.batch(positions))
 
-    def _stacked(self, positions: Ints) -> Arrays:
-        return self.records.stacked(positions)
+    def _stacked(self, positions: Ints) -> Parts:
+        return self.records.parts(positions)
 
     def _each(self, positions: Ints) -> list[Arrays]:
         return self.records.each(positions)

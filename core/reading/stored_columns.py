@@ -6,13 +6,13 @@ run is checked once. Else each read *fetches* and checks the runs that it needs.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.memory import gather
+from shardmill.basics.gathering import gather, gathering
 from shardmill.basics.processes import Once
 from shardmill.reading.run_index import RunIndex
 from shardmill.store import checksums
@@ -23,6 +23,7 @@ from shardmill.store.manifest import Manifest, Shard
 from shardmill.store.mapping import MappedFiles
 
 _HELD_BYTES = 256 * 2**20
+_PAGE = 4096
 _SMALL_STEP = 512  # bytes; a larger one is copied as fast alone as in a window
 
 
@@ -40,47 +41,57 @@ class StoredColumns:
         self._ready = Once(len(self.features) * index.count)  # by key, and then run
         can_map = index.is_kept and not manifest.compression
         self._files = MappedFiles.of(folder, shards) if can_map else None
-        self._held: dict[int, Bytes] = {}
+        self._held: dict[int, int] = {}  # where each starts in `_memory`
         varies = np.array([feature.varies for feature in self.features.values()])
-        room, order = _HELD_BYTES, np.argsort(self._sizes, kind="stable")
+        used, order = 0, np.argsort(self._sizes, kind="stable")
         for key in order[~varies[order]].tolist():
             size = int(self._sizes[key]) * index.steps
-            if size <= room and (not self._files or self._sizes[key] < _SMALL_STEP):
-                self._held[key], room = np.empty(size, np.uint8), room - size
-        self._is_fetched = [
-            key not in self._held and (varies[key] or not self._files) for key in range(len(varies))
-        ]
+            if used + size <= _HELD_BYTES and (not self._files or self._sizes[key] < _SMALL_STEP):
+                self._held[key], used = used, used + size + -size % _PAGE
+        self._memory = np.empty(used, np.uint8)
+        self._is_fetched = varies | (not self._files)
+        self._is_fetched[list(self._held)] = False
 
     def bytes_read(self, key: str, steps: int) -> int:
         """About how many a window takes while it is read."""
         number = self._numbers[key]
         size = self.features[key].nbytes or sum(x.size for x in self._shards) // self._index.steps
-        return size * (steps + self._is_fetched[number] * (steps + self._index.run_steps))
+        return size * (steps + bool(self._is_fetched[number]) * (steps + self._index.run_steps))
 
-    def windows(self, keys: Sequence[str], firsts: Ints, length: int) -> list[np.ndarray]:
-        """For each key, `[len(firsts), length, ...]`: the steps from each of these positions on."""
-        numbers = [self._numbers[key] for key in keys]
-        fetched = [number for number in numbers if self._is_fetched[number]]
-        mapped = [x for x in numbers if x not in self._held and not self._is_fetched[x]]
+    def is_in_memory(self, key: str) -> bool:
+        return not self._is_fetched[self._numbers[key]]
+
+    def windows(
+        self, keys: Sequence[str], firsts: Ints, length: int
+    ) -> Callable[[slice], list[np.ndarray]]:
+        """For each key, `[count, length, ...]`: the steps from each of a slice of `firsts` on."""
+        numbers = np.array([self._numbers[key] for key in keys])
+        features = [self.features[key] for key in keys]
+        is_held, is_fetched = np.isin(numbers, list(self._held)), self._is_fetched[numbers]
+        held, mapped, fetched = (
+            np.flatnonzero(x).tolist() for x in (is_held, ~is_held & ~is_fetched, is_fetched)
+        )
+        kinds: Any = [(x.numpy_dtype, (length, *x.shape[1:])) for x in features]
+        bases = [self._held[number] for number in numbers[held].tolist()]
+        starts = np.c_[bases] + np.c_[self._sizes[numbers[held]]] * firsts
+        copies = gathering(self._memory, starts, [kinds[x] for x in held])
         done = self._ready.done.reshape(len(self.features), -1)
-        if waiting := [x for x in numbers if not self._is_fetched[x] and not done[x].all()]:
-            runs = self._index.covering(firsts, length)
-            self._ready.ensure((np.c_[waiting] * self._index.count + runs).ravel(), self._prepare)
-        found = {
-            number: gather(held, firsts * self._sizes[number], length * int(self._sizes[number]))
-            for number in numbers
-            if (held := self._held.get(number)) is not None
-        }
-        for own, read in ((mapped, self._from_files), (fetched, self._fetched)):
-            found |= zip(own, read(own, firsts, length), strict=True) if own else ()
-        results = []
-        for key, number in zip(keys, numbers, strict=True):
-            values, feature = found[number], self.features[key]
-            if not feature.varies:
-                shape: Any = len(firsts) * length, *feature.shape[1:]
-                values = values.view(feature.numpy_dtype).reshape(shape)
-            results.append(values.reshape(len(firsts), length, *values.shape[1:]))
-        return results
+        unread = [x for x in numbers[~is_fetched].tolist() if not done[x].all()]
+        ways: Any = [x for x in ((mapped, self._from_files), (fetched, self._fetched)) if x[0]]
+
+        def read(at: slice) -> list[np.ndarray]:
+            own = firsts[at]
+            if waiting := [x for x in unread if not done[x].all()]:
+                jobs = np.c_[waiting] * self._index.count + self._index.covering(own, length)
+                self._ready.ensure(jobs.ravel(), self._prepare)
+            found = dict(zip(held, copies(at), strict=True))
+            for some, way in ways:
+                for x, values in zip(some, way(numbers[some].tolist(), own, length), strict=True):
+                    shape = values.shape[1:] if features[x].varies else features[x].shape[1:]
+                    found[x] = values.view(kinds[x][0]).reshape(len(own), length, *shape)
+            return [found[x] for x in range(len(keys))]
+
+        return read
 
     def _read(self, keys: Ints, runs: Ints) -> Iterator[Bytes]:
         """Checked, and no longer compressed."""
@@ -100,7 +111,7 @@ class StoredColumns:
             starts = self._index.first_steps(runs[held]) * self._sizes[keys[held]]
             contents = self._read(keys[held], runs[held])
             for key, start, run in zip(keys[held].tolist(), starts.tolist(), contents, strict=True):
-                self._held[key][start : start + len(run)] = run
+                self._memory[self._held[key] + start :][: len(run)] = run
         if (files := self._files) and not held.all():
             keys, runs = keys[~held], runs[~held]
             entries, shards = self._index.entries(runs, keys), self._index.shards_of(runs)

@@ -9,14 +9,14 @@ import numpy as np
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.checks import require_one_of
 from shardmill.basics.errors import DamagedDatasetError
-from shardmill.basics.memory import gather
+from shardmill.basics.gathering import gather, gathering
 from shardmill.store import pieces, records
 from shardmill.store.checksums import Bytes
 from shardmill.store.folders import Folder, LocalFolder
 from shardmill.store.formats import RECORD_FORMATS, tfrecord
 from shardmill.store.manifest import Manifest, Shard
 from shardmill.store.mapping import MappedFiles
-from shardmill.store.records import Arrays, Template
+from shardmill.store.records import Arrays, Parts, Template
 from shardmill.store.schema import in_records
 
 LARGE_BYTES = 2**17
@@ -36,8 +36,9 @@ class StoredRecords:
         self._bounds = np.cumsum([0, *(shard.examples for shard in shards)])
         self.template = Template.of(self.features) if storage.record_size else None
         self.mean_bytes = sum(shard.size for shard in shards) // int(self._bounds[-1])
-        is_small = self.template and self.template.size < LARGE_BYTES
-        self._files = MappedFiles.of(folder, shards) if is_small else None
+        self._files = MappedFiles.of(folder, shards) if self.template else None
+        self.is_mapped = self._files is not None
+        self._is_checked = np.zeros(self._bounds[-1] * self.is_mapped, bool)
 
     def by_shard(self, positions: Ints) -> Iterator[tuple[Shard, Ints, Ints]]:
         """Each shard, its records' numbers, and their places among `positions`."""
@@ -60,6 +61,30 @@ class StoredRecords:
             return map(one, self.by_shard(positions))
         with concurrent.futures.ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
             return list(pool.map(one, self.by_shard(positions)))
+
+    def parts(self, positions: Ints) -> Parts:
+        """They must have one shape. A mapped record is checked once, and then copied by key."""
+        files, template = self._files, self.template
+        if not (files and template):
+            return lambda at: self.stacked(positions[at])
+        shards, starts = self._places(positions, template.size)
+        inside = [template.payloads[key].start for key in self.features]
+        kinds: Any = [(x.numpy_dtype, x.shape) for x in self.features.values()]
+        copies = gathering(files.memory, np.c_[inside] + (files.starts[shards] + starts), kinds)
+
+        def read(at: slice) -> Arrays:
+            files.require(shards[at])
+            if self._is_checked[positions[at]].all():
+                return dict(zip(self.features, copies(at), strict=True))
+            found = self.stacked(positions[at])
+            self._is_checked[positions[at]] = True
+            return found
+
+        return read
+
+    def _places(self, positions: Ints, size: int) -> tuple[Ints, Ints]:
+        shards = self._bounds.searchsorted(positions, "right") - 1
+        return shards, (positions - self._bounds[shards]) * size
 
     def stacked(self, positions: Ints) -> Arrays:
         """They must have one shape."""
@@ -84,8 +109,7 @@ class StoredRecords:
 
     def _rows(self, positions: Ints, size: int) -> Bytes:
         """Framed records of one size, a row each. Their footers are no longer masked."""
-        shards = self._bounds.searchsorted(positions, "right") - 1
-        starts = (positions - self._bounds[shards]) * size
+        shards, starts = self._places(positions, size)
         if files := self._files:
             files.require(shards)
             rows = gather(files.memory, files.starts[shards] + starts, size)

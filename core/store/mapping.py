@@ -42,6 +42,7 @@ class MappedFiles:
         room = mmap.mmap(-1, int(self.starts[-1]) + 1, mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.memory = np.frombuffer(room, np.uint8)
         self._mapped, self._checked_at = Once(len(files)), np.zeros(len(files))
+        self._changed_at = [0] * len(files)
 
     @classmethod
     def of(cls, folder: Folder, files: Sequence[File]) -> Self | None:
@@ -64,16 +65,26 @@ class MappedFiles:
         self._checked_at[numbers] = now
         try:
             for number in numbers.tolist():
-                self._folder.check_size(self._files[number])
+                if self._folder.changed_at(self._files[number]) != self._changed_at[number]:
+                    self._map_again(number)
         except BaseException:
             self._checked_at[numbers] = 0
             raise
+
+    def _map_again(self, number: int) -> None:
+        """What readers have checked of a file holds only if all of it is still the same."""
+        file, start = self._files[number], self.starts[number]
+        changed_at = self._folder.changed_at(file)
+        self._map(np.array([number]))
+        self._folder.require_checksum(file, self.memory[start : start + file.size])
+        self._changed_at[number] = changed_at
 
     def _map(self, numbers: Ints) -> None:
         flags = mmap.MAP_SHARED | _MAP_FIXED
         for number in numbers.tolist():
             file, at = self._files[number], self.memory.ctypes.data + int(self.starts[number])
             with self._folder.descriptor(file) as own:
+                self._changed_at[number] = self._changed_at[number] or os.fstat(own).st_mtime_ns
                 if file.size and _system_mmap()(at, file.size, mmap.PROT_READ, flags, own, 0) != at:
                     raise OSError(code := ctypes.get_errno(), os.strerror(code))
         self._checked_at[numbers] = time.monotonic()

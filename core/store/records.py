@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy.typing as npt
 import zstandard
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.memory import aligned_empty
+from shardmill.basics.gathering import recycled
 from shardmill.store import checksums
 from shardmill.store.checksums import Bytes
 from shardmill.store.schema import Schema, in_records
@@ -26,6 +26,8 @@ HEADER = 12  # the payload's length, and that length's checksum
 FOOTER = 4  # the payload's checksum
 SHAPE_PREFIX = "_shape/"
 Arrays = dict[str, npt.NDArray[Any]]
+Parts = Callable[[slice], Arrays]  # reads any slice of some stacked examples
+ALL = slice(None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -263,7 +265,7 @@ def unstacked(batch: Arrays) -> list[Arrays]:
 def empty_batch(count: int, schema: Schema) -> Arrays:
     """Room for that many examples. A size that varies is 0."""
     return {
-        key: aligned_empty([count, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
+        key: recycled([count, *(n or 0 for n in feature.shape)], feature.numpy_dtype)
         for key, feature in schema.items()
     }
 

@@ -11,11 +11,12 @@ import pytest
 import xarray as xr
 
 import shardmill
-from shardmill.reading import run_index, stored_columns
+from shardmill.ops import batched
+from shardmill.reading import loader, run_index, stored_columns
 from shardmill.store import mapping
 from shardmill.store.formats import columns
 from support.errors import refused
-from support.sources import dates
+from support.sources import counting_source, dates
 from support.stored import flip_a_byte, shard_bytes
 from support.updates import append
 from support.workspace import Workspace
@@ -231,3 +232,46 @@ def test_with_keys_on_whole_windows(workspace):
 def test_keys_that_are_not_there_are_refused(built, keys, words):
     with refused("with_keys", words):
         shardmill.open_dataset(built["plain"])["train"].with_keys(keys)
+
+
+@pytest.mark.parametrize("cells", [200, 40_000])
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_a_mapped_file_that_changes_after_an_epoch_is_checked_again(workspace, layout, cells):
+    split = workspace.train(counting_source(12, cells=cells), output={"layout": layout})
+    first, file = list(split.loader(5)), Path(split.files[0])
+    whole = file.read_bytes()
+    np.testing.assert_equal(list(split.loader(5)), first)
+    flip_a_byte(file)
+    for _ in range(2):
+        with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+            list(split.loader(5))
+    file.unlink()
+    file.write_bytes(whole)
+    np.testing.assert_equal(list(split.loader(5)), first)
+
+
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_memory_serves_again_only_when_no_view_of_it_is_held(workspace, layout):
+    split = workspace.train(counting_source(30, cells=2**16), output={"layout": layout})
+    kept = [
+        (x["_id"], x["t2m"][:, 1, 5]) for n, x in enumerate(split.loader(2, epochs=3)) if n % 4 == 0
+    ]
+    assert len(list(split.loader(2, epochs=2))) == 28
+    assert all((values == ids + 1).all() for ids, values in kept)
+
+
+@pytest.mark.parametrize("ops", [None, "normalize"])
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_batches_do_not_depend_on_spans_groups_or_pieces(workspace, monkeypatch, layout, ops):
+    sections = {"statistics": {"per": ["member"]}, "source": {"series_dims": ["member"]}}
+    source = counting_source(40, cells=3, members=3)
+    split = workspace.train(source, output={"layout": layout}, **sections)
+    options = {"epochs": 2, "remainder": "pad", "ops": ops}
+    expected = list(split.loader(7, **options))
+    for module, name, value in (
+        (loader, "_SPAN_EXAMPLES", 45),
+        (loader, "_GROUP_OBJECTS", 2),
+        (batched, "_CACHED_BYTES", 100),
+    ):
+        monkeypatch.setattr(module, name, value)
+    np.testing.assert_equal(list(split.loader(7, threads=3, **options)), expected)

@@ -36,13 +36,13 @@ def reads(monkeypatch):
     for thread in threading.enumerate():  # an earlier test's loader may still be reading ahead
         if thread.name.startswith("shardmill-load"):
             thread.join(5)
-    found, stacked = [], StoredRecords.stacked
+    found, parts = [], StoredRecords.parts
 
     def recording(self, positions):
-        found.append(positions.tolist())
-        return stacked(self, positions)
+        read = parts(self, positions)
+        return lambda at: found.append(positions[at].tolist()) or read(at)
 
-    monkeypatch.setattr(StoredRecords, "stacked", recording)
+    monkeypatch.setattr(StoredRecords, "parts", recording)
     return found
 
 
@@ -277,7 +277,8 @@ def test_threads_are_as_many_as_asked_for(split, threads):
 
 def test_reading_ahead_is_bounded_by_bytes_and_leaves_held_batches_alone(split, reads, monkeypatch):
     batch_bytes = split.loader(5)._batch_bytes
-    monkeypatch.setattr(loader_module, "_GROUP_BYTES", batch_bytes)
+    for name in ("_GROUP_BYTES", "_COPIED_BYTES"):
+        monkeypatch.setattr(loader_module, name, batch_bytes)
     monkeypatch.setattr(loader_module, "_AHEAD_BYTES", 3 * batch_bytes)
     held = []
     for batch in split.loader(5, epochs=8, threads=16):

@@ -56,7 +56,7 @@ def test_one_key_of_nine_reads_a_fifth_at_most_and_neighbours_share_a_read(
         site.proxy.reset()
         assert_epoch(shardmill.open_dataset(url)["train"].with_keys(keys))
         read.append(sum(each.size for each in site.proxy.requests("data/")))
-        assert len(site.proxy.requests(r"\.columns")) == 4
+        assert len(site.proxy.requests(r"\.columns")) <= 8  # 4 shards, 2 batches
     assert 5 * read[1] <= read[0]
 
 

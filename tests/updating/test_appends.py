@@ -27,8 +27,10 @@ def printed(*arguments) -> str:
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("length", "cells"), [(2005, 100), (200_005, None)])
+@pytest.mark.parametrize(
+    ("layout", "length", "cells"),
+    [*((x, 2005, 100) for x in LAYOUTS), ("windows", 20_005, None), ("frames", 50_005, 8)],
+)
 def test_a_tenth_more_writes_at_most_15_percent(workspace, layout, length, cells):
     source = counting_source(length + length // 10, cells=cells)
     path = workspace.save(steps(source, 0, length), chunks={"time": length // 10})

@@ -70,7 +70,7 @@ def _with_tuples(batch: Any) -> Any:
 def _signature(loader: Loader) -> Any:
     schedule = loader._schedule
     if callable(loader._collate):  # only a batch can show what the function makes
-        first = _with_tuples(loader._reading(HOST)(0, range(1))[0])
+        first = _with_tuples(loader._preparing(HOST)(0, range(1))(slice(0, 1))[0])
         is_fixed = schedule.has_one_size() and not any(x.varies for x in loader._schema.values())
 
         def spec(value: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.reading.adapters.torch_arrays import TorchNamespace, as_tensor
-from shardmill.reading.loader import Loader
+from shardmill.reading.loader import Loader, Read
 
 
 class Batches(torch.utils.data.IterableDataset):
@@ -37,15 +37,17 @@ class Batches(torch.utils.data.IterableDataset):
     def _on_device(self, batches: Callable[..., Iterator[Any]], device: Any) -> Iterator[Any]:
         """The copies and the ops run on a stream of their own, beside the caller's model."""
         xp, module = TorchNamespace(device), torch.get_device_module(device)
-        read, stream = self._loader._reading(xp), module.Stream(device)
+        prepare, stream = self._loader._preparing(xp), module.Stream(device)
 
-        def read_on_stream(epoch: int, numbers: range) -> list[Any]:
+        def on_stream(read: Read, at: slice) -> list[Any]:
             with module.stream(stream):
-                group = as_tensors(read(epoch, numbers), xp.constant)
+                group = as_tensors(read(at), xp.constant)
                 ready = stream.record_event()
             return [(batch, ready) for batch in group]
 
-        for _, (batch, ready) in batches(read_on_stream):
+        for _, (batch, ready) in batches(
+            lambda *span: functools.partial(on_stream, prepare(*span))
+        ):
             current = module.current_stream(device)
             current.wait_event(ready)
             if device.type != "cpu":  # or its memory could be reused while the model still reads it

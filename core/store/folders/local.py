@@ -44,10 +44,16 @@ class LocalFolder(Folder):
             os.close(descriptor)
 
     def check_size(self, file: File) -> None:
+        self.changed_at(file)
+
+    def changed_at(self, file: File) -> int:
+        """It must have its size."""
         try:
-            self._require_size(file, os.stat(f"{self.location}/{file.path}").st_size)
+            found = os.stat(f"{self.location}/{file.path}")
         except FileNotFoundError:
             raise self.damage(file, "is absent") from None
+        self._require_size(file, found.st_size)
+        return found.st_mtime_ns
 
     def _read_spans(self, spans: Sequence[Span]) -> list[bytes]:
         if not hasattr(os, "pread") or any(stop - start >= 2**30 for _, start, stop in spans):
