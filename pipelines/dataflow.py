@@ -99,6 +99,8 @@ def prepare(config: Config, options: PipelineOptions, wait: bool) -> Config:
 def _locations(config: Config) -> Iterator[tuple[str, str]]:
     """Each path that a worker opens, with its key. Planning, too, runs on a worker."""
     yield from (("source.path", path) for path in config.source.path or ())
+    for name, join in (config.join or {}).items():
+        yield from ((f"join.{name}.path", path) for path in join.path)
     for name, split in config.splits.items():
         yield from ((f"splits.{name}.path", path) for path in split.path or ())
     if config.statistics and config.statistics.dataset:
@@ -145,7 +147,7 @@ def _unshipped_package(options: PipelineOptions) -> Iterator[str]:
 def _unshipped_modules(config: Config, options: PipelineOptions) -> Iterator[str]:
     """What an image or a package holds cannot be seen here, so an installed module passes."""
     modules = [("imports", name) for name in config.imports]
-    modules += config.source.modules().items()
+    modules += config.modules().items()
     staged = {Path(path).stem for path in options.view_as(SetupOptions).files_to_stage or ()}
     for key, module in modules:
         name = module.partition(".")[0]

@@ -17,7 +17,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.processes import kept_in_forks
 from shardmill.config.model import Config, KeyMistake, Window
 from shardmill.config.yaml_text import MAX_BYTES, check_limits, parse_yaml
-from shardmill.remote.secrets import GIVEN_URLS, leaves
+from shardmill.remote.secrets import GIVEN_URLS, JOINED, leaves
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -33,6 +33,7 @@ def load_config(config: ConfigLike, overrides: Iterable[str] = ()) -> Config:
     if isinstance(config, Config):
         if not overrides:
             return _with_secrets_aside(config)
+        config = _with_secrets_aside(config)
         secrets = config.source.storage_options
         config = config.model_dump(exclude_none=True, exclude_unset=True)
         config["source"]["storage_options"] = secrets
@@ -117,30 +118,41 @@ def _apply(mapping: dict[str, Any], override: str) -> None:
     mapping[keys[-1]] = parse_yaml(text, f"--set {path}")
 
 
+def _public(section: Any, given: dict[str, str], where: str) -> Any:
+    """With the credentials out of its URLs. `given` gains those URLs as they were."""
+    paths = {urls.public(path): path for path in section.path or ()}
+    own = {name: path for name, path in paths.items() if name != path}
+    if own and len(paths) < len(set(section.path)):
+        raise ShardmillError(
+            f"{where}.path: two URLs differ only in their credentials. Name each file once."
+        )
+    given.update(own)
+    return section.model_copy(update={"path": list(paths)}) if own else section
+
+
+def _with_entry(options: dict[str, Any], key: str, more: dict[str, Any]) -> dict[str, Any]:
+    return options | {key: options.get(key, {}) | more} if more else options
+
+
 def _with_secrets_aside(config: Config) -> Config:
-    """Moves the credentials out of the source's URLs, and refuses them in any other.
+    """Moves the credentials out of the sources' URLs, and refuses them in any other.
 
-    They go to `source.storage_options`, which is never stored.
+    They go to `source.storage_options`, which is never stored, and so do a joined source's options.
     """
-    given: dict[str, str] = {}
-
-    def cleaned(section: Any) -> Any:
-        paths = {urls.public(path): path for path in section.path or ()}
-        own = {name: path for name, path in paths.items() if name != path}
-        if own and len(paths) < len(set(section.path)):
-            raise ShardmillError(
-                "source.path: two URLs differ only in their credentials. Name each file once."
-            )
-        given.update(own)
-        return section.model_copy(update={"path": list(paths)}) if own else section
-
-    source, splits = cleaned(config.source), {k: cleaned(x) for k, x in config.splits.items()}
-    if given:
-        options = source.storage_options
-        options = options | {GIVEN_URLS: options.get(GIVEN_URLS, {}) | given}
-        update = {"source": source.model_copy(update={"storage_options": options})}
+    given, joined, joins = dict[str, str](), {}, {}
+    source = _public(config.source, given, "source")
+    splits = {name: _public(x, given, "source") for name, x in config.splits.items()}
+    for name, join in (config.join or {}).items():
+        own: dict[str, str] = {}
+        joins[name] = _public(join, own, f"join.{name}").model_copy(update={"storage_options": {}})
+        if options := _with_entry(join.storage_options, GIVEN_URLS, own):
+            joined[name] = options
+    if given or joined:
+        options = _with_entry(source.storage_options, GIVEN_URLS, given)
+        source = source.model_copy(update={"storage_options": _with_entry(options, JOINED, joined)})
         config = config.model_copy(
-            update=update | ({"splits": splits} if splits != config.splits else {})
+            update={"source": source, "join": joins or None}
+            | ({"splits": splits} if splits != config.splits else {})
         )
     for keys, value in leaves(config.stored()):
         if isinstance(value, str) and urls.public(value) != value:

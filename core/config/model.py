@@ -22,10 +22,13 @@ from shardmill.config.values import (
     Seed,
     Size,
     Steps,
+    Wait,
     WindowSize,
 )
 from shardmill.store.formats import RECORD_FORMATS
 
+_REDUCTIONS = ("sum", "mean", "max", "min")
+_WITH_JOINS = {"joins": True}
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
@@ -101,6 +104,35 @@ MissingValues = Annotated[
 ]
 
 
+class Resample(Section):
+    step: Interval = Field(description="The time between the new steps.")
+    sum: AnyNumberOf[Name] = Field([], description="Variables to add up over each period.")
+    mean: AnyNumberOf[Name] = Field([], description="Variables to average over each period.")
+    max: AnyNumberOf[Name] = Field([], description="Variables to take the highest value of.")
+    min: AnyNumberOf[Name] = Field([], description="Variables to take the lowest value of.")
+    label: Literal["end", "start"] = Field("end", description="Which end names a period.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for how in _REDUCTIONS:
+            for name in getattr(self, how):
+                if (other := self.reductions[name]) != how:
+                    raise KeyMistake(how, f"`{name}` is under `{other}` too; name it once")
+        return self
+
+    @property
+    def reductions(self) -> dict[str, str]:
+        """By variable."""
+        return {name: how for how in _REDUCTIONS for name in getattr(self, how)}
+
+
+class Forecast(Section):
+    issued: Name | None = Field(None, description="The dimension of the runs' times.")
+    lead: Name | None = Field(None, description="The dimension of the lead times.")
+    delay: Wait | None = Field(None, description="How long after its time a run is out.")
+    max_age: Wait | None = Field(None, description="The oldest run to take. The default is any.")
+
+
 class Source(Section):
     # None where every split names its own files.
     path: OneOrMore[Location] | None = Field(
@@ -138,6 +170,8 @@ class Source(Section):
     missing_values: MissingValues | None = Field(
         None, description="More values that mean NaN: a list, or a list for each variable."
     )
+    resample: Resample | None = Field(None, description="Combines steps into longer ones.")
+    forecast: Forecast | None = Field(None, description="Says that it holds runs with lead times.")
     storage_options: dict[str, Any] = Field(
         {}, exclude=True, repr=False, description="Passed to fsspec, and never stored."
     )
@@ -161,18 +195,52 @@ class Source(Section):
             raise KeyMistake(
                 "series_dims", "cannot go together with `trajectories`, where each is one series"
             )
+        self._exclude("forecast", "resample")
+        if self.forecast and len({self.forecast.issued, self.sample_dim} - {None}) > 1:
+            raise KeyMistake("sample_dim", "differs from `forecast.issued`; remove it")
         return self
 
-    def modules(self) -> dict[str, str]:
+    def modules(self, where: str = "source") -> dict[str, str]:
         """Those of the user's functions, by their keys."""
-        functions = {"source.prepare_file": self.prepare_file, "source.prepare": self.prepare}
+        functions = {f"{where}.prepare_file": self.prepare_file, f"{where}.prepare": self.prepare}
         return {key: name.partition(":")[0] for key, name in functions.items() if name}
+
+
+class Join(Source):
+    path: OneOrMore[Location] = Field(description="A path, URL or glob, or a list of them.")
+    align: Literal["exact", "previous", "nearest", "linear"] = Field(
+        "exact", description="Which of its steps answers a wanted time."
+    )
+    around: dict[Name, Count] | None = Field(
+        None, description="Cells by dimension: the box to take around each patch or series."
+    )
+    interpolate: Literal["nearest", "linear"] | None = Field(
+        None, description="Takes its values to the cells of `source`, or to the series' places."
+    )
+
+    @model_validator(mode="after")
+    def _can_be_joined(self) -> Self:
+        self._exclude("around", "interpolate")
+        if self.around == {}:
+            raise KeyMistake("around", "is empty; give cells by dimension, as in {lat: 8, lon: 8}")
+        if self.trajectories:
+            raise KeyMistake("trajectories", "is not for a joined source; use `series_dims`")
+        return self
 
 
 class OffsetRange(Section):
     start: Steps = Field(alias="from", description="The first offset.")
     stop: Steps = Field(alias="to", description="The last offset, included.")
     stride: PositiveSteps = Field(1, description="Steps between offsets.")
+
+    @property
+    def has_stride(self) -> bool:
+        """If not, a part of joined variables takes their own step."""
+        return "stride" in self.model_fields_set
+
+    @pydantic.field_serializer("stride")
+    def _as_given(self, stride: int | str, info: pydantic.SerializationInfo) -> int | str | None:
+        return None if info.context == _WITH_JOINS and not self.has_stride else stride
 
 
 class Part(Section):
@@ -183,6 +251,7 @@ class Part(Section):
     variables: Distinct[Name] | None = Field(
         None, description="The part's variables. The default is all with a time axis."
     )
+    warm_up: bool | None = Field(None, description="Lets it reach back before its split's range.")
 
 
 class Window(Section):
@@ -338,6 +407,13 @@ class Patches(Section):
         return self
 
 
+class VariableStatistics(Section):
+    per: AnyNumberOf[Name] | None = Field(None, description="Overrides `statistics.per`.")
+    weights: Literal["latitude", "none"] | None = Field(
+        None, description="Overrides `statistics.weights`."
+    )
+
+
 class Statistics(Section):
     split: Name | None = Field(None, description="The split whose steps are counted.")
     per: list[Name] | None = Field(
@@ -355,6 +431,9 @@ class Statistics(Section):
     period: dict[Name, OneOrMore[Annotated[Finite, Field(ge=0)]]] | None = Field(
         None, description="By variable, the sides of its periodic box."
     )
+    variables: dict[Name, VariableStatistics] | None = Field(
+        None, description="By variable, its own `per` and `weights`."
+    )
     dataset: Location | None = Field(
         None, alias="from", description="A dataset whose statistics are taken instead."
     )
@@ -367,7 +446,7 @@ class Statistics(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for key in ("split", "per", "weights", "lag", "differences", "period"):
+        for key in ("split", "per", "weights", "lag", "differences", "period", "variables"):
             if self.dataset and getattr(self, key) is not None:
                 raise KeyMistake(
                     key, "cannot go together with `from`, whose dataset has settled it"
@@ -438,6 +517,9 @@ class Config(Section):
     """A checked config. Make one with `shardmill.load_config`."""
 
     source: Source = Field(description="What to read.")
+    join: dict[Name, Join] | None = Field(
+        None, description="Further sources by name, each with its own step and grid."
+    )
     window: Window = Field(
         description="Which steps an example holds. Counts of steps also take durations such as 24h."
     )
@@ -467,7 +549,7 @@ class Config(Section):
         {}, repr=False, description="Any Beam pipeline option, without its dashes."
     )
 
-    _check_names = field_validator("splits")(_plain_names)
+    _check_names = field_validator("splits", "join")(_plain_names)
 
     @classmethod
     def _longhand(cls, value: Any) -> Any:
@@ -500,6 +582,20 @@ class Config(Section):
             raise KeyMistake("source.path", "is required; add it")
         return self
 
+    @model_validator(mode="after")
+    def _joins_fit(self) -> Self:
+        if self.join and self.source.trajectories:
+            raise KeyMistake("join", "cannot go together with `source.trajectories`")
+        for key in ("delay", "max_age") if self.source.forecast else ():
+            if getattr(self.source.forecast, key):
+                raise KeyMistake(f"source.forecast.{key}", "is for a forecast under `join`")
+        return self
+
+    def modules(self) -> dict[str, str]:
+        """Those of the functions of all sources, by their keys."""
+        joined = (x.modules(f"join.{name}") for name, x in (self.join or {}).items())
+        return self.source.modules() | {key: x for own in joined for key, x in own.items()}
+
     def window_of(self, split: str) -> Window:
         return self.window.updated(self.splits[split].window or Window())
 
@@ -509,4 +605,5 @@ class Config(Section):
 
     def stored(self) -> dict[str, Any]:
         """The keys that decide a dataset's content, as JSON. It holds no credentials."""
-        return self.model_dump(mode="json", exclude={"execution", "beam"}, exclude_none=True)
+        context, others = self.join and _WITH_JOINS, {"execution", "beam"}
+        return self.model_dump(mode="json", exclude=others, exclude_none=True, context=context)

@@ -69,6 +69,15 @@ def _interval(value: object) -> float | str:
     return float(str(value)) if _is_number(value) else _steps(value)
 
 
+def _duration(value: object) -> str:
+    if _is_number(value) and float(str(value)):
+        raise ValueError(f"{value} has no unit; write a duration such as {value}h")
+    text = "0h" if _is_number(value) else str(value).strip()
+    if Duration.parse(text).in_months:
+        raise ValueError(f"{text} has no fixed length; write it in days or hours")
+    return text
+
+
 def _size(value: object) -> int:
     text = str(value).strip().replace("_", "")
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(i)?)?(?:b|bytes?)?", text, re.IGNORECASE)
@@ -136,6 +145,7 @@ PositiveSteps = Annotated[Steps, AfterValidator(_positive)]
 WindowSize = Annotated[int | str, BeforeValidator(_window_size)]
 NonNegativeSteps = Annotated[Steps, AfterValidator(_not_negative)]
 Interval = Annotated[float | str, BeforeValidator(_interval), AfterValidator(_positive)]
+Wait = Annotated[str, BeforeValidator(_duration), AfterValidator(_not_negative), _TEXT]
 Size = Annotated[int, BeforeValidator(_size), AfterValidator(_positive), _AMOUNT]
 Name = Annotated[str, BeforeValidator(_name), _TEXT]
 Label = Annotated[int | float | str, BeforeValidator(_label), _AMOUNT]

@@ -9,7 +9,7 @@ import fsspec
 
 from shardmill.basics import urls
 from shardmill.basics.processes import kept_in_forks
-from shardmill.remote.secrets import GIVEN_URLS, scrubbed
+from shardmill.remote.secrets import GIVEN_URLS, JOINED, scrubbed
 
 _BUCKETS = ("gs://", "gcs://", "s3://", "s3a://")
 _EXTRAS = {"gcsfs": "gcp", "s3fs": "s3"}
@@ -24,7 +24,7 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
     if "://" not in path and "::" in path:  # a name on the disk, and no chain of URLs
         return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(path))
     options = dict(options or {})
-    given = options.pop(GIVEN_URLS, {})
+    given, _ = options.pop(GIVEN_URLS, {}), options.pop(JOINED, None)
     name = urls.public(path)
     stem, given_stem = _stems(name, given) if name == path else (name, path)
     if urls.is_web(path):

@@ -8,6 +8,7 @@ from shardmill.basics.errors import ShardmillError
 
 # The entry of `storage_options` that has each URL as it was given, under its public form.
 GIVEN_URLS = "_given_urls"
+JOINED = "join"  # the entry that has those of each joined source, by its name
 _HARMLESS = {
     *("access", "account_name", "addressing_style", "cache_storage", "cache_type", "consistency"),
     *("default_cache_type", "default_location", "endpoint_url", "mode", "profile", "project"),
@@ -16,12 +17,14 @@ _HARMLESS = {
 _WAYS_TO_SIGN_IN = ("anon", "google_default", "cloud", "cache")  # what gcsfs's `token` may name
 
 
-def require_no_secrets(storage_options: Mapping[str, Any]) -> None:
+def require_no_secrets(storage_options: Mapping[str, Any], where: str = "source") -> None:
     """For a remote runner, whose job graph is stored and shown to others."""
+    for name, own in storage_options.get(JOINED, {}).items():
+        require_no_secrets(own, f"join.{name}")
     if given := storage_options.get(GIVEN_URLS):
-        place = f"source.path: the URL of {next(iter(given))} has"
+        place = f"{where}.path: the URL of {next(iter(given))} has"
     elif keys := next((keys for keys, _ in _secret_leaves(storage_options)), None):
-        place = f"source.storage_options.{'.'.join(keys)}: may hold"
+        place = f"{where}.storage_options.{'.'.join(keys)}: may hold"
     else:
         return
     raise ShardmillError(
@@ -35,7 +38,7 @@ def scrubbed(text: str, storage_options: Mapping[str, Any]) -> str:
     found: set[str] = set()
     for keys, value in _secret_leaves(storage_options):
         if isinstance(value, str):
-            is_url = keys[0] == GIVEN_URLS or "://" in value
+            is_url = GIVEN_URLS in keys or "://" in value
             found.update(urls.secrets_in(value) if is_url else [value, *value.split()[-1:]])
     text = urls.public(text)
     for secret in sorted(found, key=len, reverse=True):

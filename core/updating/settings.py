@@ -50,7 +50,7 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     # The order of the channels is that of the variables and the parts, and no other order counts.
     settings |= {key: json.dumps(value, sort_keys=key != "window") for key, value in stored.items()}
     settings |= plan.ops.context.files if plan.ops else {}
-    for name in (*config.imports, *config.source.modules().values()):
+    for name in (*config.imports, *config.modules().values()):
         settings[f"the module {name}"] = _code_of(name)
     for call in plan.calls:
         if code := users_code(call.name):
