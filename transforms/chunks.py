@@ -44,15 +44,21 @@ class ChunksToBlocks(beam.PTransform):
                 "ChunksToBlocks takes one dataset and no files, so neither `source.trajectories` "
                 "nor a split's `path`. Use source.series_dims, and splits by time or series."
             )
+        if config.join or config.source.forecast:
+            raise ShardmillError(
+                "ChunksToBlocks takes one plain dataset, so neither `join` nor `source.forecast`. "
+                "Write the chunks to Zarr, and build from there."
+            )
         member = member_of_template(template, config.source)
         self._plan = Plan.draft(config, Catalog(Files(None), [member], member.notes.warnings))
         source = config.source
-        if self._plan.needs_survey or source.modules() or source.rename or source.missing_values:
+        changes = source.modules() or source.rename or source.missing_values or source.resample
+        if self._plan.needs_survey or changes:
             raise ShardmillError(
                 "ChunksToBlocks sees each value only once, too late for `source.prepare`, "
-                "`prepare_file`, `rename` and `missing_values`, or for a config that needs a "
-                "survey. Do that in your own steps, or write the chunks to Zarr and build from "
-                "there."
+                "`prepare_file`, `rename`, `missing_values` and `resample`, or for a config that "
+                "needs a survey. Do that in your own steps, or write the chunks to Zarr and build "
+                "from there."
             )
 
     def expand(self, chunks: Any) -> Any:

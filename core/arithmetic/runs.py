@@ -77,6 +77,11 @@ class Runs:
         """The ordinal of each run's first member, and then their total."""
         return self._before
 
+    def only(self, flags: npt.NDArray[np.bool_]) -> "Runs":
+        """With a flag for each member."""
+        kept = Runs.where(flags)
+        return self.within(self.at(kept.first), self.at(kept.stop - 1) + 1)
+
     def within(self, start: Ints, stop: Ints) -> "Runs":
         """The members that lie in one of the ascending, disjoint intervals `[start, stop)`."""
         low, high = self.count_below(start), self.count_below(stop)

@@ -159,6 +159,13 @@ class Clock:
         limit = np.iinfo(np.int64).max
         return np.array([max(-limit, min(each * self.per_second, limit)) for each in seconds])
 
+    def month_starts(self, first: int, last: int, months: int) -> npt.NDArray[np.int64]:
+        """Of periods of that many months, counted from 1970: from before `first` past `last`."""
+        ends = [x.year * 12 + x.month - 1 - 1970 * 12 for x in map(self._date_at, (first, last))]
+        numbers = range((ends[0] // months - 1) * months, ends[1] + 2 * months, months)
+        seconds = [int(self.midnight(1970 + n // 12, n % 12 + 1, 1)) for n in numbers]
+        return np.array(seconds) * self.per_second
+
     def period(self, label: object, where: str) -> tuple[Fraction, Fraction]:
         """The ticks `[start, stop)` that a whole or partial date covers: 2017 is all of 2017."""
         text = str(label).strip()

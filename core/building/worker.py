@@ -70,8 +70,8 @@ class Worker(contextlib.ExitStack):
     def _load(self, name: str) -> Any:
         return _Unpickler(self.folder.fetch(self.run.file(name)), self._files).load()
 
-    def _files(self, group: str | None) -> Files:
-        return self._opened.enter_context(contextlib.closing(Files(group, self._options)))
+    def _files(self, group: str | None, _: None = None, join: str = "") -> Files:
+        return self._opened.enter_context(contextlib.closing(Files(group, self._options, join)))
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,7 +1,6 @@
 """What a plan warns of."""
 
 import itertools
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,13 +57,11 @@ def _skipped_periods(plan: Plan) -> Iterator[str]:
         plan.catalog.first,
         (next(iter(x.windows.values())) for x in plan.splits.values()),
     )
-    names = "|".join(map(re.escape, {member.dim, "time"}))
     for part in (part for window in windows for part in window.parts):
         stride = int(np.diff(np.unique(part.offsets)).min()) if len(set(part.offsets)) > 1 else 1
         for name in part.variables if stride > 1 else ():
-            methods = str(member.variables[name].attrs.get("cell_methods"))
-            if found := re.search(rf"\b(?:{names}): (?:\w+: )*(sum|maximum|minimum)\b", methods):
+            if method := member.accumulation(name):
                 yield (
-                    f"`{name}` is a {found[1]} over each step, and the window takes one step in "
+                    f"`{name}` is a {method} over each step, and the window takes one step in "
                     f"{stride}, so the others' share is lost. Use source.resample to combine them."
                 )

@@ -39,8 +39,8 @@ class VariableSummary:
 
     @classmethod
     def of(cls, member: Member, name: str) -> "VariableSummary":
-        variable, pieces = member.dataset.variables[name], member.pieces(name)
-        if member.view.prepare:
+        variable, pieces = member.dataset.variables[name], member.stored.pieces(name)
+        if member.stored.view.prepare:
             pieces = [piece for piece in pieces if piece.name == name]
         packing = {piece.decoding.packing(): None for piece in pieces}
         missing = {piece.decoding.missing(): None for piece in pieces}

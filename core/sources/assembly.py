@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Container, Hashable, Mapping
 from typing import Any
 
@@ -32,6 +33,36 @@ def lazy_variable(
 ) -> xarray.Variable:
     data = indexing.LazilyIndexedArray(array)
     return xarray.Variable(dims, data, attrs, {"preferred_chunks": chunks or {}})
+
+
+def indices_of(key: tuple[Any, ...], sizes: Mapping[Any, int]) -> dict[Any, np.ndarray]:
+    return {
+        dim: np.arange(*each.indices(size)) if isinstance(each, slice) else np.atleast_1d(each)
+        for (dim, size), each in zip(sizes.items(), key, strict=True)
+    }
+
+
+def squeezed(values: np.ndarray, key: tuple[Any, ...]) -> np.ndarray:
+    return values.squeeze(tuple(n for n, x in enumerate(key) if isinstance(x, int | np.integer)))
+
+
+def computed_variable(
+    compute: Callable[[dict[str, np.ndarray]], np.ndarray],
+    sizes: Mapping[Any, int],
+    dtype: np.dtype,
+    attrs: Any,
+    chunks: Mapping[Any, int],
+) -> xarray.Variable:
+    """`compute` takes some indices along each dimension, and must pickle."""
+    read = functools.partial(_computed, compute, dict(sizes), dtype)
+    return lazy_variable(list(sizes), LazyArray(tuple(sizes.values()), dtype, read), attrs, chunks)
+
+
+def _computed(compute: Any, sizes: dict[str, int], dtype: np.dtype, key: Any) -> np.ndarray:
+    wanted = indices_of(key, sizes)
+    shape = [len(indices) for indices in wanted.values()]
+    values = np.empty(shape, dtype) if 0 in shape else compute(wanted)
+    return squeezed(values.astype(dtype, copy=False), key)
 
 
 def dataset_of(

@@ -10,7 +10,6 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Patches
-from shardmill.arithmetic.runs import as_slice
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
 from shardmill.config.model import Selection
@@ -112,10 +111,7 @@ class Catalog(Value):
 
     def reordered(self, order: list[int]) -> Self:
         """With its `series_names` in this order."""
-        dim, view = self.series_dims[0], self.first.view
-        chosen = np.r_[view.indexers.get(dim, slice(0, len(order)))]
-        view = dataclasses.replace(view, indexers=view.indexers | {dim: as_slice(chosen[order])})
-        return self.with_first(view=view)
+        return self.with_first(view=self.first.narrowed({self.series_dims[0]: np.array(order)}).view)
 
     def with_first(self, **changes: Any) -> Self:
         return dataclasses.replace(self, members=[dataclasses.replace(self.first, **changes)])

@@ -19,6 +19,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.urls import is_web
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
+from shardmill.remote.secrets import JOINED
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
 from shardmill.sources.formats.written import Written
@@ -33,9 +34,14 @@ _NETCDF_LOCK = threading.RLock()
 class Files:
     """Keeps a few files open. It pickles without them, and without its credentials."""
 
-    def __init__(self, group: str | None, storage_options: dict[str, Any] | None = None) -> None:
-        self._group = group.strip("/") if group else None
-        self.storage_options: Final = storage_options or {}
+    def __init__(
+        self, group: str | None, storage_options: dict[str, Any] | None = None, join: str = ""
+    ) -> None:
+        """With `join`, those of that joined source, which takes its own from the options."""
+        self._group, self._join = group.strip("/") if group else None, join
+        options = storage_options or {}
+        self.storage_options: Final = options.get(JOINED, {}).get(join, {}) if join else options
+        self._joined: list[Files] = []
         self._open: OrderedDict[str, SourceFormat] = OrderedDict()
         self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}
@@ -43,7 +49,12 @@ class Files:
         self._made = functools.lru_cache(_OPEN_FILES)(lambda make: make(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Files, (self._group,)
+        return Files, (self._group, None, self._join)
+
+    def of_join(self, name: str, group: str | None) -> "Files":
+        """They are closed with these."""
+        self._joined.append(Files(group, self.storage_options, name))
+        return self._joined[-1]
 
     def _locate(self, path: str) -> tuple[Any, str]:
         return locate(path, self.storage_options)
@@ -166,6 +177,8 @@ class Files:
             return self._made(make)
 
     def close(self) -> None:
+        for files in self._joined:
+            files.close()
         with _NETCDF_LOCK:
             self._made.cache_clear()
             while self._open:

@@ -12,7 +12,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import NODE_INDICES
 from shardmill.config import model
-from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
+from shardmill.sources.assembly import LazyArray, dataset_of, indices_of, lazy_variable, squeezed
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.files import Files
@@ -89,10 +89,7 @@ class _Reader:
     dtype: np.dtype
 
     def __call__(self, key: tuple[Any, ...]) -> np.ndarray:
-        wanted = {
-            dim: np.arange(*each.indices(size)) if isinstance(each, slice) else np.atleast_1d(each)
-            for (dim, size), each in zip(self.sizes.items(), key, strict=True)
-        }
+        wanted = indices_of(key, self.sizes)
         shape = [len(indices) for indices in wanted.values()]
         if 0 in shape:
             result = np.empty(shape, self.dtype)
@@ -105,8 +102,7 @@ class _Reader:
                 here = own.piece == number
                 target = tuple(here if dim == own.dim else slice(None) for dim in wanted)
                 result[target] = self._read(own.pieces[number], wanted | {own.dim: own.row[here]})
-        scalars = [axis for axis, each in enumerate(key) if isinstance(each, int | np.integer)]
-        return result.squeeze(tuple(scalars))
+        return squeezed(result, key)
 
     def _read(self, piece: Piece, wanted: dict[Hashable, Ints]) -> np.ndarray:
         wanted = wanted | {dim: order[wanted[dim]] for dim, order in piece.order.items()}

@@ -36,9 +36,13 @@ class _Lister:
     def listing(self, member: Member) -> Listing:
         whole, variables = self.whole(member), {}
         dim, timeline, indexers = member.dim, member.timeline, member.view.indexers
+        how = member.derived
+        below = self.listing(how.base).variables if how else {}
         for name, data in member.variables.items():
             by_row, rows = np.full(len(timeline), whole, np.int64), timeline.source_rows
-            if origin := member.origin(name):
+            if how:
+                by_row = below[name].combined(how.first, how.stop)
+            elif origin := member.origin(name):
                 numbers, rows = origin.piece, origin.row
                 edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
                 for own in map(slice, edges, edges[1:]):
@@ -51,12 +55,13 @@ class _Lister:
             chosen += dict.fromkeys(
                 (repr(x), hashed([z.tolist() for z in y.values()])) for x, y in own_rules
             )
+            chosen += [how.recipe] if how else []
             labels = np.stack([rows, timeline.times], axis=1)
             variables[name] = Stamps.of(by_row).labelled(hashed(chosen), labels)
         return Listing(variables, whole)
 
     def whole(self, member: Member) -> int:
-        stamps = [self._whole(path, part, member) for path, part in member.places]
+        stamps = [self._whole(path, part, member.stored) for path, part in member.places]
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
     def _whole(self, path: str, part: str, member: Member) -> int:

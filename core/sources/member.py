@@ -3,16 +3,19 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.values import Value
 from shardmill.sources.assembly import dataset_of
+from shardmill.sources.axis import Axis
 from shardmill.sources.copies import Copy
 from shardmill.sources.lazy import PIECE, Origin, Piece, chunks_of
 from shardmill.sources.notes import Notes
@@ -32,12 +35,27 @@ class View(Value):
     variables: list[Hashable]
     coords: list[Hashable]
     indexers: dict[str, slice | Ints]
+    joined: xarray.Dataset | None = None  # the static data of other sources, in memory
 
     @functools.cached_property
     def dataset(self) -> xarray.Dataset:
         dataset = prepared(self.raw, self.prepare, self.raw_dim) if self.prepare else self.raw
         chosen = {name: dataset.variables[name] for name in (*self.variables, *self.coords)}
-        return dataset_of(chosen, self.coords, dataset.attrs).isel(self.indexers)
+        dataset = dataset_of(chosen, self.coords, dataset.attrs).isel(self.indexers)
+        if self.joined is None:
+            return dataset
+        variables = {**dataset.variables, **self.joined.variables}
+        return dataset_of(variables, {*dataset.coords, *self.joined.coords}, dataset.attrs)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Derivation(Value):
+    """How a member's values are computed from those of another, which reads the files."""
+
+    base: "Member"
+    first: Ints  # for each row: the first of the base's that it draws on
+    stop: Ints
+    recipe: int  # a stamp of all else that decides the values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,11 +72,43 @@ class Member(Value):
     listing: Listing | None = None  # taken before any value was read
     copy: Copy | None = None  # that stands in for some variables, once a build has made it
     first_series: int = 0  # the number of its first, among all of a catalog
-    name: str = ""  # of a trajectory
+    name: str = ""  # of a trajectory, or of a joined source
+    derived: Derivation | None = None
+    leads: Axis | None = None  # of a forecast: its lead times, in the ticks of its clock
 
     @property
     def dataset(self) -> xarray.Dataset:
+        _ = self.stored.view.dataset  # so that `prepare` runs on this thread, and not in a read
         return self.view.dataset
+
+    @property
+    def stored(self) -> "Member":
+        """The one that reads the files."""
+        return self.derived.base.stored if self.derived else self
+
+    def narrowed(self, places: Mapping[str, Ints]) -> Self:
+        """With just these places along some dimensions other than time."""
+        chosen = {dim: as_slice(self._indices(dim)[own]) for dim, own in places.items()}
+        view = dataclasses.replace(self.view, indexers=self.view.indexers | chosen)
+        return dataclasses.replace(self, view=view)
+
+    def _indices(self, dim: str, at: slice = slice(None)) -> Ints:
+        """In the joined files."""
+        chosen = self.view.indexers.get(dim, slice(0, self.dataset.sizes[dim]))
+        if not isinstance(chosen, slice):
+            return chosen[at]
+        own = range(chosen.start, chosen.stop)[at]
+        return np.arange(own.start, own.stop)
+
+    def chunk_numbers(self, name: str, dim: str, at: slice) -> Ints:
+        """For each of these places, a number that changes where another chunk begins."""
+        if dim == self.dim and self.derived:
+            base, rows = self.derived.base, self.derived.first[at]
+            return base.chunk_numbers(name, dim, slice(rows[0], rows[-1] + 1))[rows - rows[0]]
+        indices, length = self._indices(dim, at), chunks_of(self.variables[name])[dim]
+        if dim == self.dim and not self.view.prepare and (origin := self.view.origins.get(name)):
+            return (origin.piece[indices].astype(np.int64) << 40) + origin.row[indices] // length
+        return indices // length
 
     @property
     def dim(self) -> str:
@@ -82,7 +132,7 @@ class Member(Value):
         return [
             piece
             for own in (variables if view.prepare else [name])
-            if PIECE in variables[own].encoding
+            if own in variables and PIECE in variables[own].encoding
             for piece in (
                 view.origins[own].pieces
                 if own in view.origins
@@ -120,6 +170,13 @@ class Member(Value):
         return {
             dim: stored.get(dim, 1) for dim in dims if dim in (self.dim, *self.series_dims, *also)
         }
+
+    def accumulation(self, name: str) -> str | None:
+        """`sum`, `maximum` or `minimum`, if a value is that over its step."""
+        methods = str(self.variables[name].attrs.get("cell_methods"))
+        names = "|".join(map(re.escape, {self.dim, "time"}))
+        found = re.search(rf"\b(?:{names}): (?:\w+: )*(sum|maximum|minimum)\b", methods)
+        return found[1] if found else None
 
     def series_in(self, box: Box) -> Ints:
         """The numbers of the series in a box, ascending."""

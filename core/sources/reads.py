@@ -1,12 +1,15 @@
 """Reads a member's values."""
 
 import concurrent.futures
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.copies import Column
@@ -14,6 +17,7 @@ from shardmill.sources.member import Member
 from shardmill.sources.prepare import raised
 
 _VARIABLE_READS = 8
+PIECE_BYTES = 32 * 2**20
 
 
 def read_box(member: Member, box: Box, names: list[str] | None = None) -> xarray.Dataset:
@@ -27,6 +31,25 @@ def read_box(member: Member, box: Box, names: list[str] | None = None) -> xarray
     dims = {dim for variable in data.values() for dim in variable.dims}
     coords = {dim: _read(member, dim, box) for dim in dims if dim in member.dataset.coords}
     return xarray.Dataset(data, coords, member.dataset.attrs)
+
+
+def read_places(member: Member, name: str, places: Mapping[str, slice | Ints]) -> xarray.Variable:
+    _require_written(member, name, variable := _read(member, name, places))
+    return variable
+
+
+def along_chunks(member: Member, name: str, box: Box) -> Iterator[Box]:
+    """A variable's box in pieces that share no chunk, and are small if the chunks allow."""
+    variable = member.variables[name]
+    box = {str(dim): box.get(str(dim), slice(0, size)) for dim, size in variable.sizes.items()}
+    size = math.prod(at.stop - at.start for at in box.values()) * variable.dtype.itemsize
+    for dim in dict.fromkeys((member.dim, *box)) if size > PIECE_BYTES else ():
+        if len(edges := np.flatnonzero(np.diff(member.chunk_numbers(name, dim, at := box[dim])))):
+            middle = at.start + int(edges[len(edges) // 2]) + 1
+            for half in (slice(at.start, middle), slice(middle, at.stop)):
+                yield from along_chunks(member, name, box | {dim: half})
+            return
+    yield box
 
 
 def _require_written(member: Member, name: str, variable: xarray.Variable) -> None:
@@ -53,18 +76,18 @@ def copy_column(member: Member, column: Column) -> None:
     member.copy.write(column, _decoded(member, column.variable, column.box))
 
 
-def _read(member: Member, name: Hashable, box: Box) -> xarray.Variable:
+def _read(member: Member, name: Hashable, box: Mapping[str, Any]) -> xarray.Variable:
     if member.copy and name in member.copy.columns:
         return member.copy.read(str(name), member.variables[str(name)], box)
     return _decoded(member, name, box)
 
 
-def _decoded(member: Member, name: Hashable, box: Box) -> xarray.Variable:
+def _decoded(member: Member, name: Hashable, box: Mapping[str, Any]) -> xarray.Variable:
     variable = member.dataset.variables[name].to_base_variable()
     places = {  # past its end, a periodic dimension starts again
-        dim: at if at.stop <= size else np.arange(at.start, at.stop) % size
+        dim: np.r_[at] % size if isinstance(at, slice) and at.stop > size else at
         for dim, size in variable.sizes.items()
-        if (at := box.get(str(dim)))
+        if (at := box.get(str(dim))) is not None
     }
     variable = variable.isel(places)
     try:

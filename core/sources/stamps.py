@@ -57,6 +57,12 @@ class Stamps:
         stamps = self.values[first - 1 : stop].tolist()
         return zip(map(slice, edges, edges[1:]), stamps, strict=True)
 
+    def combined(self, first: Ints, stop: Ints) -> Ints:
+        """One for each span of rows, which changes with that of any of them."""
+        low, high = self.starts.searchsorted(first, "right") - 1, self.starts.searchsorted(stop)
+        sums, unknown = (np.cumsum(np.r_[0, x]) for x in (self.values, self.values == UNKNOWN))
+        return np.where(unknown[high] > unknown[low], UNKNOWN, (sums[high] - sums[low]) % 2**48 + 1)
+
     def over(self, rows: slice) -> int:
         stamps = [stamp for _, stamp in self.runs(rows)]
         return stamps[0] if len(stamps) == 1 else UNKNOWN not in stamps and hashed(stamps)

@@ -88,9 +88,10 @@ class Timeline:
         require_ascending(axis, rows, place)
         kept = axis.take(rows)
         differences = np.diff(kept.values.astype(np.float64 if _is_float(kept) else np.int64))
-        step = _step(kept, differences, config.step)
+        step = _step(kept, differences, config)
         ratios: np.ndarray = differences / float(step)
         changed = off_step(ratios) if config.step is None else other_steps(ratios)
+        changed &= config.forecast is None
 
         def change(row: int) -> str:
             other = _format(kept, Fraction(differences[row].item()))
@@ -105,7 +106,7 @@ class Timeline:
                 f"source: {change(int(changed.argmax()))}. Set source.step to take only the "
                 "windows with one of these, or select one period in source.select."
             )
-        if config.step is None and (longer := first_longer_step(ratios)) is not None:
+        if not (config.step or config.forecast) and (longer := first_longer_step(ratios)) is not None:
             warnings.append(f"In the source, {change(longer)}. That period counts as gaps.")
         if (close := (ratios < 0.5) & ~changed).any():
             row = int(close.argmax())
@@ -156,7 +157,19 @@ class Timeline:
 
     @property
     def is_monthly(self) -> bool:
-        return bool(_months(self.axis, self.step))
+        return bool(self.months)
+
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether neighbours are exactly one step apart: no months, and no jitter."""
+        inside = np.delete(np.diff(self.axis.values), self.stretches[1:-1] - 1)
+        is_whole = self.step.denominator == 1 and not self._is_fractional and not self.is_monthly
+        return is_whole and bool((inside == int(self.step)).all())
+
+    @property
+    def months(self) -> int:
+        """How many calendar months the step is, or 0."""
+        return _months(self.axis, self.step)
 
     def format_step(self) -> str:
         return _format(self.axis, self.step)
@@ -254,14 +267,20 @@ def _in_units(axis: Axis, text: str, where: str) -> Fraction:
     return duration.amount / unit
 
 
-def _step(axis: Axis, differences: np.ndarray, given: float | str | None) -> Fraction:
+def step_in_units(axis: Axis, given: float | str, where: str) -> Fraction:
     if isinstance(given, str):
-        return _in_units(axis, given, "source.step")
-    if given is not None:
-        if axis.clock:
-            raise ShardmillError(f"source.step: {given:g} has no unit. Write a duration: 6h, 1D.")
-        return Fraction(str(given))
+        return _in_units(axis, given, where)
+    if axis.clock:
+        raise ShardmillError(f"{where}: {given:g} has no unit. Write a duration: 6h, 1D.")
+    return Fraction(str(given))
+
+
+def _step(axis: Axis, differences: np.ndarray, config: model.Source) -> Fraction:
+    if config.step is not None:
+        return step_in_units(axis, config.step, "source.step")
     if not len(differences):
         return Fraction(1)
+    if config.forecast:  # centres add runs over the years, and archives lose some
+        return Fraction(differences.min().item())
     # The lower of two middle values: their mean could be so long that it hides a gap.
     return Fraction(np.quantile(differences, 0.5, method="lower").item())

@@ -14,6 +14,8 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.decoding import Decoding
+from shardmill.sources.deriving.forecasts import with_leads
+from shardmill.sources.deriving.resampling import resampled
 from shardmill.sources.files import Files
 from shardmill.sources.formats.written import AbsentChunks, describe_absent
 from shardmill.sources.lazy import (
@@ -48,6 +50,11 @@ class NoStepsError(Exception):
 
 
 def open_member(config: model.Source, files: Files, texts: Container[str] = ()) -> Member:
+    return member_from(*open_files(config, files), config, files, texts)
+
+
+def open_files(config: model.Source, files: Files) -> tuple[dict[str, xarray.Dataset], list[str]]:
+    """By their paths, with warnings."""
     datasets = {
         path: lazy_dataset(files, path, "", config) for path in files.expand(config.path or [])
     }
@@ -60,7 +67,16 @@ def open_member(config: model.Source, files: Files, texts: Container[str] = ()) 
             )
     unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
     dims, warnings = infer_dims(unnamed, config)
-    datasets |= {path: with_dims(each, dims[path]) for path, each in unnamed.items()}
+    return datasets | {path: with_dims(x, dims[path]) for path, x in unnamed.items()}, warnings
+
+
+def member_from(
+    datasets: dict[str, xarray.Dataset],
+    warnings: list[str],
+    config: model.Source,
+    files: Files,
+    texts: Container[str] = (),
+) -> Member:
     member, lacking = member_of(datasets, "", config, files, texts)
     member.notes.warnings = list(dict.fromkeys([*warnings, *member.notes.warnings, *lacking]))
     return member
@@ -75,6 +91,8 @@ def member_of(
 ) -> tuple[Member, list[str]]:
     """Joins the same part of some files. It also gives the warnings of absent chunks."""
     notes = Notes()
+    if config.forecast and config.forecast.issued:
+        config = config.model_copy(update={"sample_dim": config.forecast.issued})
     datasets = {path: mended(each, path, part, config, files) for path, each in stored.items()}
     _check_names(list(stored.values()), config, notes)
     dim = _raw_dim(list(datasets.values()), config)
@@ -104,7 +122,10 @@ def member_of(
         bool(config.rename or config.prepare_file),
     )
     member = dataclasses.replace(member, places=places, is_mended=is_mended)
-    return member, describe_absent(absent, member.timeline.axis)
+    lacking = describe_absent(absent, member.timeline.axis)
+    if config.forecast:
+        return with_leads(member, config.forecast), lacking
+    return resampled(member, config.resample) if config.resample else member, lacking
 
 
 def _check_names(datasets: list[xarray.Dataset], config: model.Source, notes: Notes) -> None:
@@ -150,6 +171,9 @@ def _as_stored(
 
 def rows_from(member: Member, paths: Container[str]) -> Flags:
     """For each row of the timeline, whether one of these expanded files gives it."""
+    if how := member.derived:
+        others = np.cumsum(np.r_[0, ~rows_from(how.base, paths)])
+        return np.asarray(others[how.first] == others[how.stop])
     view = member.view
     if len(member.places) == 1:
         return np.full(len(member.timeline), member.places[0][0] in paths)

@@ -1,0 +1,1 @@
+"""Members whose values are computed from those of another, as they are read."""

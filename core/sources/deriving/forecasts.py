@@ -1,0 +1,79 @@
+"""Forecasts: their lead times, and their runs laid end to end as one axis."""
+
+import dataclasses
+import functools
+from fractions import Fraction
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.runs import Ints
+from shardmill.basics.calendars import unit_seconds
+from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.config.model import Forecast
+from shardmill.sources.assembly import computed_variable
+from shardmill.sources.axis import Axis, as_numbers
+from shardmill.sources.deriving.base import derived, new_timeline, read_values
+from shardmill.sources.lazy import chunks_of
+from shardmill.sources.member import Derivation, Member
+from shardmill.sources.stamps import hashed
+
+
+def with_leads(member: Member, config: Forecast) -> Member:
+    if not (clock := member.timeline.axis.clock):
+        raise ShardmillError(f"source.forecast.issued: `{member.dim}` has no dates.")
+    coords = {
+        str(name): as_numbers(each)
+        for name in member.dataset.coords
+        if (each := member.dataset.variables[name]).ndim == 1 and each.dims != (member.dim,)
+    }
+    units = {name: unit_seconds(str(x.attrs.get("units", ""))) for name, x in coords.items()}
+    durations = [name for name in coords if units[name]]
+    if (name := config.lead or (durations[0] if len(durations) == 1 else None)) not in coords:
+        raise ShardmillError(
+            f"source.forecast.lead: name the coordinate that has the lead times. "
+            f"{suggest(name or '', coords)}"
+        )
+    if not (unit := units[name]):
+        raise ShardmillError(
+            f"source.forecast.lead: `{name}` has no unit of time. Give it the attribute `units`, "
+            "such as 'hours', in `source.prepare`."
+        )
+    ticks = np.rint(coords[name].values.astype(np.float64) * float(unit * clock.per_second))
+    if not np.isfinite(ticks).all() or len(np.unique(ticks)) < len(ticks):
+        raise ShardmillError(f"source.forecast.lead: `{name}` repeats a lead time, or lacks one.")
+    leads = Axis(str(coords[name].dims[0]), "number", ticks.astype(np.int64))
+    return dataclasses.replace(member, leads=leads)
+
+
+def end_to_end(base: Member) -> Member:
+    """Row `run * leads + lead`, with the leads in order. A variable without leads repeats."""
+    assert base.leads is not None and base.timeline.axis.clock is not None
+    lead, order = base.leads.dim, np.argsort(base.leads.values)
+    runs, variables = np.repeat(np.arange(len(base.timeline)), len(order)), {}
+    for name, variable in base.variables.items():
+        sizes = {base.dim: len(runs)} | {
+            dim: size for dim, size in variable.sizes.items() if dim not in (base.dim, lead)
+        }
+        chunks = chunks_of(variable)
+        chunks[base.dim] *= len(order)
+        compute = functools.partial(_of_runs, base, name, order)
+        variables[name] = computed_variable(compute, sizes, variable.dtype, variable.attrs, chunks)
+    # These only name the rows, and stay the same when other runs come and go.
+    seconds = base.timeline.axis.values[runs] // base.timeline.axis.clock.per_second
+    labels = seconds * len(order) + np.tile(np.arange(len(order)), len(base.timeline))
+    timeline = new_timeline(Axis(base.dim, "number", labels), Fraction(1), labels)
+    timeline = dataclasses.replace(timeline, steps=np.arange(len(runs)))
+    how = Derivation(base, runs, runs + 1, hashed(base.leads.values.tolist()))
+    return dataclasses.replace(derived(how, timeline, variables, without=(lead,)), leads=None)
+
+
+def _of_runs(base: Member, name: str, order: Ints, wanted: dict[str, Ints]) -> np.ndarray:
+    assert base.leads is not None
+    dims, pairs = base.variables[name].dims, np.divmod(wanted[base.dim], len(order))
+    read, taken = dict(wanted), {}
+    for dim, own in ((base.dim, pairs[0]), (base.leads.dim, order[pairs[1]])):
+        if dim in dims:
+            read[dim], inverse = np.unique(own, return_inverse=True)
+            taken[dim] = xarray.Variable(base.dim, inverse)
+    return xarray.Variable(dims, read_values(base, name, read)).isel(taken).transpose(*wanted).values
