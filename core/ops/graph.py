@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.ops.arrays import Namespace
+from shardmill.store.schema import Offsets
 
 
 class Level(enum.IntEnum):
@@ -42,7 +43,7 @@ class Node:
     is_users: bool = False  # its function is not shardmill's own
     op: int = -1  # the position of the op that made it
     variable: str | None = None  # the source's, whose statistics apply
-    offsets: tuple[int, ...] | None = None
+    offsets: Offsets | None = None
     scaling: Scaling | None = None  # None: the source's units, unless `nonlinear`
     nonlinear: bool = False
     channels: tuple[str, ...] | None = None

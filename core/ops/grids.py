@@ -16,6 +16,7 @@ from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import op
 from shardmill.ops.scope import Keys, Scope
 from shardmill.ops.values import require_real, spread, working_type
+from shardmill.store.schema import are_rows
 
 
 @op
@@ -146,15 +147,19 @@ def stack_channels(
     outkey: str = "channels",
     fold: Sequence[str] | str | None = None,
 ) -> None:
-    keys = scope.find(key, lambda node: node.is_float and node.offsets is not None)
+    statics = [node for name, node in scope.nodes.items() if name in scope.in_parts]
+    keys = scope.find(key, lambda x: x.is_float and (x.offsets is not None or x in statics))
     parts: dict[str, list[str]] = {}
     for name in keys:
         if (node := scope.nodes[name]).offsets is not None:
-            parts.setdefault(node.dims[0], []).append(name)
+            parts.setdefault(node.dims[0].removesuffix(scope.context.time_dim), []).append(name)
+        elif name in scope.in_parts:
+            parts.setdefault(name.removesuffix(scope.in_parts[name]), []).append(name)
+    shared = set(keys).difference(*parts.values())
     results = {}
-    for time, own in parts.items() or [("", [])]:
-        names = [each for each in keys if each in own or scope.nodes[each].offsets is None]
-        prefix = time.removesuffix(scope.context.time_dim)
+    for prefix, own in parts.items() or [("", [])]:
+        others = shared - {scope.in_parts.get(each) for each in own}
+        names = [each for each in keys if each in own or each in others]
         results[prefix + outkey] = _stacked(scope, names, prefix, fold)
     scope.remove([name for name in keys if scope.nodes[name].level > Level.STATIC])
     scope.put(results)
@@ -225,7 +230,7 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
         for key, node in zip(keys, nodes, strict=True)
         for name in _channel_names(scope, key.removeprefix(prefix), node, kept)
     ]
-    offsets = next((node.offsets for node in nodes if node.offsets), None)
+    offsets = max((x.offsets for x in nodes if x.offsets), key=are_rows, default=None)
     return dataclasses.replace(result, channels=tuple(channels), offsets=offsets)
 
 

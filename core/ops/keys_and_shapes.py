@@ -82,7 +82,7 @@ def setdefault(scope: Scope, key: str, value: Any) -> None:
 
 @op
 def concat(scope: Scope, inkeys: Keys, outkey: str | None = None, axis: int = -1) -> None:
-    keys = scope.find(inkeys)
+    keys = scope.find(inkeys, once=True)
     nodes = [scope.nodes[key] for key in keys]
     if len({node.dtype.kind if node.is_text else node.dtype for node in nodes}) > 1:
         types = ", ".join(f"`{key}` is {scope.nodes[key].dtype}" for key in keys)

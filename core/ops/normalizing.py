@@ -139,8 +139,8 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
     new_unit = unit
     if scale:
         new_unit = _nonzero(scope, _statistic(scope, key, node, "diff_std", 1))
-        spacings, lag = sorted(set(np.diff(offsets).tolist())), scope.context.lag
-        if spacings != [lag]:
+        spacings, lag = np.unique(np.diff(offsets).round(9)).tolist(), scope.context.lag
+        if not np.allclose(spacings, lag, rtol=1e-6):
             raise ShardmillError(
                 f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag} apart. "
                 "Space the steps evenly, and set statistics.lag to that."

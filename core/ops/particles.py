@@ -15,6 +15,7 @@ from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import op
 from shardmill.ops.scope import Keys, Scope
+from shardmill.store.schema import are_rows
 
 
 def _window_dim(scope: Scope, node: Node) -> str | None:
@@ -125,6 +126,8 @@ def context_history(scope: Scope, key: str = graphs.CONTEXT) -> None:
             f"an earlier op has changed `{key}`, and its history is of the source's values. "
             "Leave the key out of that op."
         )
+    if not are_rows(node.offsets):
+        raise ShardmillError(f"`{key}` is from a joined source, whose history is not stored.")
     history, offsets = scope.history(node.variable), np.array(node.offsets, np.int64)
     rows = history.largest[0] - 1
 

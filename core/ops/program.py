@@ -26,7 +26,7 @@ from shardmill.ops.scope import NESTED, Context, Scope
 from shardmill.store.lanes import lane_of, listed
 from shardmill.store.ragged import Stack
 from shardmill.store.records import Arrays
-from shardmill.store.schema import OWN_KEYS, Feature, Schema
+from shardmill.store.schema import Feature, Schema, is_own
 
 # After these, a key's dimensions may no longer tell where a patch's padding is.
 _MOVE_CELLS = {"concat", "pad_to_shape", "reshape", "stack_channels"}
@@ -58,7 +58,7 @@ class Program:
             for key, node in scope.nodes.items()
             if node.level > Level.STATIC and (key in schema or node is not self._before.get(key))
         }
-        self.outputs = dict(sorted(outputs.items(), key=lambda item: item[0] in OWN_KEYS))
+        self.outputs = dict(sorted(outputs.items(), key=lambda item: is_own(item[0])))
         if context.target == "build":
             self._require_storable(calls[-1])
 
@@ -82,7 +82,7 @@ class Program:
                     f"`{key}` is no number after the last op, and cannot be stored. "
                     "Turn text into numbers with lookup, or drop it."
                 )
-        if not self.outputs.keys() - OWN_KEYS:
+        if all(map(is_own, self.outputs)):
             raise last.place.error("no key is left to store.")
 
     def schema(self, with_sources: bool = False) -> Schema:
@@ -150,12 +150,14 @@ class Program:
     def static_changes(self) -> tuple[dict[str, Node], dict[str, Node], set[str]]:
         """The static variables and the coordinates that are new, and the names that are gone."""
         scope = self.scope
+        in_parts = {self._before[key] for key in scope.in_parts}  # the examples' alone
         variables = {
             key: node
             for key, node in scope.nodes.items()
             if node.level <= Level.SERIES
             and node is not self._before.get(key)
             and key not in self._coords
+            and in_parts.isdisjoint(ancestry([node]))
         }
         coords = {name: x for name, x in scope.coords.items() if x is not self._coords.get(name)}
         gone = {

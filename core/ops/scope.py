@@ -13,7 +13,7 @@ from shardmill.ops.arrays import Namespace, Probe
 from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.store.lanes import ByLane, Lanes, of_lanes
 from shardmill.store.ragged import Ragged, Stack
-from shardmill.store.schema import OWN_KEYS, Schema, matching, numpy_dtype
+from shardmill.store.schema import Schema, is_own, matching, numpy_dtype
 from shardmill.store.static import Static
 
 # Joins the names of a nested dict, until `flatten` has made a plain key of them.
@@ -36,6 +36,8 @@ class Context:
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)  # those that ops have read
     patches: Patches = dataclasses.field(default_factory=Patches)
     hidden: frozenset[str] = frozenset()  # static variables that the examples are not to get
+    step: float = 1.0  # of the main source, in ticks
+    joined: frozenset[str] = frozenset()  # the variables of joined sources
 
 
 class Scope:
@@ -44,6 +46,7 @@ class Scope:
         self.stored: dict[Node, Any] = {}  # of leaves that are static, or by lane first
         self.coords: dict[str, Node] = {}
         self.nodes: dict[str, Node] = {}
+        self.in_parts: dict[str, str] = {}  # from a key such as `inputs/orog` to its variable
         self.needs_statistics = False
         self.salt = 0  # the op's position, so that no two ops draw the same numbers
         static = context.static
@@ -63,16 +66,17 @@ class Scope:
         statics, self.nodes = self.nodes, {}
         for key, feature in schema.items():
             if feature.is_static:
-                is_label = key in OWN_KEYS or (key in self.coords and not feature.changed_units)
+                is_label = is_own(key) or (key in self.coords and not feature.changed_units)
                 outside = "constant" if key == "_inside" else self._outside
                 by_lane = static.by_lane(key, feature, context.patches, outside)
                 node = self.constant(by_lane, feature.dims, is_label=is_label)
                 if key in self.coords and feature.per_patch:
                     self.coords[key] = node
+                if feature.variable and key.partition("/")[2] == feature.variable:
+                    self.in_parts[key] = feature.variable
             else:
-                level = (
-                    Level.STEP if feature.offsets and context.target == "build" else Level.EXAMPLE
-                )
+                in_blocks = context.target == "build" and feature.variable not in context.joined
+                level = Level.STEP if feature.offsets and in_blocks else Level.EXAMPLE
                 dims = [*feature.dims[:-1], "channel"] if feature.channels else list(feature.dims)
                 node = self.leaf(key, feature.dtype, feature.shape, dims, level)
                 if feature.offsets and feature.shape[0] is None:
@@ -107,7 +111,7 @@ class Scope:
         dims: Sequence[str] = (),
         level: Level = Level.EXAMPLE,
     ) -> Node:
-        ends, is_label = self._ends(shape, dims), name in OWN_KEYS
+        ends, is_label = self._ends(shape, dims), is_own(name)
         return Node(level, numpy_dtype(dtype), *ends, tuple(dims), name=name, is_label=is_label)
 
     def _ends(
@@ -233,8 +237,13 @@ class Scope:
     def _unknown(self, key: str) -> ShardmillError:
         return ShardmillError(f"the example has no key {key!r} here. {suggest(key, self.nodes)}")
 
-    def find(self, keys: Keys, default: Callable[[Node], bool] = lambda x: x.is_float) -> list[str]:
-        """The keys that names and globs stand for. `t2m` also finds `inputs/t2m`."""
+    def find(
+        self, keys: Keys, default: Callable[[Node], bool] = lambda x: x.is_float, once: bool = False
+    ) -> list[str]:
+        """The keys that names and globs stand for. `t2m` also finds `inputs/t2m`.
+
+        A static variable's name finds both itself and its keys in parts, unless `once`.
+        """
         if keys is None:
             found = [key for key, x in self.nodes.items() if not x.is_label and default(x)]
             if not found:
@@ -245,13 +254,16 @@ class Scope:
             if not (matches := matching(pattern, self.nodes, labels)):
                 raise self._unknown(pattern)
             found += matches
+            if not once:
+                found += [x for x in self.nodes if self.in_parts.get(x) == pattern]
         return list(dict.fromkeys(found))
 
     def pairs(self, key: Keys, inkey: Keys, outkey: Keys, **default: Any) -> list[tuple[str, str]]:
         """What `key=`, or `inkey=` and `outkey=`, read and write."""
         if key is not None and inkey is not None:
             raise ShardmillError("give key=, or else inkey= and outkey=.")
-        inkeys = self.find(inkey if key is None else key, **default)
+        once = outkey is not None and "{key}" not in outkey
+        inkeys = self.find(inkey if key is None else key, once=once, **default)
         if outkey is None:
             return list(zip(inkeys, inkeys, strict=True))
         outkeys = list(outkey) if not isinstance(outkey, str) else [outkey]
@@ -266,14 +278,14 @@ class Scope:
 
     def put(self, nodes: Mapping[str, Node]) -> None:
         for key, node in nodes.items():
-            if key in OWN_KEYS or not key or key.startswith(("_shape/", "#")):
+            if is_own(key) or not key or key.startswith(("_shape/", "#")):
                 raise ShardmillError(f"the key {key!r} is shardmill's own. Write to another.")
             if node.is_label:
                 node = self.derive(lambda xp, x: x, node)
             self.nodes[key] = node
 
     def remove(self, keys: Sequence[str]) -> None:
-        self.nodes = {key: x for key, x in self.nodes.items() if key in OWN_KEYS or key not in keys}
+        self.nodes = {key: x for key, x in self.nodes.items() if is_own(key) or key not in keys}
 
     def attrs(self, name: str) -> dict[str, Any]:
         return dict(self.context.static.layout["variables"].get(name, {}).get("attrs", {}))

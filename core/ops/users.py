@@ -15,7 +15,7 @@ from shardmill.ops.graph import Level, Node
 from shardmill.ops.parser import Call
 from shardmill.ops.registry import F, add_users_op, for_each_key
 from shardmill.ops.scope import NESTED, Scope
-from shardmill.store.schema import OWN_KEYS
+from shardmill.store.schema import is_own
 
 
 def register_op(
@@ -149,7 +149,7 @@ def _bind_example(factory: Callable[..., Any], compiled: bool, scope: Scope, cal
             probes.append(run(Probe(largest), *given.values()))
     new = {}
     for key, value in probes[1].items():
-        if value is not given.get(key) and key not in OWN_KEYS:
+        if value is not given.get(key) and not is_own(key):
             if np.asarray(value).dtype.kind == "O":
                 raise ShardmillError(f"it returned {type(value).__name__} for `{key}`: no array.")
             old, shapes = seen.get(key), [np.shape(probe[key]) for probe in probes]

@@ -27,6 +27,7 @@ def _ops(plan: "Plan") -> Ops:
         lag=spacing.lag if spacing else 0,
         target="build",
         files=plan.ops.context.files if plan.ops else {},
+        step=float(catalog.first.timeline.step),
     )
     return Ops(plan.config.preprocess, plan.config.imports, context)
 

@@ -35,6 +35,7 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         target=target,
         patches=manifest.patches,
         hidden=reader.hidden,
+        step=time.step,
     )
     return Program(calls, reader.entry.features, context)
 

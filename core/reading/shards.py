@@ -16,7 +16,7 @@ from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
 from shardmill.store.records import ALL, Arrays, Parts, unstacked
-from shardmill.store.schema import OWN_KEYS
+from shardmill.store.schema import is_own
 from shardmill.store.static import Static
 
 
@@ -76,7 +76,7 @@ class SplitReader:
 
     def with_keys(self, keys: Collection[str]) -> Self:
         """With those of them that it has, and shardmill's own."""
-        features = {k: x for k, x in self.entry.features.items() if k in keys or k in OWN_KEYS}
+        features = {k: x for k, x in self.entry.features.items() if k in keys or is_own(k)}
         result = copy.copy(self)
         result.entry = self.entry.model_copy(update={"features": features})
         result.hidden = self.hidden | (self.entry.features.keys() - features.keys())

@@ -9,6 +9,18 @@ import numpy as np
 import pydantic
 
 OWN_KEYS = ("_id", "_time", "_series", "_patch", "_mask", "_inside")  # no variable may take these
+ISSUED = "_issued/"  # and a joined source's name: the time of the forecast run that an example has
+# In steps of the main source. Integers are rows of its time axis. Floats are times, which may lie
+# between its steps, in its gaps or beyond its ends.
+Offsets = tuple[int | float, ...]
+
+
+def is_own(key: str) -> bool:
+    return key in OWN_KEYS or key.startswith(ISSUED)
+
+
+def are_rows(offsets: Offsets | None) -> bool:
+    return not any(isinstance(offset, float) for offset in offsets or ())
 
 
 def numpy_dtype(name: str) -> np.dtype:
@@ -32,7 +44,7 @@ class Feature(Stored):
     shape: tuple[int | None, ...] = ()  # None where examples differ
     dims: tuple[str, ...] = ()
     variable: str | None = None  # the source's, whose attributes it has
-    offsets: tuple[int, ...] | None = None  # of the window's steps, from `_time`
+    offsets: Offsets | None = None  # of the window's steps, from `_time`
     per_series: bool = False  # stored once per series, and not in the records
     per_patch: bool = False  # likewise, and it differs by patch
     frame: str | None = None  # in the `frames` layout, the frames' key that its steps come from
@@ -76,6 +88,6 @@ def matching(pattern: str, keys: Collection[str], labels: Collection[str] = ()) 
     return [
         key
         for key in keys
-        if pattern == (short := key.rpartition("/")[2])
+        if pattern == (short := key if is_own(key) else key.rpartition("/")[2])
         or (key not in labels and fnmatch.filter([key, short], pattern))
     ]

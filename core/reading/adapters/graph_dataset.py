@@ -24,7 +24,7 @@ from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.records import Arrays
-from shardmill.store.schema import OWN_KEYS, Feature, Schema
+from shardmill.store.schema import Feature, Schema, is_own
 
 _DEFAULT_INPUTS = 5
 _AHEAD_BYTES = 256 * 2**20
@@ -190,7 +190,7 @@ def _features(arrays: Arrays) -> Arrays:
     senders, receivers = arrays.get("edge_index", np.zeros((2, 0), np.int64))[:2]
     types = np.zeros(len(arrays["position"]), np.int64)
     defaults = {"particle_type": types, "senders": senders, "receivers": receivers}
-    return defaults | {key: np.asarray(x) for key, x in arrays.items() if key not in OWN_KEYS}
+    return defaults | {key: np.asarray(x) for key, x in arrays.items() if not is_own(key)}
 
 
 class _Steps:

@@ -11,7 +11,7 @@ from shardmill.sources.formats.trees import REPEATED
 from shardmill.sources.notes import Notes
 from shardmill.sources.times import time_coordinate, unused_dates
 from shardmill.store.records import SHAPE_PREFIX
-from shardmill.store.schema import OWN_KEYS
+from shardmill.store.schema import is_own
 
 # Larger coordinates that change with time are data, and too large to store once.
 _TIMED_COORDINATE_VALUES = 8
@@ -28,7 +28,7 @@ def require_known(wanted: list[str] | None, datasets: Iterable[xarray.Dataset]) 
 
 
 def _obstacle(name: Hashable, variable: xarray.Variable, dim: str) -> str | None:
-    if name in OWN_KEYS or str(name).startswith(SHAPE_PREFIX):
+    if is_own(str(name)) or str(name).startswith(SHAPE_PREFIX):
         return "shardmill uses that name itself"
     if any(f"{each}{REPEATED}" in variable.dims for each in variable.dims):
         return "it has one dimension twice"
