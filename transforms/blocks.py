@@ -12,7 +12,8 @@ from shardmill.basics.dates import with_dates
 from shardmill.building.overlaps import Reading, continues
 from shardmill.building.run import Run
 from shardmill.building.worker import Worker
-from shardmill.planning.job import Read, Task
+from shardmill.cutting.joined import with_joined
+from shardmill.planning.job import Job, Task
 from shardmill.planning.tasks import list_tasks
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
@@ -41,8 +42,8 @@ def _numbered_keys(run: Run) -> Iterator[tuple[int, Any]]:
             if not done or task.name not in done:
                 yield (number := number + 1), BlockKey(run, task)
         if done or not number:  # what is done already has yet to be committed
-            nothing = Read(0, {worker.job.source.dim: slice(0, 0)}, 0)
-            yield 0, BlockKey(run, Task("", (nothing,), Runs(0, 0)))
+            nothing = Task("", 0, {worker.job.source.dim: slice(0, 0)}, 0, Runs(0, 0))
+            yield 0, BlockKey(run, nothing)
 
 
 class ReadBlocks(beam.PTransform):
@@ -78,8 +79,9 @@ class _Read(Threaded):
         key, self._waiting = self._waiting, after
         if key is None:
             return
-        worker = self.worker(key.run)
-        member = worker.job.source.members[key.task.member]
+        job = (worker := self.worker(key.run)).job
+        member = job.catalog_of(key.task.split).members[key.task.member]
+        _ = [own.first.dataset for own in job.source.sources.values()]  # runs `prepare`
         following = None
         if after and after.run == key.run and continues(after.task, key.task, member.dim):
             following = after.task
@@ -87,13 +89,14 @@ class _Read(Threaded):
         before, self._lacking = self._lacking, (key.run, reading) if following else None
         # These wait for reads that are ahead of them in the pool, so they cannot block it.
         if before:
-            yield worker.pool.submit(_chunk, *before, reading), worker.threads - 1
+            yield worker.pool.submit(_chunk, job, *before, reading), worker.threads - 1
         if not following:
-            yield worker.pool.submit(_chunk, key.run, reading, None), worker.threads
+            yield worker.pool.submit(_chunk, job, key.run, reading, None), worker.threads
 
 
-def _chunk(run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:
+def _chunk(job: Job, run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:
     chunk, task = reading.chunk(following), reading.task
     digests = list(digests_of(reading.member, task.box, chunk))
     # Users' steps may see it, so its dates are decoded.
-    return [(BlockKey(run, task, digests), with_dates(chunk))]
+    chunk = with_joined(with_dates(chunk), job, task, digests)
+    return [(BlockKey(run, task, digests), chunk)]

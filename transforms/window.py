@@ -34,7 +34,7 @@ class _Window(Threaded):
         """The survey reads the source itself, and so before any step of a user's."""
         if self._follows_reading or not (job.ops and job.ops.uses_own_statistics):
             return frozenset()
-        member = job.source.members[key.task.member]
+        member = job.catalog_of(key.task.split).members[key.task.member]
         names = [name for name in member.variables if name in chunk]
         own = chunk[names].map(lambda x: x.transpose(*member.variables[x.name].dims))
         return frozenset(

@@ -64,6 +64,7 @@ class Alignment:
 
     references: Ints  # the main source's times
     step: float  # the main source's
+    own_step: float  # the joined one's, or the least between two lead times
     is_even: bool  # so that whole offsets are lengths of time too
     per_tick: int  # of `_time`
     align: str
@@ -72,7 +73,7 @@ class Alignment:
     delay: int = 0
     max_age: int | None = None
 
-    @property
+    @functools.cached_property
     def times(self) -> Ints:
         """When each row is valid."""
         own = self.steps.times

@@ -14,6 +14,8 @@ from shardmill.sources.reads import read_box
 
 def continues(task: Task, before: Task, dim: str) -> bool:
     """Whether `task` is the box of `before`, moved on in time by less than its length."""
+    if task.split != before.split:  # which may be of another source
+        return False
     rows, earlier = task.box[dim], before.box[dim]
     is_same_box = task.member == before.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardmill.arithmetic.patches import Box, Patches
-from shardmill.planning.job import Read, Task
+from shardmill.planning.job import Task
+from shardmill.planning.loads import loads_of
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.lazy import chunks_of
@@ -60,23 +61,54 @@ def block_sizes(member: Member, span: int, budget: int, patches: Patches) -> dic
     return sizes
 
 
+def sizes_of(split: SplitPlan, catalog: Catalog, index: int, budget: int) -> dict[str, int]:
+    """As `block_sizes`, with room for what the joined sources give."""
+    member, span = catalog.members[index], split.windows[index].span
+    sizes = block_sizes(member, span, budget, split.patches)
+    if not (loads := list(loads_of(split, catalog).values())):
+        return sizes
+    longest, is_shared = sizes.pop(member.dim), any(load.is_shared for load in loads)
+    sizes = _totals(member, split.patches) if is_shared else sizes
+    span = max(span, *(load.span for load in loads))
+
+    def fitting() -> int:
+        series = math.prod(sizes[dim] for dim in member.series_dims)
+        lanes = math.prod(sizes.values())
+        each = lanes * lane_bytes(member, split.patches) + sum(x.nbytes(series, lanes) for x in loads)
+        return int(budget / max(each, 1))
+
+    # No chunk is in more than two blocks that are as long as itself and the span. Longer chunks are
+    # copied, unless fewer series make room.
+    chunks = [min(load.chunk, len(member.timeline)) for load in loads]
+    chunk = min(member.chunks()[member.dim], longest)
+    wanted = span if is_shared else min(longest, max(chunk, *chunks, 3 * span))
+    while 2 * fitting() < wanted + span and max(sizes.values(), default=1) > 1:
+        widest = max(sizes, key=sizes.__getitem__)
+        sizes[widest] = -(-sizes[widest] // 2)
+    room = fitting()
+    length = max(1, room - span, span + max((x for x in chunks if x <= 2 * room + span), default=0))
+    length = length // chunk * chunk if length >= 2 * chunk + span + max(chunks) else length
+    return sizes | {member.dim: min(length, len(member.timeline) + _phase(member))}
+
+
 def _phase(member: Member) -> int:
     """How far into its chunk the first row is."""
     return int(member.timeline.source_rows[0]) % member.chunks()[member.dim]
 
 
-def block_capacity(member: Member, span: int, budget: int, patches: Patches) -> int:
+def block_capacity(split: SplitPlan, catalog: Catalog, index: int, budget: int) -> int:
     """The most steps, over all its series and patches, that a block holds."""
-    sizes = block_sizes(member, span, budget, patches)
+    member, span = catalog.members[index], split.windows[index].span
+    sizes = sizes_of(split, catalog, index, budget)
     sizes[member.dim] = min(sizes[member.dim] + span - 1, len(member.timeline))
     return math.prod(sizes.values())
 
 
 def grid(
-    member: Member, span: int, budget: int, patches: Patches
+    member: Member, span: int, sizes: dict[str, int], patches: Patches
 ) -> tuple[list[tuple[Box, Box]], list[slice]]:
     """Boxes of series with runs of patches, and rows that overlap so that each span is in one."""
-    sizes, phase = block_sizes(member, span, budget, patches), _phase(member)
+    phase = _phase(member)
     rows = len(member.timeline) + phase
     sampler = Windower(window_size=span, stride_between_windows=1)
     slices = sampler.list_block_slices(sizes[member.dim] + span - 1, rows)
@@ -96,12 +128,13 @@ def grid(
 def block_tasks(split: SplitPlan, catalog: Catalog, budget: int) -> Iterator[Task]:
     """Each block holds whole windows, however large, and is trimmed to its examples."""
     for index in split.ranges:
-        yield from _of_member(split, catalog.members[index], index, budget)
+        yield from _of_member(split, catalog, index, budget)
 
 
-def _of_member(split: SplitPlan, member: Member, index: int, budget: int) -> Iterator[Task]:
-    window = split.windows[index]
-    boxes, slices = grid(member, window.span, budget, split.patches)
+def _of_member(split: SplitPlan, catalog: Catalog, index: int, budget: int) -> Iterator[Task]:
+    member, window = catalog.members[index], split.windows[index]
+    sizes = sizes_of(split, catalog, index, budget)
+    boxes, slices = grid(member, window.span, sizes, split.patches)
     for box, runs in boxes:
         series = member.series_in(box)
         series = series[np.isin(series, split.examples.series)]
@@ -121,17 +154,23 @@ def _of_member(split: SplitPlan, member: Member, index: int, budget: int) -> Ite
             start = int(split.examples.locate(ranks.first)[1].min()) - window.before
             stop = int(split.examples.locate(ranks.stop - 1)[1].max()) + window.after + 1
             own = box | {member.dim: slice(start, stop)}
-            yield Task(split.key, (Read(index, own, max(start, read_up_to)),), ranks, runs)
+            yield Task(split.key, index, own, max(start, read_up_to), ranks, runs)
             read_up_to = stop
 
 
-def with_long_chunks(member: Member, splits: Iterable[SplitPlan], budget: int) -> list[str]:
+def with_long_chunks(catalog: Catalog, splits: Iterable[SplitPlan], budget: int) -> list[str]:
     """The variables of which each chunk would be decoded for more than about two blocks."""
-    length = min(
-        block_sizes(member, x.windows[0].span, budget, x.patches)[member.dim] for x in splits
-    )
+    lengths: dict[str, float] = {}  # of the shortest blocks, in each source's rows
+    for split in splits:
+        own = catalog.sources[split.source]
+        length = sizes_of(split, own, 0, budget)[own.dim]
+        found = {name: length * x.rows for name, x in loads_of(split, own).items()}
+        for name, rows in (found | {split.source: length}).items():
+            lengths[name] = min(rows, lengths.get(name, rows))
     return [
         name
+        for source, length in lengths.items()
+        if not (member := catalog.sources[source].first).stored.view.prepare
         for name, variable in member.variables.items()
         if min(chunks_of(variable)[member.dim], len(member.timeline)) > 2 * length
         and variable.dtype.kind in "biufc"

@@ -38,7 +38,7 @@ class Ops:
 class Job:
     """What is the same for all tasks of a build. It holds no credentials."""
 
-    sources: tuple[Catalog, ...]
+    source: Catalog  # with those that are joined to it
     splits: dict[str, SplitPlan]  # the segments to write, by their keys
     slabs: dict[str, dict[str, str]]  # of those that are cut piece by piece: each key's variable
     ops: Ops | None
@@ -48,19 +48,9 @@ class Job:
     left_out: Counter[str]  # starts, by reason
     execution: Execution
 
-    @property
-    def source(self) -> Catalog:
-        """The one that gives the reference times, the series and the patches."""
-        return self.sources[0]
-
-
-@dataclasses.dataclass(frozen=True)
-class Read:
-    """What a task takes from one source."""
-
-    member: int
-    box: Box
-    first_new_row: int  # the rows before it are also in the block before
+    def catalog_of(self, key: str) -> Catalog:
+        """That a split's blocks are cut from: the main source's, unless it holds a joined one's frames."""
+        return self.source.sources[self.splits[key].source if key else ""]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,25 +67,14 @@ class Task:
     """One block's work."""
 
     split: str  # its key; or nothing, in a task without rows that only keeps the steps going
-    reads: tuple[Read, ...]  # for each of the job's sources
+    member: int
+    box: Box  # what joined sources give follows from its examples
+    first_new_row: int  # the rows before it are also in the block before
     ranks: Runs  # of the examples whose whole span lies in the block
     patches: Box = dataclasses.field(default_factory=dict)  # a run of them along each cut
     slab: Slab | None = None  # if set, it gives just that
 
     @property
-    def member(self) -> int:
-        return self.reads[0].member
-
-    @property
-    def box(self) -> Box:
-        return self.reads[0].box
-
-    @property
-    def first_new_row(self) -> int:
-        return self.reads[0].first_new_row
-
-    @property
     def name(self) -> str:
         piece = self.slab and (int(self.ranks.first[0]), self.slab.piece)
-        boxes = [(x.member, sorted(x.box.items())) for x in self.reads]
-        return repr((self.split, boxes, self.patches, piece))
+        return repr((self.split, self.member, sorted(self.box.items()), self.patches, piece))

@@ -10,6 +10,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
 from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
+from shardmill.sources.member import Member
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Range:
     stop: int
     series: Flags
     first_series: int = 0  # the number of the member's first
+    unmatched: int = 0  # further series that it names, and that a joined source lacks
+    # By joined source: the first and the last of its times that lie in the range.
+    joined: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
 
     @property
     def numbers(self) -> Ints:
@@ -53,10 +57,12 @@ def _of_split(name: str, split: model.Split, catalog: Catalog) -> Ranges:
         found = catalog.find_series(config.series, list(rows_of), f"{where}.series")
         for index, series in found.items():
             member, given = catalog.members[index], rows_of[index]
-            inside = member.timeline.axis.between(config, where)
+            inside = _inside(member, config, where)
             rows = Runs.where(inside if given is None else inside & given)
             for start, stop in zip(rows.first.tolist(), rows.stop.tolist(), strict=True):
-                ranges.setdefault(index, []).append(Range(start, stop, series, member.first_series))
+                own = Range(start, stop, series, member.first_series)
+                own = _with_joins(own, config, catalog, by_files=given is not None)
+                ranges.setdefault(index, []).append(own)
                 is_empty = False
         if is_empty:
             span = f"from {config.start or 'the start'} to {config.stop or 'the end'}"
@@ -65,6 +71,42 @@ def _of_split(name: str, split: model.Split, catalog: Catalog) -> Ranges:
                 f"and so no example; the source is {member.timeline.axis.extent()}."
             )
     return dict(sorted(ranges.items()))
+
+
+def _inside(member: Member, config: model.Range, where: str) -> Flags:
+    """A forecast's run is in a range only if all its valid times are."""
+    axis = member.timeline.axis
+    if member.leads is None:
+        return axis.between(config, where)
+    ends = (member.leads.values.min(), member.leads.values.max())
+    first, last = (dataclasses.replace(axis, values=axis.values + x, late=None) for x in ends)
+    return first.between(config, where) & last.between(config, where)
+
+
+def _with_joins(own: Range, config: model.Range, catalog: Catalog, by_files: bool) -> Range:
+    """Without `from` or `to`, a range is open at that end, unless files make it."""
+    series, bounds = own.series, {}
+    for name, joined in catalog.joined.items():
+        series = series & joined.link.has_series
+        if joined.axis and (alignment := joined.link.alignment):
+            times = alignment.times[joined.axis.between(config, "splits")]
+            if by_files:
+                first, last = alignment.references[[own.start, own.stop - 1]]
+                times = times[(times >= first) & (times < last + alignment.step)]
+            bounds[name] = (int(times.min()), int(times.max())) if len(times) else (1, 0)
+    unmatched = int(own.series.sum() - series.sum())
+    return dataclasses.replace(own, series=series, unmatched=unmatched, joined=bounds)
+
+
+def merged(ranges: list[Range]) -> list[Range]:
+    """The same rows and series, in ranges that do not overlap."""
+    found: list[Range] = []
+    for start, stop in itertools.pairwise(sorted({x for y in ranges for x in (y.start, y.stop)})):
+        series = np.any([x.series & (x.start <= start < x.stop) for x in ranges], axis=0)
+        if found and found[-1].stop == start and np.array_equal(found[-1].series, series):
+            start = found.pop().start
+        found += [Range(start, stop, series, ranges[0].first_series)] * bool(series.any())
+    return found
 
 
 def _require_disjoint(ranges: dict[str, list[Range]], index: int, catalog: Catalog) -> None:

@@ -14,8 +14,10 @@ from shardmill.arithmetic.selectors import ShardSelector, ShuffleSelector
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.values import Value
 from shardmill.config import model
+from shardmill.planning.keys import source_schema
+from shardmill.planning.matching import Links, answered, in_matched_patches, why_unmatched
 from shardmill.planning.ranges import Ranges, resolve_ranges
-from shardmill.planning.windows import Window, resolve_windows
+from shardmill.planning.windows import Names, Window, resolve_windows
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.timeline import Timeline
 from shardmill.store.formats import RECORD_FORMATS
@@ -24,7 +26,7 @@ from shardmill.store.formats.columns import Columns, stored_keys
 from shardmill.store.manifest import Ids
 from shardmill.store.pieces import Pieces
 from shardmill.store.records import Template
-from shardmill.store.schema import Feature, Schema, in_records
+from shardmill.store.schema import Schema, in_records
 
 _SHARD_BYTES = 256_000_000
 
@@ -48,6 +50,7 @@ class SplitPlan(Value):
     run_steps: int = 0  # of frames that are stored by variable, and only travel as records
     segment: int = 0  # the one that its examples are, once they are divided
     per_shard: int | None = None  # examples, in a segment after the first
+    source: str = ""  # the joined one whose frames it holds
 
     @property
     def key(self) -> str:
@@ -170,18 +173,24 @@ def short_members(ranges: Ranges, windows: dict[int, Window]) -> list[int]:
     ]
 
 
+def names_of(catalog: Catalog) -> Names:
+    alignments = {name: x.alignment for name, x in catalog.links.items() if x.alignment}
+    steps = {name: each.own_step / each.step for name, each in alignments.items()}
+    return Names(catalog.owners, catalog.first.static_along(None), steps)
+
+
 def plan_splits(config: model.Config, catalog: Catalog, patches: Patches) -> dict[str, SplitPlan]:
-    splits, timelines, variables = {}, catalog.timelines, list(catalog.first.variables)
+    splits, timelines, names = {}, catalog.timelines, names_of(catalog)
     for name, ranges in resolve_ranges(config, catalog).items():
         where = f"splits.{name}.window" if config.splits[name].window else "window"
-        windows = resolve_windows(config.window_of(name), timelines, ranges, variables, where)
+        windows = resolve_windows(config.window_of(name), timelines, ranges, names, where)
         seed = shuffle.seed if (shuffle := config.shuffle_of(name)) else None
         splits[name] = plan_split(name, ranges, windows, patches, seed, config.output, catalog)
     return splits
 
 
 def list_examples(
-    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline], patches: int
+    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline], patches: int, links: Links
 ) -> tuple[ExampleIndex, Counter[str]]:
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
@@ -190,8 +199,11 @@ def list_examples(
         starts = []
         for each in own:
             runs, reasons = windows[index].starts(timelines[index], each.start, each.stop)
+            runs, more = answered(runs, windows[index], each, links)
             starts.append(runs)
-            left_out += Counter({key: n * int(each.series.sum()) for key, n in reasons.items()})
+            named = int(each.series.sum()) + each.unmatched
+            left_out += Counter({key: n * named for key, n in (Counter(reasons) + more).items()})
+            left_out += Counter(unmatched=len(runs) * each.unmatched)
         # Series that lie in the same ranges share a pattern of starts.
         pattern = np.zeros(len(own[0].series), np.int64)
         for each in own:
@@ -206,9 +218,11 @@ def list_examples(
             for sample in used[samples]
         )
     rows = max(map(len, timelines))
+    patterns = patterns or [Runs([], [])]
     examples = ExampleIndex.of(rows, np.concatenate(series), np.concatenate(numbers), patterns)
     left_out = Counter({reason: count * patches for reason, count in left_out.items()})
-    return examples.in_patches(np.arange(patches)), left_out
+    matched = in_matched_patches(examples, patches, links)
+    return matched, left_out + Counter(unmatched=len(examples) * patches - len(matched))
 
 
 def plan_split(
@@ -220,7 +234,11 @@ def plan_split(
     output: model.Output,
     catalog: Catalog,
 ) -> SplitPlan:
-    examples, left_out = list_examples(ranges, windows, catalog.timelines, patches.count)
+    timelines, links = catalog.timelines, catalog.links
+    examples, left_out = list_examples(ranges, windows, timelines, patches.count, links)
+    if left_out["unmatched"] and not len(examples):
+        cause = why_unmatched(ranges[0], windows[0], catalog)
+        raise ShardmillError(f"{cause}. So `{name}` has no example.")
     schema = source_schema(windows, catalog, patches)
     ids = _ids(catalog, patches)
     split = SplitPlan(
@@ -252,42 +270,6 @@ def _with_sizes(split: SplitPlan, catalog: Catalog) -> SplitPlan:
     weights = np.maximum(split.examples.counts(), 1e-9)
     fullness = np.average(sizes.sum(axis=1), weights=weights) / max(1, sum(largest.values()))
     return dataclasses.replace(split, largest_sizes=largest, fullness=float(fullness))
-
-
-def source_schema(windows: dict[int, Window], catalog: Catalog, patches: Patches) -> Schema:
-    def feature(name: str, leading: dict[str, int | None], **more: object) -> Feature:
-        sizes = leading | catalog.step_shape(name)
-        sizes |= {dim: size for dim, size in patches.sizes.items() if dim in sizes}
-        stored = catalog.first.dataset.variables[name].dtype
-        dtype = "str" if stored.kind in "OSUT" else stored.name
-        shape, dims = tuple(sizes.values()), tuple(sizes)
-        return Feature(dtype=dtype, shape=shape, dims=dims, variable=name, **more)
-
-    longest = max(windows.values(), key=lambda window: window.size)
-    varies = any(window.size != longest.size for window in windows.values())
-    schema = {
-        part.prefix + name: feature(
-            name,
-            {part.prefix + catalog.dim: None if varies else len(part.offsets)},
-            offsets=part.offsets.tolist(),
-        )
-        for part in longest.parts
-        for name in part.variables
-    }
-    per_patch = catalog.per_patch(patches)
-    for name in catalog.in_each_example(patches):
-        kinds = {"per_series": name in catalog.static.per_series, "per_patch": name in per_patch}
-        schema[name] = feature(name, {}, **kinds)
-    if patches.pads:
-        shape, dims = tuple(patches.sizes.values()), tuple(patches.sizes)
-        schema["_inside"] = Feature(dtype="bool", shape=shape, dims=dims, per_patch=True)
-    scalars = [
-        "_id",
-        "_time",
-        *["_series"] * bool(catalog.series_dim),
-        *["_patch"] * bool(patches),
-    ]
-    return schema | dict.fromkeys(scalars, Feature(dtype="int64"))
 
 
 def _ids(catalog: Catalog, patches: Patches) -> Ids:

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.arithmetic.runs import Runs
 from shardmill.ops.graph import Level
 from shardmill.planning.blocks import block_tasks, lane_bytes
-from shardmill.planning.job import Job, Ops, Read, Slab, Task
+from shardmill.planning.job import Job, Ops, Slab, Task
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.catalog import Catalog
 from shardmill.store.schema import in_records
@@ -18,9 +18,9 @@ def list_tasks(job: Job) -> Iterator[Task]:
     for key, split in job.splits.items():
         if key in job.slabs:
             cuts_steps = not (job.ops or split.patches)
-            yield from _slab_tasks(split, job.source, job.slabs[key], cuts_steps)
+            yield from _slab_tasks(split, job.catalog_of(key), job.slabs[key], cuts_steps)
         else:
-            yield from block_tasks(split, job.source, job.execution.block_size)
+            yield from block_tasks(split, job.catalog_of(key), job.execution.block_size)
 
 
 def slab_variables(
@@ -30,6 +30,8 @@ def slab_variables(
     features = {key: x for key, x in in_records(split.schema).items() if x.offsets}
     varies = any(x.varies for x in (*features.values(), *split.source_schema.values()))
     span = max(window.span for window in split.windows.values())
+    if any(window.joined for window in split.windows.values()):
+        return {}
     if not split.in_pieces or varies or span * lane_bytes(catalog.first, split.patches) <= budget:
         return {}
     if ops is None:
@@ -82,5 +84,5 @@ def _slab_tasks(
                     unread[region] = np.ones(len(member.timeline), bool)
                 new_rows[name] = unread[region][rows].tolist()
                 unread[region][rows] = False
-            read = Read(index, lane | cells | {member.dim: rows}, rows.start)
-            yield Task(split.key, (read,), Runs(rank, 1), runs, Slab(piece, names, new_rows))
+            box, slab = lane | cells | {member.dim: rows}, Slab(piece, names, new_rows)
+            yield Task(split.key, index, box, rows.start, Runs(rank, 1), runs, slab)

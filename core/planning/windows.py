@@ -1,15 +1,31 @@
 """A config's window, resolved into steps of one source."""
 
 import dataclasses
+import functools
+import math
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
+from shardmill.basics.calendars import Duration
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.planning.ranges import Range, Ranges
-from shardmill.sources.timeline import Timeline
+from shardmill.planning.ranges import Range, Ranges, merged
+from shardmill.sources.timeline import Timeline, step_in_units
 from shardmill.windowing.samplers import Splitter, Windower, WindowerAtOffsets, WindowSampler
+
+_MOST_OFFSETS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Names:
+    """The variables that a window may hold."""
+
+    timed: dict[str, str]  # each with the name of its joined source, or nothing
+    static: list[str] = dataclasses.field(default_factory=list)
+    steps: dict[str, float] = dataclasses.field(default_factory=dict)  # by source, in the main's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +34,48 @@ class Part:
 
     prefix: str  # of its keys: `inputs/`, or nothing for a plain window
     variables: list[str]
-    offsets: Ints
+    offsets: np.ndarray  # in steps: whole numbers count rows, and floats are lengths of time
+    warm_up: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    parts: list[Part]
+    all_parts: list[Part]
     shift: int
     offset: int
     at: Ints | None  # rows
     is_whole: bool = False  # `size: all`: one window, as long as its range
+    names: Names | None = None  # without them, every variable is the main source's
+
+    def _of(self, source: str | None) -> list[Part]:
+        """The parts with just that source's variables along time, or with the static ones."""
+        owners = self.names.timed if self.names else None
+        return [
+            dataclasses.replace(
+                part, variables=[x for x in part.variables if (owners.get(x) if owners else "") == source]
+            )
+            for part in self.all_parts
+        ]
+
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """Those that need rows of the main source, with its variables."""
+        own = [part for part in self._of("") if part.offsets.dtype.kind == "i"]
+        return own or [Part("", [], np.zeros(1, np.int64))]
+
+    @functools.cached_property
+    def joined(self) -> dict[str, list[Part]]:
+        """By joined source: the parts that have its variables."""
+        sources = self.names.steps if self.names else ()
+        found = {name: [part for part in self._of(name) if part.variables] for name in sources}
+        return {name: own for name, own in found.items() if own}
+
+    def is_static(self, name: str) -> bool:
+        return self.names is not None and name not in self.names.timed
+
+    @property
+    def has_statics(self) -> bool:
+        return any(part.variables for part in self._of(None))
 
     @property
     def before(self) -> int:
@@ -47,14 +95,25 @@ class Window:
     def span(self) -> int:
         return self.before + 1 + self.after
 
-    def _sampler(self, references: Ints | None) -> WindowSampler:
+    def first_row(self, timeline: Timeline, start: int) -> int:
+        """That an example may use, in a range that begins at `start`."""
+        inside = min([0, *(int(part.offsets.min()) for part in self.parts if not part.warm_up)])
+        return int(timeline.steps.searchsorted(timeline.steps[start] - self.before - inside))
+
+    def reached(self, timeline: Timeline, ranges: list[Range]) -> list[Range]:
+        """With the rows of the warm-up."""
+        if not any(part.warm_up for part in self.parts):
+            return ranges
+        return merged([dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges])
+
+    def _sampler(self, references: Ints | None, offset: int) -> WindowSampler:
         """Its windows are whole spans, placed by their first step."""
         if references is not None:
             starts = references[references >= self.before] - self.before
             return WindowerAtOffsets(self.span, starts.tolist())
         if self.is_whole:
-            return WindowerAtOffsets(self.span, [self.offset])
-        first = self.offset - self.before
+            return WindowerAtOffsets(self.span, [offset])
+        first = offset - self.before
         first = first if first >= 0 else first % self.shift
         if (self.span, self.shift, first) == (1, 1, 0):
             return Splitter()
@@ -62,16 +121,13 @@ class Window:
 
     def starts(self, timeline: Timeline, start: int, stop: int) -> tuple[Runs, dict[str, int]]:
         """The reference rows of the examples within rows `[start, stop)`, and those left out."""
+        at = None if self.at is None else self.at[(self.at >= start) & (self.at < stop)]
+        offset, start = timeline.steps[start] + self.offset, self.first_row(timeline, start)
         steps = timeline.steps[start:stop] - timeline.steps[start]
-        total = int(steps[-1]) + 1
-        at = (
-            None
-            if self.at is None
-            else steps[self.at[(self.at >= start) & (self.at < stop)] - start]
-        )
-        asked = len(range(self.offset, total, self.shift)) if at is None else len(at)
+        offset, total = int(offset - timeline.steps[start]), int(steps[-1]) + 1
+        asked = len(range(offset, total, self.shift)) if at is None else len(at)
         asked = 1 if self.is_whole else asked
-        inside = self._sampler(at)._starts(total)
+        inside = self._sampler(at if at is None else steps[at - start], offset)._starts(total)
         cuts = np.unique(timeline.stretches.clip(start, stop)) - start
         whole = inside.within(steps[cuts[:-1]], steps[cuts[1:] - 1] - self.span + 2)
         rows = steps.searchsorted(whole.first) + start + self.before
@@ -83,7 +139,7 @@ def resolve_windows(
     config: model.Window,
     timelines: list[Timeline],
     ranges: Ranges,
-    variables: list[str],
+    names: Names,
     where: str,
 ) -> dict[int, Window]:
     """The window in each member that has a range. Only `size: all` and `at` make them differ."""
@@ -96,19 +152,21 @@ def resolve_windows(
         stride, offset = steps("stride", 1), steps("offset", 0)
         _require_fit(offset + 1, timeline, f"{where}.offset")
         return {
-            index: _whole(own, timelines[index], variables, stride, offset, where)
+            index: _whole(own, timelines[index], names, stride, offset, where)
             for index, own in ranges.items()
         }
     if config.parts:
         parts = [
-            _part(name, part, timeline, variables, f"{where}.parts.{name}")
+            _part(name, part, timeline, names, f"{where}.parts.{name}")
             for name, part in config.parts.items()
         ]
     else:
         size, stride = steps("size", 1), steps("stride", 1)
         _require_fit((size - 1) * stride + 1, timeline, f"{where}.size")
-        parts = [Part("", variables, np.arange(size) * stride)]
-    window = Window(parts, steps("shift", 1), steps("offset", 0), None)
+        parts = [Part("", list(names.timed), np.arange(size) * stride)]
+    window = Window(parts, steps("shift", 1), steps("offset", 0), None, names=names)
+    if not any(name in names.timed for part in parts for name in part.variables):
+        raise ShardmillError(f"{where}.parts: no part has a variable with a time axis. Name one.")
     _require_fit(window.span, timeline, f"{where}.parts")
     if not config.at:
         return dict.fromkeys(ranges, window)
@@ -117,7 +175,7 @@ def resolve_windows(
 
 
 def _whole(
-    ranges: list[Range], timeline: Timeline, names: list[str], stride: int, offset: int, where: str
+    ranges: list[Range], timeline: Timeline, names: Names, stride: int, offset: int, where: str
 ) -> Window:
     lengths = {int(timeline.steps[x.stop - 1] - timeline.steps[x.start]) + 1 for x in ranges}
     if len(lengths) > 1:
@@ -126,7 +184,7 @@ def _whole(
             f"{min(lengths):,} to {max(lengths):,} steps. Make a split of each."
         )
     offsets = np.arange(0, max(min(lengths.pop(), len(timeline) + 1) - offset, 1), stride)
-    return Window([Part("", names, offsets)], 1, offset, None, is_whole=True)
+    return Window([Part("", list(names.timed), offsets)], 1, offset, None, True, names)
 
 
 def _rows_at(
@@ -165,26 +223,50 @@ def _require_fit(span: int, timeline: Timeline, where: str) -> None:
         )
 
 
-def _part(
-    name: str, config: model.Part, timeline: Timeline, variables: list[str], where: str
-) -> Part:
+def _part(name: str, config: model.Part, timeline: Timeline, names: Names, where: str) -> Part:
+    known = [*names.timed, *names.static]
     for variable in config.variables or ():
-        if variable not in variables:
+        if variable not in known:
             raise ShardmillError(
-                f"{where}.variables: {variable!r} is not among the source's variables that have "
-                f"a time axis. {suggest(variable, variables)}"
+                f"{where}.variables: {variable!r} is not among the source's numeric variables. "
+                f"{suggest(variable, known)}"
             )
-    where = f"{where}.offsets"
-    offsets: range | list[int]
-    if isinstance(given := config.offsets, model.OffsetRange):
-        start, stop, stride = (
-            timeline.to_steps(each, where) for each in (given.start, given.stop, given.stride)
-        )
+    variables, given, where = config.variables or list(names.timed), config.offsets, f"{where}.offsets"
+    sources = [names.timed[each] for each in variables if each in names.timed]
+    values: list[Any] = given if isinstance(given, list) else [given.start, given.stop, given.stride]
+    if isinstance(given, model.OffsetRange) and sources and all(sources) and not given.has_stride:
+        values[-1] = names.steps[sources[0]]
+    # Months and a clock that wobbles have no fixed step, so there the source's own rows count.
+    is_by_rows = not all(sources) or (sources and not timeline.is_even and all(map(_is_whole, values)))
+    steps = [_in_steps(each, timeline, bool(is_by_rows), where) for each in values]
+    if isinstance(given, model.OffsetRange):
+        start, stop, stride = steps
         if stop < start:
             raise ShardmillError(f"{where}: `from` is after `to`. Swap them.")
-        _require_fit(stop - start + 1, timeline, where)
-        offsets = range(start, stop + 1, stride)
+        _require_fit(int(stop - start) + 1 if is_by_rows else 0, timeline, where)
+        if (count := (stop - start) // stride + 1) > _MOST_OFFSETS and not is_by_rows:
+            raise ShardmillError(f"{where}: gives {count:,}, and the limit is {_MOST_OFFSETS:,}.")
+        scale = math.lcm(start.denominator, stride.denominator)
+        offsets = (int(start * scale) + np.arange(count) * float(stride * scale)) / scale
     else:
-        offsets = [timeline.to_steps(each, where) for each in given]
-    _require_fit(max(map(abs, offsets)) + 1, timeline, where)
-    return Part(f"{name}/", config.variables or variables, np.array(offsets))
+        offsets = np.array(steps, np.float64)
+    if is_by_rows:
+        _require_fit(int(np.abs(offsets).max()) + 1, timeline, where)
+    elif np.abs(offsets).max() * float(timeline.step) > 2**61:
+        raise ShardmillError(f"{where}: lie further away than any time can.")
+    offsets = offsets.astype(np.int64) if is_by_rows else offsets
+    return Part(f"{name}/", variables, offsets, bool(config.warm_up))
+
+
+def _is_whole(value: int | float | str) -> bool:
+    if isinstance(value, str):
+        return (duration := Duration.parse(value)).in_months or not duration.amount
+    return abs(value - round(value)) <= 0.05 * abs(value)
+
+
+def _in_steps(value: int | float | str, timeline: Timeline, is_whole: bool, where: str) -> Fraction:
+    if isinstance(value, float):
+        return Fraction(round(value)) if is_whole else Fraction(value).limit_denominator(10**9)
+    if is_whole or isinstance(value, int) or Duration.parse(value).in_months:
+        return Fraction(timeline.to_steps(value, where))
+    return step_in_units(timeline.axis, value, where) / timeline.step

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.links import Link
 from shardmill.arithmetic.patches import Patches
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
@@ -16,9 +17,11 @@ from shardmill.config.model import Selection
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.files import Files
 from shardmill.sources.member import Member
+from shardmill.sources.notes import Notes
 from shardmill.sources.reads import read_static
 from shardmill.sources.stamps import hashed
 from shardmill.sources.timeline import Timeline
+from shardmill.store.lanes import PATCH
 from shardmill.store.ragged import Stack
 from shardmill.store.static import RaggedCoordinate
 
@@ -34,6 +37,16 @@ class StaticValues:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Joined(Value):
+    """A source under `join`. Its static data is among the main source's."""
+
+    link: Link
+    notes: Notes
+    catalog: "Catalog | None" = None  # of its variables along time, if it has any
+    axis: Axis | None = None  # when each of that catalog's rows is valid
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Catalog(Value):
     """Here one member has all the series, which share a time axis and their sizes.
 
@@ -46,6 +59,24 @@ class Catalog(Value):
     # For a split that does not draw on everything: its members, with their rows or None for all.
     rows_by_split: dict[str, dict[int, Flags | None]] = dataclasses.field(default_factory=dict)
     static: StaticValues = dataclasses.field(default_factory=StaticValues)  # only while planning
+    joined: dict[str, Joined] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def sources(self) -> dict[str, "Catalog"]:
+        """All that have a time axis, by their names. This one has none."""
+        return {"": self} | {name: x.catalog for name, x in self.joined.items() if x.catalog}
+
+    @functools.cached_property
+    def owners(self) -> dict[str, str]:
+        """For each variable with a time axis, its source's name."""
+        return {name: key for key, own in self.sources.items() for name in own.first.variables}
+
+    @property
+    def links(self) -> dict[str, Link]:
+        return {name: each.link for name, each in self.joined.items()}
+
+    def variable(self, name: str) -> xarray.Variable:
+        return self.sources[self.owners.get(name, "")].first.dataset.variables[name]
 
     def with_static(self) -> Self:
         dataset, dims = read_static(self.first), self.first.series_dims
@@ -74,12 +105,14 @@ class Catalog(Value):
 
     @property
     def fingerprint(self) -> str:
-        facts = [(x.fingerprint, x.listing and x.listing.whole) for x in self.members]
+        members = (member for own in self.sources.values() for member in own.members)
+        facts = [(x.fingerprint, x.listing and x.listing.whole) for x in members]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @property
     def nbytes(self) -> int:
-        return sum(x.nbytes for member in self.members for x in member.variables.values())
+        members = (member for own in self.sources.values() for member in own.members)
+        return sum(x.nbytes for member in members for x in member.variables.values())
 
     @functools.cached_property
     def varying(self) -> dict[str, int]:
@@ -90,6 +123,9 @@ class Catalog(Value):
 
     def step_shape(self, name: str) -> dict[str, int | None]:
         """The dimensions of one step of one series, with None where they vary."""
+        if owner := self.owners.get(name):
+            link, sizes = self.joined[owner].link, self.sources[owner].first.step_sizes(name)
+            return {link.dims.get(x, x): link.boxes.sizes.get(x, n) for x, n in sizes.items()}
         sizes = self.first.step_sizes(name)
         return {dim: None if dim in self.varying else size for dim, size in sizes.items()}
 
@@ -148,7 +184,7 @@ class Catalog(Value):
 
     def per_patch(self, patches: Patches) -> list[str]:
         """The numeric static variables and coordinates that patches cut."""
-        return self.first.static_along(patches.sizes)
+        return self.first.static_along([*patches.sizes, PATCH])
 
     def in_each_example(self, patches: Patches) -> list[str]:
         """The static variables and coordinates that come back with each example."""

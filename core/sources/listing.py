@@ -22,8 +22,12 @@ def listed(catalog: Catalog) -> Catalog:
 
 def is_as_listed(catalog: Catalog) -> bool:
     """Whether listings say now what they said to `listed`."""
-    lister = _Lister(catalog.files)
-    return all(x.listing and x.listing.whole == lister.whole(x) for x in catalog.members)
+    for own in catalog.sources.values():
+        own.files.forget()
+        lister = _Lister(own.files)
+        if not all(x.listing and x.listing.whole == lister.whole(x) for x in own.members):
+            return False
+    return True
 
 
 class _Lister:

@@ -222,12 +222,12 @@ class Member(Value):
             )
         return self.series_dims[0] if self.series_dims else None
 
-    def static_along(self, dims: Iterable[str]) -> list[str]:
-        """The numeric static variables and coordinates that have one of these dimensions."""
+    def static_along(self, dims: Iterable[str] | None) -> list[str]:
+        """The numeric static variables and coordinates that have one of these dimensions, or all."""
         return [
             str(name)
             for name, variable in self.dataset.variables.items()
-            if set(dims) & set(variable.dims)
+            if (dims is None or set(dims) & set(variable.dims))
             and self.dim not in variable.dims
             and variable.dtype.kind in "biufc"
         ]

@@ -9,6 +9,8 @@ import numpy as np
 from shardmill.arithmetic.patches import Outside, Patches
 from shardmill.store.ragged import Stack, stacked
 
+PATCH = "_patch"  # the dimension of static data that differs by patch, and is cut from no field
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lanes:

@@ -25,7 +25,6 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
     if planned.first.listing is None:
         return
     with contextlib.closing(planned.files), contextlib.suppress(ShardmillError, OSError):
-        planned.files.forget()
         if is_as_listed(planned):
             return
     names = planned.series_names()

@@ -110,8 +110,10 @@ def interpolated(grid: Member, weights: Weights, labels: Mapping[str, xarray.Var
 
 
 def _at_places(base: Member, name: str, weights: Weights, wanted: dict[str, Ints]) -> np.ndarray:
-    places = np.ix_(*(wanted[dim] for dim in weights.places))
-    matrix = weights.matrix[np.ravel_multi_index(places, list(weights.places.values())).ravel()]
+    places = np.zeros(1, np.int64)
+    for dim, size in weights.places.items():
+        places = (places[:, None] * size + wanted[dim]).ravel()
+    matrix = weights.matrix[places]
     cells, columns = np.unique(matrix.indices, return_inverse=True)
     matrix = scipy.sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(cells)))
     others = {dim: at for dim, at in wanted.items() if dim not in weights.places}

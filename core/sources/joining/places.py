@@ -13,7 +13,6 @@ from shardmill.basics.coordinates import is_latitude, is_longitude
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.opening.agreement import are_same_units
 
-PATCH = "_patch"  # the dimension of what differs by patch, and is no part of a whole field
 SLACK = 1e-3  # of a cell: coordinates are often float32
 Variables = Mapping[Hashable, xarray.Variable]
 
@@ -65,18 +64,21 @@ def positions(
     grid: Variables,
     main: Variables,
     places: Callable[[xarray.Variable, bool], xarray.Variable],
+    prefers_axes: bool = False,
 ) -> Positions:
     """`places` gives them from one of the main source's coordinates, and whether that wraps."""
-    pairs = {dim: _counterpart(dim, grid, main) for dim in dims}
+    ours, theirs = on_earth(grid), on_earth(main)
+    # Two projections may both have an `x`, so latitudes and longitudes are the safer guide.
+    unsafe = {*ours[0].dims, *ours[1].dims} if ours and theirs and not prefers_axes else set()
+    pairs = {dim: _counterpart(dim, grid, main, by_name=dim not in unsafe) for dim in dims}
     if all(pairs.values()):
         along, periods = {}, {}
-        for dim, (ours, theirs, is_round) in ((x, y) for x, y in pairs.items() if y):
-            targets = places(theirs, is_round)
-            found, period = _on_axis(ours.values.astype(np.float64), targets.values, is_round, dim)
+        for dim, (labels, like, is_round) in ((x, y) for x, y in pairs.items() if y):
+            targets = places(like, is_round).astype(np.float64)
+            found, period = _on_axis(labels.values.astype(np.float64), targets.values, is_round, dim)
             along[dim] = xarray.Variable(targets.dims, found)
             periods |= {dim: period} if period else {}
         return Positions(along, periods, is_regular=True)
-    ours, theirs = on_earth(grid), on_earth(main)
     if not ours or {*ours[0].dims, *ours[1].dims} != set(dims):
         lacking = next(dim for dim in dims if not pairs[dim])
         raise ShardmillError(
@@ -92,14 +94,14 @@ def positions(
     return Positions(dict(zip(dims, shaped, strict=True)), {}, is_regular=False)
 
 
-def _counterpart(dim: str, grid: Variables, main: Variables) -> tuple[Any, Any, bool] | None:
+def _counterpart(dim: str, grid: Variables, main: Variables, by_name: bool) -> tuple[Any, Any, bool] | None:
     """A coordinate along just this dimension, the main source's like it, and whether they wrap."""
     own = {name: x for name, x in grid.items() if x.dims == (dim,)}
     is_mesh = on_earth(own) is not None
     for test in (is_latitude, is_longitude) if not is_mesh else ():
         if (ours := _first(own, test)) is not None and (theirs := _first(main, test)) is not None:
             return ours, theirs, test is is_longitude
-    if dim in own and dim in main and not is_mesh:
+    if by_name and dim in own and dim in main and not is_mesh:
         units = {str(x.attrs["units"]) for x in (own[dim], main[dim]) if "units" in x.attrs}
         has_indices = own[dim].dtype.kind in "iu" and on_earth(grid) and on_earth(main)
         if are_same_units(units) and not has_indices and _same_projection(grid, main):

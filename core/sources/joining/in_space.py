@@ -1,0 +1,195 @@
+"""Which series and which cells of a joined source each of the main source's lanes takes."""
+
+import dataclasses
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.alignment import NONE
+from shardmill.arithmetic.links import Boxes
+from shardmill.arithmetic.patches import Patches
+from shardmill.arithmetic.runs import Ints
+from shardmill.basics.coordinates import is_vertical
+from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.sources.axis import Axis
+from shardmill.sources.deriving.interpolation import Weights, interpolated
+from shardmill.sources.joining import places
+from shardmill.sources.joining.opened import Opened
+from shardmill.sources.member import Member
+
+
+@dataclasses.dataclass(frozen=True)
+class Main:
+    """What a joined source is held against."""
+
+    member: Member
+    patches: Patches
+    static: places.Variables  # its own, and what plain joins have given its series
+
+    @property
+    def series(self) -> dict[str, int]:
+        return dict(zip(self.member.series_dims, self.member.series_shape, strict=True))
+
+    def by_lane(self, values: xarray.Variable) -> np.ndarray:
+        """`[series, patches]`, either of length 1 where it has none of those dimensions."""
+        groups = self.series, {cut.dim: cut.count for cut in self.patches.cuts}
+        first, second = (own if own.keys() & set(values.dims) else {} for own in groups)
+        return values.set_dims(first | second).values.reshape(np.prod([1, *first.values()]), -1)
+
+
+def _narrow(opened: Opened, chosen: dict[str, Ints]) -> None:
+    opened.static = {k: x.isel(chosen, missing_dims="ignore") for k, x in opened.static.items()}
+    if member := opened.member:
+        opened.member = member.narrowed({x: y for x, y in chosen.items() if x in member.dataset.dims})
+
+
+def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
+    """Keeps the series that both have, in the main source's order. Gives each one's place, by dim."""
+    for dim in set(opened.config.series_dims or ()) - main.series.keys():
+        raise ShardmillError(
+            f"source.series_dims: `{dim}` is no series dimension of `source`, which has "
+            f"{', '.join(main.series) or 'none'}. Use `rename`, or take it out."
+        )
+    found = {}
+    for dim in (dim for dim in main.series if dim in opened.sizes):
+        own = _places(Axis.of(main.member.dataset, dim), opened.labels(dim))
+        _narrow(opened, {dim: own[own != NONE]})
+        found[dim] = xarray.Variable(dim, np.where(own == NONE, NONE, np.cumsum(own != NONE) - 1))
+    return found
+
+
+def _places(theirs: Axis, ours: Axis) -> Ints:
+    if "position" in (ours.kind, theirs.kind):
+        if ours.kind != theirs.kind or len(ours) != len(theirs):
+            raise ShardmillError(
+                f"`{ours.dim}` needs labels here and in `source`, or else none and one length."
+            )
+        return np.arange(len(ours))
+    labels = [_comparable(x, as_numbers=ours.kind != theirs.kind) for x in (theirs, ours)]
+    numbers: dict[object, int] = {}
+    for number, label in enumerate(labels[1]):
+        if numbers.setdefault(label, number) != number:
+            raise ShardmillError(f"`{ours.dim}` has the label {label} twice. Keep one, in `prepare`.")
+    found = np.array([numbers.get(label, NONE) for label in labels[0]])
+    if (found == NONE).all():
+        raise ShardmillError(
+            f"it has no series in common with `source`: its `{ours.dim}` is {ours.extent()}, and "
+            f"that of `source` {theirs.extent()}."
+        )
+    return found
+
+
+def _comparable(axis: Axis, as_numbers: bool) -> list[object]:
+    """A table's 1013500 is an archive's "01013500", and float32's 0.1 is float64's."""
+    if axis.values.dtype.kind == "f":
+        return [float(str(each)) for each in axis.values]
+    if axis.clock:
+        return [axis.clock.format(each) for each in axis.values]
+    return [int(x) if as_numbers and str(x).isdecimal() else x for x in axis.values.tolist()]
+
+
+def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | None]:
+    """Puts it on the main source's places. Gives each lane's box, and the boxes if there are any."""
+    how, grid, sizes = str(opened.config.interpolate), opened.static, opened.sizes
+    if (ours := places.on_earth(grid)) and places.on_earth(main.static):
+        dims = [dim for dim in sizes if dim in (*ours[0].dims, *ours[1].dims)]
+    else:
+        shared = (x for x in sizes if x in grid and x in main.static and x not in main.series)
+        dims = [x for x in shared if not is_vertical(x, grid[x].attrs)]
+    if not dims or main.series.keys() & dims:
+        raise ShardmillError(
+            "needs a grid with latitudes and longitudes here, and those of the cells or series in "
+            "`source`. Coordinates that have one name in both, such as x and y, do as well."
+        )
+    found = places.positions(dims, grid, main.static, lambda x, _: x.compute(), how == "linear")
+    largest = max(main.member.variables.values(), key=lambda each: each.ndim)
+    used = [dim for each in found.along.values() for dim in each.dims]
+    targets = {str(x): main.member.dataset.sizes[x] for x in (*largest.dims, *used) if x in used}
+    for dim in targets.keys() & sizes.keys() - set(dims):
+        raise ShardmillError(f"it has `{dim}` already, along which `source` has its places.")
+    weights = Weights.of(found, sizes, targets, how)
+    if not weights.inside.values.any():
+        raise _no_overlap(dims, opened, main)
+    labels = {
+        str(name): x.compute()
+        for name, x in main.static.items()
+        if x.dims and set(x.dims) <= targets.keys() and name in main.member.dataset.coords
+    }
+    labels |= {x: main.member.dataset.variables[x] for x in targets if x in main.member.dataset.coords}
+    opened.static = {
+        name: weights.of_static(x) if set(dims) & set(x.dims) else x
+        for name, x in grid.items()
+        if not set(dims) & set(x.dims)
+        or (name not in opened.coords and x.dtype.kind in "biufc" and weights.applies_to(name, x))
+    }
+    opened.static |= {dim: labels[dim] for dim in targets if dim in labels}
+    opened.coords, opened.on_main = opened.coords | targets.keys(), tuple(targets)
+    opened.member = opened.member and interpolated(opened.member, weights, labels)
+    cells = [dim for dim in targets if dim not in main.series]
+    if cells and (outside := int((~weights.inside).sum())):
+        opened.notes.warnings.append(
+            f"{outside:,} of the {weights.inside.size:,} cells of `source` lie outside its grid, "
+            "and are NaN." + " `interpolate: nearest` reaches half a cell further." * (how == "linear")
+        )
+    box = xarray.Variable((), 0).where(weights.inside.any(cells), NONE)
+    if not (cuts := [cut for cut in main.patches.cuts if cut.dim in cells]):
+        return box, None
+    starts = np.meshgrid(*([cut.start(n) for n in range(cut.count)] for cut in cuts), indexing="ij")
+    numbers = np.arange(starts[0].size).reshape(starts[0].shape)
+    boxes = Boxes(
+        {cut.dim: cut.size for cut in cuts},
+        {cut.dim: cut.total for cut in cuts},
+        np.stack([x.ravel() for x in starts], axis=1),
+        [cut.dim for cut in cuts if cut.edge == "pad"],
+    )
+    return xarray.Variable(list(boxes.sizes), numbers).where(box != NONE, NONE), boxes
+
+
+def around(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes]:
+    """Keeps the cells that boxes touch. Gives each lane's box, and the boxes."""
+    asked, totals = opened.config.around or {}, opened.sizes
+    for dim, size in asked.items():
+        if dim not in totals or dim in main.series:
+            known = [each for each in totals if each not in main.series]
+            raise ShardmillError(f"its grid has no dimension {dim!r}. {suggest(dim, known)}")
+        if size > totals[dim]:
+            raise ShardmillError(f"{size:,} is above the {totals[dim]:,} cells of its `{dim}`.")
+    sizes = {dim: asked[dim] for dim in totals if dim in asked}
+    found = places.positions(
+        list(sizes),
+        opened.static,
+        main.static,
+        lambda x, is_round: places.centres(x, is_round, list(main.series), main.patches),
+    )
+    lanes = {dim: size for each in found.along.values() for dim, size in each.sizes.items()}
+    starts = np.empty((np.prod([1, *lanes.values()]), len(sizes)))
+    for column, (dim, size) in zip(starts.T, sizes.items(), strict=True):
+        column[:] = places.nearest_start(found.along[dim].set_dims(lanes).values.ravel(), size)
+        if period := found.periods.get(dim):
+            column %= period
+        else:
+            column[(column < 0) | (column > totals[dim] - size)] = np.nan
+    if not (fits := np.isfinite(starts).all(axis=1)).any():
+        raise _no_overlap(list(sizes), opened, main)
+    numbers = np.full(len(starts), NONE)
+    distinct, numbers[fits] = np.unique(starts[fits].astype(np.int64), axis=0, return_inverse=True)
+    touched = {}
+    for column, (dim, size) in zip(distinct.T, sizes.items(), strict=True):
+        cells = np.unique(column)[:, None] + np.arange(size)
+        touched[dim] = np.unique(cells % found.periods.get(dim, totals[dim]))
+        column[:] = touched[dim].searchsorted(column)
+    _narrow(opened, touched)
+    boxes = Boxes(sizes, {dim: len(own) for dim, own in touched.items()}, distinct)
+    return xarray.Variable(list(lanes), numbers.reshape(list(lanes.values()))), boxes
+
+
+def _no_overlap(dims: list[str], opened: Opened, main: Main) -> ShardmillError:
+    def extent(variables: places.Variables) -> str:
+        earth = dict(zip(("latitude", "longitude"), places.on_earth(variables) or (), strict=False))
+        own = earth or {dim: variables[dim] for dim in dims if dim in variables}
+        return " and ".join(f"{x} {y.min().item():g} to {y.max().item():g}" for x, y in own.items())
+
+    return ShardmillError(
+        f"its grid and `source` do not overlap{', with room for a box' * bool(opened.config.around)}"
+        f": it has {extent(opened.static)}, and `source` {extent(main.static)}."
+    )

@@ -1,0 +1,187 @@
+"""From a config's `join` to a catalog that knows every source."""
+
+import dataclasses
+from collections.abc import Hashable
+
+import numpy as np
+import xarray
+
+from shardmill.arithmetic.alignment import NONE
+from shardmill.arithmetic.links import Boxes, Link
+from shardmill.arithmetic.patches import Patches
+from shardmill.basics.errors import ShardmillError
+from shardmill.config.model import Config
+from shardmill.sources.assembly import dataset_of
+from shardmill.sources.axis import as_numbers
+from shardmill.sources.catalog import Catalog, Joined
+from shardmill.sources.deriving.forecasts import end_to_end
+from shardmill.sources.joining import in_space
+from shardmill.sources.joining.in_space import Main
+from shardmill.sources.joining.in_time import aligned
+from shardmill.sources.joining.opened import Opened, about, naming, open_joined
+from shardmill.sources.listing import listed
+from shardmill.sources.member import Member
+from shardmill.store.lanes import PATCH
+
+Variables = dict[Hashable, xarray.Variable]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Placed:
+    opened: Opened
+    series: dict[str, xarray.Variable]  # along each of the main source's series dimensions
+    box: np.ndarray
+    boxes: Boxes
+
+
+def with_joins(config: Config, catalog: Catalog, patches: Patches) -> Catalog:
+    """The static data of the joined sources becomes the main source's own."""
+    if not config.join:
+        return catalog
+    member = catalog.first
+    own = {k: x for k, x in member.dataset.variables.items() if member.dim not in x.dims}
+    main = Main(member, patches, {k: x for k, x in own.items() if x.dtype.kind in "iuf"})
+    placed = {}
+    # Those that need places come last, since the others may give them.
+    for name, join in sorted(config.join.items(), key=lambda x: bool(x[1].around or x[1].interpolate)):
+        with naming(name):
+            opened = open_joined(name, join, catalog.files.of_join(name, join.group), member.dim)
+        placed[name] = each = _placed(opened, main)
+        for key, variable in opened.static.items() if not (join.around or join.interpolate) else ():
+            if variable.dims and set(variable.dims) <= main.series.keys() and variable.dtype.kind == "f":
+                main = dataclasses.replace(main, static={**main.static, key: main.static.get(key, _by_lane(variable, each, main))})
+    added, coords, joined = Variables(), set[Hashable](), {}
+    owners = dict.fromkeys(member.dataset.variables, "source")
+    for name in config.join:
+        each, others = placed[name], [x for key, x in placed.items() if key != name]
+        dims = _new_dims(each, others, main)
+        with naming(name):
+            joined[name] = _joined(each, dims, main)
+            for key, variable in _static_data(each, dims, main).items():
+                is_label = key in dims.values() or key in each.opened.coords
+                before = added.get(key, member.dataset.variables.get(key))
+                if before is not None and _are_same(before, variable):
+                    continue
+                key = f"{name}_{key}" if key in owners and is_label else key
+                _claim(owners, key, name)
+                added[key] = variable
+                coords |= {key} if is_label else set()
+            for key in each.opened.member.variables if each.opened.member else ():
+                _claim(owners, key, name)
+    view = dataclasses.replace(member.view, joined=dataset_of(added, coords, {}))
+    warnings = [about(x, text) for x in config.join for text in placed[x].opened.notes.warnings]
+    catalog = catalog.with_first(view=view)
+    return dataclasses.replace(catalog, joined=joined, warnings=[*catalog.warnings, *warnings])
+
+
+def _placed(opened: Opened, main: Main) -> _Placed:
+    box, boxes = xarray.Variable((), 0), None
+    if opened.config.interpolate:
+        with naming(opened.name, ".interpolate"):
+            box, boxes = in_space.interpolate(opened, main)
+    with naming(opened.name):
+        series = in_space.match_series(opened, main)
+    if opened.config.around:
+        with naming(opened.name, ".around"):
+            box, boxes = in_space.around(opened, main)
+    return _Placed(opened, series, main.by_lane(box).astype(np.int64), boxes or Boxes())
+
+
+def _claim(owners: dict[Hashable, str], key: Hashable, name: str) -> None:
+    if (owner := owners.setdefault(key, f"join.{name}")) != f"join.{name}":
+        raise ShardmillError(
+            f"it has a variable `{key}`, and so has `{owner}`. Give one another name, as in "
+            f"`rename: {{{key}: {name}_{key}}}`, or leave it out of `variables`."
+        )
+
+
+def _are_same(first: xarray.Variable, second: xarray.Variable) -> bool:
+    if first.sizes != second.sizes or first.dims != second.dims:
+        return False
+    values = as_numbers(first).values, as_numbers(second).values
+    if {each.dtype.kind for each in values} <= set("iuf"):
+        return bool(np.allclose(*values, 2e-7, 0, equal_nan=True))
+    return bool(np.array_equal(*(each.astype(str) for each in values)))
+
+
+def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, str]:
+    """For the dimensions that another source labels differently, or cuts."""
+    opened, dataset = placed.opened, main.member.dataset
+
+    def differs(dim: str, variables: Variables, sizes: dict[str, int], is_cut: bool) -> bool:
+        if dim not in sizes:
+            return dim in variables
+        is_labelled = dim in variables, dim in opened.static
+        if is_cut or dim in placed.boxes.sizes or sizes[dim] != opened.sizes[dim]:
+            return True
+        return any(is_labelled) and not (all(is_labelled) and _are_same(variables[dim], opened.static[dim]))
+
+    def is_ours(dim: str, each: _Placed) -> bool:
+        return dim not in main.series and dim not in each.opened.on_main
+
+    return {
+        dim: f"{opened.name}_{dim}"
+        for dim in opened.sizes
+        if is_ours(dim, placed)
+        if differs(dim, dict(dataset.variables), dict(dataset.sizes), dim in main.patches.sizes)
+        or any(
+            differs(dim, x.opened.names, x.opened.sizes, dim in x.boxes.sizes)
+            for x in others
+            if is_ours(dim, x)
+        )
+    }
+
+
+def _by_lane(variable: xarray.Variable, placed: _Placed, main: Main) -> xarray.Variable:
+    """Loaded, by the main source's series and patches. A lane that it lacks has NaN, or a zero."""
+    variable = as_numbers(variable.to_base_variable().compute())
+    places = {dim: own for dim, own in placed.series.items() if dim in variable.dims}
+    lacking = [own == NONE for own in places.values()]
+    if placed.opened.config.around and (dims := placed.boxes.dims_of(variable.dims)):
+        lanes = main.series if placed.box.shape[0] > 1 else {}
+        lanes |= {PATCH: placed.box.shape[1]} if placed.box.shape[1] > 1 else {}
+        box = placed.box.reshape(list(lanes.values()))
+        places |= {x: xarray.Variable([*lanes, x], placed.boxes.cells(x, box.ravel()).reshape(*box.shape, -1)) for x in dims}
+        lacking.append(xarray.Variable(list(lanes), box == NONE))
+    order = (x for x in (*main.series, PATCH, *variable.dims))
+    result = variable.isel(places).transpose(*dict.fromkeys(order), missing_dims="ignore").copy()
+    for flags in lacking:
+        blank = np.nan if result.dtype.kind in "fc" else "" if result.dtype.kind in "OSUT" else 0
+        result.values[flags.set_dims(result.sizes).values] = blank
+    return result
+
+
+def _static_data(placed: _Placed, dims: dict[str, str], main: Main) -> Variables:
+    found = Variables()
+    for key, variable in placed.opened.static.items():
+        if key not in main.series:
+            own = _by_lane(variable, placed, main)
+            attrs = {name: x for name, x in own.attrs.items() if name != "bounds"}
+            renamed = [dims.get(str(dim), dim) for dim in own.dims]
+            found[dims.get(str(key), key)] = xarray.Variable(renamed, own.values, attrs)
+    return found
+
+
+def _joined(placed: _Placed, dims: dict[str, str], main: Main) -> Joined:
+    opened, member = placed.opened, placed.opened.member
+    series_dims = [x for x in placed.series if member and any(x in y.dims for y in member.variables.values())]
+    numbers, is_matched = xarray.Variable((), 0), xarray.Variable((), True)
+    for dim, own in placed.series.items():
+        numbers = numbers * opened.sizes[dim] + own if dim in series_dims else numbers
+        is_matched = is_matched & (own != NONE)
+    series = numbers.where(is_matched, NONE).set_dims(main.series).values.astype(np.int64).ravel()
+    link = Link(series, placed.box, placed.boxes, dims)
+    if member is None:
+        return Joined(link, opened.notes)
+    alignment, axis = aligned(main.member.timeline, member, opened.config)
+    member = _timed_alone(dataclasses.replace(member, series_dims=series_dims))
+    catalog = Catalog(opened.files, [end_to_end(member) if member.leads else member], [])
+    catalog = listed(catalog) if main.member.listing else catalog
+    return Joined(dataclasses.replace(link, alignment=alignment), opened.notes, catalog, axis)
+
+
+def _timed_alone(member: Member) -> Member:
+    view = dataclasses.replace(member.view, variables=list(member.variables))
+    dims = {dim for name in (*view.variables, *view.coords) for dim in member.dataset.variables[name].dims}
+    indexers = {dim: at for dim, at in view.indexers.items() if dim in dims}
+    return dataclasses.replace(member, view=dataclasses.replace(view, indexers=indexers))
