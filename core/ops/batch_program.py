@@ -33,7 +33,7 @@ class BatchProgram:
     """Gives what `Program.apply` gives for each example, stacked, and on `device`.
 
     Users' ops, types that the device lacks, and all that leads up to them run in NumPy. So does
-    what needs no values, such as the time of day, since its tables are larger than its results.
+    what needs no values and has no grid, such as the time of day: its tables are larger than it.
     """
 
     def __init__(self, program: Program, device: Device) -> None:
@@ -41,7 +41,7 @@ class BatchProgram:
         self._given, self._computed = program.steps
         with_values = {x for x in self._given if x.level > Level.STATIC} - {program.scope.step}
         for node in self._computed:
-            if with_values.intersection(node.inputs):
+            if with_values.intersection(node.inputs) or len(node.dims) > 1:
                 with_values.add(node)
         in_numpy = ancestry(
             node

@@ -15,6 +15,7 @@ from shardmill.ops import (  # noqa: F401  (importing them registers their ops)
     labels,
     normalizing,
     particles,
+    solar,
     time_features,
     values,
 )

@@ -45,6 +45,7 @@ class Scope:
         self.context = context
         self.stored: dict[Node, Any] = {}  # of leaves that are static, or by lane first
         self.coords: dict[str, Node] = {}
+        self.statics: dict[str, Node] = {}  # all static variables and coordinates, before any op
         self.nodes: dict[str, Node] = {}
         self.in_parts: dict[str, str] = {}  # from a key such as `inputs/orog` to its variable
         self.needs_statistics = False
@@ -57,6 +58,7 @@ class Scope:
                 is_label = entry["coordinate"] or self.is_bounds(name)
                 dims = [dim for dim in entry["dims"] if dim != context.series_dim]
                 node = self.of_source(values, dims, variable=name, is_label=is_label)
+                self.statics[name] = node
                 if is_label:
                     self.coords[name] = node
                 if (
@@ -70,6 +72,7 @@ class Scope:
                 outside = "constant" if key == "_inside" else self._outside
                 by_lane = static.by_lane(key, feature, context.patches, outside)
                 node = self.constant(by_lane, feature.dims, is_label=is_label)
+                self.statics.setdefault(key, node)
                 if key in self.coords and feature.per_patch:
                     self.coords[key] = node
                 if feature.variable and key.partition("/")[2] == feature.variable:
@@ -89,7 +92,7 @@ class Scope:
                 stepwise=bool(feature.offsets),
                 channels=feature.channels,
                 nonlinear=feature.changed_units and not feature.invertible,
-                scaling=self._stored_scaling(feature.frame or key, node.dims)
+                scaling=self.stored_scaling(feature.frame or key, node.dims)
                 if feature.invertible
                 else None,
             )
@@ -99,7 +102,7 @@ class Scope:
         # The step is the row of the example's `_time` on its series' time axis.
         self.seed, self.epoch, self.step = map(self.leaf, ("#seed", "#epoch", "#row"))
 
-    def _stored_scaling(self, key: str, dims: Sequence[str]) -> Scaling:
+    def stored_scaling(self, key: str, dims: Sequence[str]) -> Scaling:
         names = (f"{part}/{self.context.split}/{key}" for part in ("scale", "offset"))
         return Scaling(*(self.constant(self.context.static.named(x), dims) for x in names))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.basics.calendars import Clock
+from shardmill.basics.calendars import DAY, Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import Namespace
 from shardmill.ops.graph import Node
@@ -56,6 +56,11 @@ class StepTimes:
         inputs = self._row, *[like] * (like.shape[0] is None)
         facts: dict[str, Any] = {"dims": like.dims[:1], "offsets": like.offsets, "stepwise": True}
         return self._scope.derive(at_steps, *inputs, **facts)
+
+    def of_day(self, xp: Namespace, ticks: Any) -> Any:
+        """How much of the day has passed, from 0 to 1."""
+        day = DAY * self.clock.per_second
+        return xp.astype(ticks % day, np.float64) / day
 
     def of_year(self, like: Node) -> Callable[[Namespace, Any], Any]:
         """From a key's ticks to how much of their own year has passed, from 0 to 1."""

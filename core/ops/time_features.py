@@ -1,12 +1,10 @@
 """The time of day and of year, as sines and cosines."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from shardmill.basics.calendars import DAY
 from shardmill.basics.coordinates import is_longitude
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import NUMPY, Namespace
@@ -20,10 +18,9 @@ from shardmill.store.schema import are_rows
 @op
 def time_features(scope: Scope, local: bool = False) -> None:
     steps = StepTimes(scope)
-    of_day: Callable[..., Any] = functools.partial(_of_day, DAY * steps.clock.per_second)
     longitude = _longitude(scope) if local else None
     for prefix, like in steps.axes.items():
-        for name, passed in {"time_of_day": of_day, "time_of_year": steps.of_year(like)}.items():
+        for name, passed in (("time_of_day", steps.of_day), ("time_of_year", steps.of_year(like))):
             if are_rows(like.offsets):
                 phase = steps.at_rows(like, passed(NUMPY, steps.times))
             else:
@@ -37,10 +34,6 @@ def time_features(scope: Scope, local: bool = False) -> None:
                     functools.partial(_wave, wave), phase, level=Level.EXAMPLE, stepwise=True
                 )
                 scope.put({f"{prefix}{name}_{wave}": node})
-
-
-def _of_day(day: int, xp: Namespace, ticks: Any) -> Any:
-    return xp.astype(ticks % day, np.float64) / day
 
 
 def _longitude(scope: Scope) -> Node:

@@ -60,7 +60,7 @@ def value_range(
         x = xp.astype(x, dtype) - xp.constant(scope.value(low), dtype)
         x = x / xp.constant(scope.value(width), dtype) * (vmax - vmin) + vmin
         if clip_values:
-            x = _clipped(xp, x, min(vmin, vmax), max(vmin, vmax), dtype)
+            x = clipped(xp, x, min(vmin, vmax), max(vmin, vmax), dtype)
         return xp.astype(x, np.float32)
 
     scale = scope.derive(lambda xp, width: width / (vmax - vmin), width)
@@ -73,7 +73,7 @@ def value_range(
     return scope.derive(convert, node, per_step=per_step, scaling=scaling)
 
 
-def _clipped(xp: Namespace, x: Any, low: float | None, high: float | None, dtype: np.dtype) -> Any:
+def clipped(xp: Namespace, x: Any, low: float | None, high: float | None, dtype: np.dtype) -> Any:
     """By comparison, so that NaN stays NaN on every device."""
     if low is not None:
         x = xp.where(x < xp.constant(low, dtype), xp.constant(low, dtype), x)
@@ -97,7 +97,7 @@ def clip(
         ends = np.iinfo(node.dtype)
         min = None if min is None or min <= ends.min else min
         max = None if max is None or max >= ends.max else max
-    return scope.derive(lambda xp, x: _clipped(xp, x, min, max, node.dtype), node, per_step=True)
+    return scope.derive(lambda xp, x: clipped(xp, x, min, max, node.dtype), node, per_step=True)
 
 
 @keyed_op()

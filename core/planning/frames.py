@@ -31,7 +31,7 @@ def panes_for(patches: Patches, calls: list[Call], catalog: Catalog) -> Patches:
     def is_cell_by_cell(call: Call) -> bool:
         if call.name == "stack_channels":  # unless it may fold a dimension that is cut
             return not patches.cuts_any([*call.texts(), *vertical])
-        return call.name in _CELL_BY_CELL or call.name == "time_features"
+        return call.name in _CELL_BY_CELL or call.name in ("solar", "time_features")
 
     return patches.panes() if all(map(is_cell_by_cell, calls)) else patches
 
