@@ -40,6 +40,7 @@ class StatisticsPlan:
     orders: int  # of differences
     periods: dict[str, np.ndarray]  # by variable, over its last axis; 0 where there is none
     latitudes: list[xarray.Variable]  # of each member, to weight by; the series first, if any
+    given: model.Statistics
 
     @classmethod
     def of(cls, config: model.Config, splits: dict[str, SplitPlan], catalog: Catalog) -> Self:
@@ -51,11 +52,16 @@ class StatisticsPlan:
             )
         dims = [str(dim) for dim in member.dataset.dims if dim != member.dim]
         dims += [dim for dim in catalog.series_dims if dim not in dims]
-        for dim in given.per or ():
-            if dim not in dims:
-                raise ShardmillError(f"statistics.per: no step has {dim!r}. {suggest(dim, dims)}")
-            if dim in catalog.varying:
-                raise ShardmillError(f"statistics.per: the trajectories differ in `{dim}`.")
+        _require_dims("statistics.per", given.per, dims, "no step has", catalog)
+        for key, own in (given.variables or {}).items():
+            if key not in (known := _measurable(catalog)):
+                raise ShardmillError(
+                    f"statistics.variables: there is no variable {key!r} of real numbers. "
+                    f"{suggest(key, known)}"
+                )
+            has = [x for x in dims if x in member.dataset[key].dims or x not in member.dataset.dims]
+            where = f"statistics.variables.{key}.per"
+            _require_dims(where, own.per, has, f"`{key}` has no dimension", catalog)
         window = config.window_of(name)
         lag = member.timeline.to_steps(given.lag or window.stride or 1, "statistics.lag")
         if window.parts and not given.lag:
@@ -65,20 +71,21 @@ class StatisticsPlan:
         per = usual_per(catalog) if given.per is None else given.per
         orders = given.differences or (2 if config.source.trajectories else 1)
         periods = {key: _period(key, x, catalog) for key, x in (given.period or {}).items()}
-        latitudes = list(map(_latitude, catalog.members)) if given.weights else []
-        return cls(catalog, splits[name], per, lag, orders, periods, latitudes)
+        weighs = any(x.weights == "latitude" for x in (given, *(given.variables or {}).values()))
+        latitudes = list(map(_latitude, catalog.members)) if weighs else []
+        return cls(catalog, splits[name], per, lag, orders, periods, latitudes, given)
 
-    def variables(self) -> list[str]:
-        dataset = self.catalog.first.dataset
-        return [
-            name
-            for name in self.catalog.data_names
-            if dataset[name].dtype.kind in "biuf" and not holds_dates(dataset.variables[name])
-        ]
+    def per_of(self, name: str) -> list[str]:
+        own = (self.given.variables or {}).get(name)
+        return own.per if own and own.per is not None else self.per
+
+    def weighs(self, name: str) -> bool:
+        own = (self.given.variables or {}).get(name)
+        return ((own and own.weights) or self.given.weights) == "latitude"
 
     def of_statics(self) -> Iterator[tuple[Key, Moments]]:
         catalog = self.catalog
-        for name in self.variables():
+        for name in _measurable(catalog):
             if name in catalog.first.variables:
                 continue
             for index in self.split.ranges:
@@ -95,8 +102,8 @@ class StatisticsPlan:
     def conclude(self, found: dict[Key, Moments]) -> Statistics:
         found = add_moments(found, self.of_statics())
         dims, values = {}, {}
-        members = range(len(self.catalog.members) if TRAJECTORY in self.per else 1)
-        for name in self.variables():
+        for name in _measurable(self.catalog):
+            members = range(len(self.catalog.members) if TRAJECTORY in self.per_of(name) else 1)
             kept = Measure(self, 0, name).kept
             groups = np.concatenate([Measure(self, index, name).groups() for index in members])
             by_series = bool(groups.any())
@@ -108,8 +115,26 @@ class StatisticsPlan:
             shape = [len(rows)] * by_series + list(kept.values())
             dims[name] = [str(self.catalog.series_dim)] * by_series + list(kept)
             values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
-        weights = "latitude" if self.latitudes else None
-        return Statistics(self.split.name, self.lag, weights, dims, values)
+        return Statistics(self.split.name, self.lag, self.given.weights, dims, values)
+
+
+def _measurable(catalog: Catalog) -> list[str]:
+    variables = catalog.first.dataset.variables
+    return [
+        name
+        for name in catalog.data_names
+        if variables[name].dtype.kind in "biuf" and not holds_dates(variables[name])
+    ]
+
+
+def _require_dims(
+    where: str, per: list[str] | None, dims: list[str], lacks: str, catalog: Catalog
+) -> None:
+    for dim in per or ():
+        if dim not in dims:
+            raise ShardmillError(f"{where}: {lacks} {dim!r}. {suggest(dim, dims)}")
+        if dim in catalog.varying:
+            raise ShardmillError(f"{where}: the trajectories differ in `{dim}`.")
 
 
 def labelled_dims(catalog: Catalog) -> list[str]:
@@ -141,8 +166,9 @@ class Measure:
         self.member = wanted.catalog.members[index]
         self._sizes, self._cells = self.member.step_sizes(name, cells), cells or {}
         self._dims = self.member.dataset.variables[name].dims
-        self._latitude = wanted.latitudes[index] if wanted.latitudes else None
-        self.kept = {dim: size for dim, size in self._sizes.items() if dim in wanted.per}
+        self._latitude = wanted.latitudes[index] if wanted.weighs(name) else None
+        self._per = wanted.per_of(name)
+        self.kept = {dim: size for dim, size in self._sizes.items() if dim in self._per}
 
     def _arranged(self, steps: np.ndarray) -> np.ndarray:
         """From `[steps, ...]` to `[steps, groups, cells]`."""
@@ -153,7 +179,7 @@ class Measure:
 
     def groups(self) -> Ints:
         """For each of the member's series, the first one that it shares statistics with."""
-        member, per = self.member, self._wanted.per
+        member, per = self.member, self._per
         numbers = np.arange(member.series_count).reshape(member.series_shape)
         first = tuple(
             slice(None if x in per and x in self._dims else 1) for x in member.series_dims

@@ -171,6 +171,28 @@ def test_stations_are_weighted_by_their_latitude(workspace):
     assert found["mean"] == pytest.approx((1 + 101 / 2) / 1.5)
 
 
+@pytest.mark.parametrize(
+    ("general", "own"),
+    [
+        ({"weights": "latitude"}, {"per": "member", "weights": "none"}),
+        ({"weights": "latitude", "per": ["lat"]}, {"per": []}),
+        ({"per": ["member"]}, {"weights": "latitude"}),
+    ],
+)
+def test_a_variable_has_its_own_per_and_weights(workspace, general, own):
+    values, lat = np.random.default_rng(0).normal(size=(2, 6, 3)), np.array([0.0, 30, 60])
+    field = ("member", "time", "lat"), values
+    found = workspace.dataset(
+        xr.Dataset({"q": field, "rain": field}, {"lat": lat}),
+        source={"series_dims": "member"},
+        statistics=general | {"variables": {"q": own}},
+    ).statistics
+    for name, keys in {"rain": general, "q": general | own}.items():
+        axis = {"": None, "member": (1, 2), "lat": (0, 1)}["".join(keys.get("per", ""))]
+        weights = np.cos(np.radians(lat)) if keys.get("weights") == "latitude" else 1.0
+        assert_close(found[name], plain(values, np.diff(values, axis=1), axis, weights))
+
+
 def test_a_cf_axis_is_vertical_and_an_empty_level_has_no_mean(workspace):
     source = with_nan(counting_source(3, cells=2), cell=1)
     source.coords["cell"] = ("cell", [5, 10], {"axis": "Z"})
@@ -228,6 +250,9 @@ def test_from_refuses_statistics_that_do_not_apply(workspace):
         ({"weights": "latitude"}, "weights"),
         ({"lag": "5h"}, "lag"),
         ({"lag": 0}, "lag"),
+        ({"variables": {"t2": {"per": []}}}, "variables: there is no variable 't2'"),
+        ({"variables": {"t2m": {"per": ["level"]}}}, "variables.t2m.per"),
+        ({"variables": {"t2m": {"weights": "latitude"}}}, "weights"),
         ({"from": "other", "per": []}, "per"),
     ],
 )
