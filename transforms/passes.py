@@ -66,7 +66,9 @@ class _Pass(Threaded):
         run, number, total, item = element
         worker = self.worker(run)
         # The plan loads, and `source.prepare` runs, once and on this thread.
-        _ = worker.planned.plan.catalog.members[getattr(item, "member", 0)].dataset
+        catalog = worker.planned.plan.catalog
+        _ = catalog.all_members[getattr(item, "member", 0)][1].dataset
+        _ = [own.first.dataset for own in catalog.sources.values()]
         yield worker.pool.submit(lambda: [self._work(worker, number, item)]), worker.threads
         if item:
             report_progress(self._stage, 1, total)
@@ -80,13 +82,14 @@ def _numbered(run: Run, lister: Callable[[Plan], list[Any]]) -> Iterator[_Keyed]
 
 
 def _columns(plan: Plan) -> list[Column]:
-    copy = plan.catalog.first.copy
-    return [x for own in copy.columns.values() for x in own] if copy else []
+    copies = filter(None, (own.first.copy for own in plan.catalog.sources.values()))
+    return [x for copy in copies for own in copy.columns.values() for x in own]
 
 
 def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
     if column:
-        copy_column(worker.planned.plan.catalog.first, column)
+        catalog = worker.planned.plan.catalog
+        copy_column(catalog.sources[catalog.owners[column.variable]].first, column)
     return 0, worker.run
 
 

@@ -49,7 +49,10 @@ class Steps:
             elif align == "linear":
                 is_found, weight = is_found | is_between, past / self.after[low] * is_between
             else:
-                is_found, ahead = (past >= 0) & (2 * past <= self.after[low]), self.times[high] - wanted
+                is_found, ahead = (
+                    (past >= 0) & (2 * past <= self.after[low]),
+                    self.times[high] - wanted,
+                )
                 is_next = ~is_found & (is_between | (ahead > 0) & (2 * ahead < self.after[high]))
                 is_found, low = is_found | is_next, np.where(is_next, high, low)
         return Answers(np.where(is_found, low, NONE), weight)
@@ -78,6 +81,11 @@ class Alignment:
         """When each row is valid."""
         own = self.steps.times
         return own if self.issued is None else (self.issued[:, None] + own).ravel()
+
+    def issue_times(self, runs: Ints) -> Ints:
+        """In the units of `_time`."""
+        assert self.issued is not None
+        return self.issued[runs] // self.per_tick
 
     def lengths(self, offsets: np.ndarray) -> Ints:
         return np.rint(offsets * self.step).astype(np.int64)
@@ -144,7 +152,9 @@ class Alignment:
         oldest -= max(self.lengths(offsets).max() for offsets in wanted)
         oldest = oldest if self.max_age is None else min(oldest, self.max_age)
         pending = np.arange(len(rows))
-        while len(pending := pending[(runs[pending] >= 0) & (now - issued[runs] <= oldest)[pending]]):
+        while len(
+            pending := pending[(runs[pending] >= 0) & (now - issued[runs] <= oldest)[pending]]
+        ):
             own = pending
             for offsets in wanted:
                 own = own[self.hull(rows[own], offsets, runs[own])[:, 0] != NONE]

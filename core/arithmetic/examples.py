@@ -43,6 +43,17 @@ class ExampleIndex:
             self, patches=patches, kept=Runs(0, self.before[-1] * len(patches))
         )
 
+    def only_in(self, patches: Ints) -> Self:
+        """Its examples in some of its patches."""
+        if len(self) == self._candidates:
+            return self.in_patches(patches)
+        width, is_kept = len(self.patches), np.isin(self.patches, patches)
+        before = np.cumsum(np.r_[0, is_kept])
+        low, high = (
+            x // width * len(patches) + before[x % width] for x in (self.kept.first, self.kept.stop)
+        )
+        return dataclasses.replace(self, patches=patches, kept=Runs(low, high - low))
+
     def __len__(self) -> int:
         return len(self.kept)
 

@@ -41,7 +41,9 @@ class Boxes:
     def cut(self, values: np.ndarray, dims: list[str], number: int) -> np.ndarray:
         """One box of an array whose last axes are `dims`."""
         for dim in self.dims_of(dims):
-            values = values.take(self.cells(dim, np.array([number]))[0], dims.index(dim) - len(dims))
+            values = values.take(
+                self.cells(dim, np.array([number]))[0], dims.index(dim) - len(dims)
+            )
         return values
 
     def clear_padding(self, values: np.ndarray, dims: list[str], numbers: Ints) -> None:

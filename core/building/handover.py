@@ -101,14 +101,15 @@ def _store(run: Run, plan: Plan, update: Update, static: bytes, digest: str) -> 
         files["static"], contents = update.manifest.static, {}
     if plan.frames:
         contents["outline"] = plan.outline().to_bytes()
+    if plan.ops and plan.defers_ops:
+        contents["deferred"] = plan.ops.context.static.with_files(plan.ops.context.files).to_bytes()
     for name in plan.frames:
         for segment in update.segments[name]:
             if segment.kept_plan:
                 files[f"{segment.written.key}-plan"] = segment.kept_plan
             else:
-                own = frame_plan(
-                    segment.examples, plan.splits[name].windows, segment.written.examples
-                )
+                windows = plan.splits.get(name, segment.written).windows
+                own = frame_plan(segment.examples, windows, segment.written.examples)
                 contents[f"{segment.written.key}-plan"] = own.to_bytes()
     folder, attempt = open_folder(run.output), uuid.uuid4().hex[:8]
     return files | {

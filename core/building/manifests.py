@@ -69,12 +69,13 @@ def _segment(planned: Planned, segment: SegmentPlan, seed: int | None, receipt: 
 
 def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
     plan = planned.plan
-    split, written = plan.splits[name], planned.update.segments[name][0].written
+    split = plan.splits.get(name) or plan.frames[name]
+    written = planned.update.segments[name][0].written
     in_pieces, frames = written.in_pieces and not written.run_steps, None
     record_size = written.record_size if written.has_one_size else None
     features, before = split.schema, planned.update.manifest
     if written.holds_frames:
-        stored = before.splits[name].frames if before else None
+        stored = before.splits[name].frames if before and not written.source else None
         if keeps_order := stored is not None and not stored.in_part_order:
             features = in_frames_order(split, written, plan.catalog.dim)
         frames = Frames(
@@ -85,6 +86,7 @@ def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
             ids=written.ids,
             in_part_order=not keeps_order,
             run_steps=written.run_steps,
+            before_ops=split.source_schema if plan.defers_ops and not written.source else None,
         )
     return SplitEntry(
         features=features,
@@ -113,7 +115,7 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
     catalog, timeline = plan.catalog, plan.catalog.first.timeline
     written = next(iter(update.segments.values()))[0].written
     return Manifest(
-        min_reader_version=2 if written.run_steps else 1,
+        min_reader_version=2 if written.run_steps or plan.is_assembled else 1,
         version=run.version,
         build=run.build,
         created=now(),
@@ -135,7 +137,9 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
         patches=plan.patches,
         ids=plan.ids,
         splits={name: _entry(planned, name, receipt) for name in plan.splits},
+        joined={x: _entry(planned, x, receipt) for x, own in plan.frames.items() if own.source},
         static=planned.files["static"],
+        deferred=planned.files.get("deferred"),
         outline=planned.files.get("outline"),
         steps_left_out=dict(catalog.steps_left_out),
         warnings=[*warnings_of(plan), *_kept_values(history), *sorted(receipt.warnings)],

@@ -1,5 +1,6 @@
 """A run whose plan is not final yet, and waits for the copy or the survey."""
 
+import collections
 import dataclasses
 
 from shardmill.building.journal import read_note, work_key, write_note
@@ -19,31 +20,35 @@ SURVEY_NOTE = "surveyed-"
 
 def to_copy(plan: Plan) -> list[str]:
     """The variables that are worth a copy in time order."""
-    if len(plan.catalog.members) > 1 or plan.config.source.prepare:
+    if len(plan.catalog.members) > 1:
         return []
-    return with_long_chunks(
-        plan.catalog.first, plan.stored.values(), plan.config.execution.block_size
-    )
+    return with_long_chunks(plan.catalog, plan.stored.values(), plan.config.execution.block_size)
 
 
 def with_copy(run: Run, plan: Plan, update: Update) -> Plan:
     """Its source reads from a copy, whose columns are yet to be written."""
     if update.manifest and all(update.checked.values()):  # an append reads too little for one
         return plan
-    member, columns = plan.catalog.first, {}
+    catalog, columns = (
+        plan.catalog,
+        collections.defaultdict[str, dict[str, list[copies.Column]]](dict),
+    )
     for number, name in enumerate(to_copy(plan)):
+        member = catalog.sources[source := catalog.owners[name]].first
         stem = f"scratch/{run.build}/{copies.PREFIX}{number}"
         first = int(member.timeline.source_rows[0])
-        columns[name] = copies.columns_of(
+        columns[source][name] = copies.columns_of(
             name, member.variables[name], member.dim, first, plan.config.execution.block_size, stem
         )
-    copy = copies.Copy(run.output, columns)
-    return dataclasses.replace(plan, catalog=plan.catalog.with_first(copy=copy))
+    for source, own in columns.items():
+        catalog = catalog.with_first(source, copy=copies.Copy(run.output, own))
+    return dataclasses.replace(plan, catalog=catalog)
 
 
 def hand_over_draft(run: Run, plan: Plan, update: Update) -> Run:
     """The survey's findings depend on these, and on the values that it reads."""
-    times = [(x.times, x.stretches) for x in plan.catalog.timelines]
+    times = [(x.timeline.times, x.timeline.stretches) for _, x in plan.catalog.all_members]
+    times += [(link.series, link.box) for link in plan.catalog.links.values()]
     known = plan.known and sorted((key, *mask) for key, mask in plan.known.masks.items())
     shapes = (
         update.shapes,

@@ -61,7 +61,7 @@ class Gathered(NamedTuple):
     ranks: Ints
     rows: Ints
     starts: Ints  # in the block's arrays
-    scalars: Arrays
+    scalars: Arrays  # and the keys of joined sources, which the host gathers
     windows: dict[Any, Any]
 
     def on_host(self, crops: dict[str, tuple[slice, ...]]) -> Arrays:
@@ -79,7 +79,12 @@ class Cutter(abc.ABC):
     def __init__(self, job: Job, split: SplitPlan) -> None:
         self.job, self.split = job, split
         self.seed = (split.seed or 0) % 2**63
-        self.windowed = {key: x for key, x in split.source_schema.items() if x.offsets}
+        self.catalog = job.catalog_of(split.key)
+        timed = {key: x for key, x in split.source_schema.items() if x.offsets}
+        self.windowed = {
+            k: x for k, x in timed.items() if x.variable in self.catalog.first.variables
+        }
+        self.joined_bytes = sum(x.nbytes for key, x in timed.items() if key not in self.windowed)
         self._devices = itertools.cycle(devices.choose(job.execution.device))
 
     def load(self, task: Task, chunk: xarray.Dataset, pool: Executor) -> Loaded:
@@ -109,12 +114,11 @@ class Cutter(abc.ABC):
 
     @functools.cached_property
     def _one_capacity(self) -> int:
-        span, budget = self.split.windows[0].span, self.job.execution.block_size
-        return block_capacity(self.job.source.first, span, budget, self.split.patches)
+        return block_capacity(self.split, self.catalog, 0, self.job.execution.block_size)
 
     def capacity(self, block: Block) -> int:
         """The steps that its arrays are padded to."""
-        return self._one_capacity if len(self.job.source.members) == 1 else rounded_up(block.steps)
+        return self._one_capacity if len(self.catalog.members) == 1 else rounded_up(block.steps)
 
     def variables(
         self, loaded: Loaded, names: Iterable[object], pool: Executor, multiple: int = 1
@@ -145,6 +149,10 @@ class Cutter(abc.ABC):
             "_series": series,
             "_patch": patches,
         }
+        for share in block.joined:
+            scalars |= share.assembly.arrays(
+                share.take, series, rows, patches, clears=not self.job.ops
+            )
         starts, windows = block.starts(series, rows, patches), dict[Any, Any]()
         for offsets, tensors in loaded.tensors.items():
             windows |= kernel.gather_on(device, tensors, starts, offsets)

@@ -8,6 +8,7 @@ import xarray
 
 from shardmill.arithmetic.patches import Outside, within
 from shardmill.basics.memory import aligned_empty, is_aligned
+from shardmill.cutting.joined import Share
 from shardmill.planning.job import Job, Task
 from shardmill.planning.missing import Found, NaNs, mask_of
 from shardmill.planning.ranges import covers
@@ -24,14 +25,17 @@ class Block:
 
     def __init__(self, job: Job, task: Task, chunk: xarray.Dataset) -> None:
         self.job, self.task, self.split, self._chunk = job, task, job.splits[task.split], chunk
-        self.member = job.source.members[task.member]
-        job.source.check(chunk, self.member)
+        self.catalog = job.catalog_of(task.split)
+        self.member = self.catalog.members[task.member]
+        self.catalog.check(chunk, self.member)
         self.series, self.rows = self.member.series_in(task.box), task.box[self.member.dim]
         self.patches = self.split.patches.numbers(task.patches)
-        self._counted = covers(self.split.ranges[task.member], self.series, self.rows)
+        window, ranges = self.split.windows[task.member], self.split.ranges[task.member]
+        self._counted = covers(window.reached(self.member.timeline, ranges), self.series, self.rows)
         self._counted[:, : task.first_new_row - self.rows.start] = False
         self.steps = len(self.patches) * self._counted.size
-        self.nans: Found = {}
+        self.joined = Share.all_of(job, task)
+        self.nans: Found = {key: x for share in self.joined for key, x in share.load(chunk).items()}
 
     def starts(self, series: Any, rows: Any, patches: Any) -> Any:
         """Where these steps are in the arrays."""
@@ -46,7 +50,7 @@ class Block:
     def load(self, name: str, capacity: int, device: str) -> Any:
         member, patches, box = self.member, self.split.patches, self.task.box
         stacked, sizes = member.stacked(self._chunk, name, box), self.sizes(name)
-        varying, dtype = self.job.source.varying, member.variables[name].dtype
+        varying, dtype = self.catalog.varying, member.variables[name].dtype
         shape = [rounded_up(n) if dim in varying else n for dim, n in sizes.items()]
         is_plain = (
             not patches and name not in self.job.fills and stacked.dtype == dtype.newbyteorder("=")

@@ -33,7 +33,7 @@ class Plain(Cutter):
     """A bare gather. Sizes that vary are padded for it, and cut back afterwards."""
 
     def arrange(self, loaded: Loaded, pool: Executor) -> None:
-        block, example_bytes = loaded.block, 0
+        block, example_bytes = loaded.block, self.joined_bytes
         variables = self.variables(loaded, (x.variable for x in self.windowed.values()), pool)
         window = self.split.windows[block.task.member]
         for key, feature in self.windowed.items():

@@ -49,7 +49,8 @@ class TileOps:
 
         steps = [sum(_bytes(x, 1) for x in nodes) for nodes in (self.leaves, self._distinct)]
         self.strip_steps = tile.entries(max(steps))
-        examples = (self.windowed, list(self._outputs.values()))
+        joined = [x for x in self._examples.inputs if x.level == Level.EXAMPLE and x.offsets]
+        examples = (self.windowed + joined, list(self._outputs.values()))
         self._is_bare = set(self._outputs.values()) <= set(self._examples.inputs)
         example_bytes = max(sum(map(_bytes, nodes)) for nodes in examples)
         self._examples_per_tile = (gather if self._is_bare else tile).entries(example_bytes)

@@ -74,7 +74,9 @@ def sizes_of(split: SplitPlan, catalog: Catalog, index: int, budget: int) -> dic
     def fitting() -> int:
         series = math.prod(sizes[dim] for dim in member.series_dims)
         lanes = math.prod(sizes.values())
-        each = lanes * lane_bytes(member, split.patches) + sum(x.nbytes(series, lanes) for x in loads)
+        each = lanes * lane_bytes(member, split.patches) + sum(
+            x.nbytes(series, lanes) for x in loads
+        )
         return int(budget / max(each, 1))
 
     # No chunk is in more than two blocks that are as long as itself and the span. Longer chunks are

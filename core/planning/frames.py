@@ -1,23 +1,27 @@
 """The `frames` layout: the ordinary build, with windows of one step and no shuffle."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
-from shardmill.arithmetic.patches import Patches
+from shardmill.arithmetic.patches import Cut, Patches
 from shardmill.basics.coordinates import is_vertical
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import Call
+from shardmill.planning.ranges import Ranges
+from shardmill.planning.reach import joined_ranges
 from shardmill.planning.splits import SplitPlan, plan_split
 from shardmill.planning.windows import Part, Window
 from shardmill.sources.catalog import Catalog
 from shardmill.store.formats.columns import run_steps_for
 from shardmill.store.formats.tfrecord import TFRecord
 from shardmill.store.frame_plans import FramePlan
+from shardmill.store.manifest import frames_name
 from shardmill.store.schema import Feature, Schema
 
+_LEAST_PANE = 8
 USE_LOADER = "Give the op to `split.loader(ops=...)`, or use `output.layout: windows`."
 # These treat each cell alone, so a patch may be put together from panes that they have changed.
 _CELL_BY_CELL = {"cast", "clip", "copy", "drop", "fill_nan", "keep", "log1p", "lookup", "normalize"}
@@ -40,10 +44,31 @@ def frames_of(split: SplitPlan, panes: Patches, catalog: Catalog, by_parts: bool
     """Each step of the split's ranges, with every variable, so that any window can be read."""
     parts = next(iter(split.windows.values())).parts * by_parts
     names = [*(name for part in parts for name in part.variables), *catalog.first.variables]
-    step = Window([Part("", list(dict.fromkeys(names)), np.zeros(1, np.int64))], 1, 0, None)
-    windows = dict.fromkeys(split.ranges, step)
-    frames = plan_split(split.name, split.ranges, windows, panes, None, split.output, catalog)
+    ranges = {n: split.windows[n].reached(catalog.timelines[n], x) for n, x in split.ranges.items()}
+    alone = dataclasses.replace(catalog, joined={})  # so that every pane is stored
+    return _steps(split.name, ranges, list(dict.fromkeys(names)), panes, split, alone)
+
+
+def _steps(
+    name: str, ranges: Ranges, names: list[str], panes: Patches, split: SplitPlan, catalog: Catalog
+) -> SplitPlan:
+    windows = dict.fromkeys(ranges, Window([Part("", names, np.zeros(1, np.int64))], 1, 0, None))
+    frames = plan_split(name, ranges, windows, panes, None, split.output, catalog)
     return dataclasses.replace(frames, holds_frames=True)
+
+
+def joined_frames(split: SplitPlan, catalog: Catalog) -> Iterator[SplitPlan]:
+    """A box lies in at most two panes along each dimension."""
+    for source, own in list(catalog.sources.items())[1:]:
+        boxes, cuts = catalog.links[source].boxes, []
+        for dim, total in boxes.totals.items():
+            if (count := total // max(boxes.sizes[dim], _LEAST_PANE)) > 1:
+                size = -(-total // count)
+                cuts.append(Cut.of(dim, total, size, size, "pad" if total % size else "drop"))
+        if ranges := joined_ranges(split, catalog, source, "store"):
+            name, names = frames_name(split.name, source), list(own.first.variables)
+            frames = _steps(name, {0: ranges}, names, Patches(tuple(cuts)), split, own)
+            yield dataclasses.replace(frames, source=source)
 
 
 def by_variable(frames: SplitPlan) -> SplitPlan:
@@ -55,13 +80,20 @@ def by_variable(frames: SplitPlan) -> SplitPlan:
 
 
 def window_schema(
-    frame: Schema, windows: Mapping[int, Window], time_dim: str, in_part_order: bool
+    frame: Schema,
+    windows: Mapping[int, Window],
+    time_dim: str,
+    in_part_order: bool,
+    statics: Schema | None = None,
 ) -> Schema:
-    """The keys of examples that are put together from frames with the keys `frame`."""
+    """The keys of examples that are put together from frames with the keys `frame`.
+
+    `statics` are the variables that a part may name.
+    """
     longest = max(windows.values(), key=lambda window: window.size)
     varies = any(window.size != longest.size for window in windows.values())
     schema = {}
-    for part in longest.parts:
+    for part in longest.all_parts:
         places = {name: n for n, name in enumerate(part.variables * in_part_order)}
         for key, feature in sorted(frame.items(), key=lambda x: places.get(x[0], len(places))):
             if feature.offsets and _is_in(part, key, feature):
@@ -76,6 +108,8 @@ def window_schema(
                     "made_of": None,
                 }
                 schema[part.prefix + key] = feature.model_copy(update=changes)
+        for name in filter(longest.is_static, part.variables if statics else ()):
+            schema[part.prefix + name] = (statics or {})[name]
     if not schema:
         raise ShardmillError("window.parts: the ops have left none of the parts' variables.")
     rest = {key: x for key, x in frame.items() if not x.offsets}

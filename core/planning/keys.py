@@ -10,14 +10,18 @@ from shardmill.store.lanes import PATCH
 from shardmill.store.schema import ISSUED, Feature, Schema
 
 
-def _feature(name: str, catalog: Catalog, patches: Patches, leading: dict[str, int | None], **more: object) -> Feature:
+def _feature(
+    name: str, catalog: Catalog, patches: Patches, leading: dict[str, int | None], **more: object
+) -> Feature:
     sizes = leading | {dim: n for dim, n in catalog.step_shape(name).items() if dim != PATCH}
     sizes |= {dim: size for dim, size in patches.sizes.items() if dim in sizes}
     stored, link = catalog.variable(name).dtype, catalog.links.get(catalog.owners.get(name, ""))
     if link and link.alignment and link.alignment.align == "linear":
         stored = np.result_type(stored, np.float32)
     dtype = "str" if stored.kind in "OSUT" else stored.name
-    return Feature(dtype=dtype, shape=tuple(sizes.values()), dims=tuple(sizes), variable=name, **more)
+    return Feature(
+        dtype=dtype, shape=tuple(sizes.values()), dims=tuple(sizes), variable=name, **more
+    )
 
 
 def step_feature(name: str, catalog: Catalog, patches: Patches) -> Feature:
@@ -51,4 +55,8 @@ def source_schema(windows: dict[int, Window], catalog: Catalog, patches: Patches
         shape, dims = tuple(patches.sizes.values()), tuple(patches.sizes)
         schema["_inside"] = Feature(dtype="bool", shape=shape, dims=dims, per_patch=True)
     scalars = ["_id", "_time", *["_series"] * bool(catalog.series_dim), *["_patch"] * bool(patches)]
-    return schema | dict.fromkeys(scalars, Feature(dtype="int64")) | issued_keys(longest, catalog.links)
+    return (
+        schema
+        | dict.fromkeys(scalars, Feature(dtype="int64"))
+        | issued_keys(longest, catalog.links)
+    )

@@ -40,11 +40,20 @@ def loads_of(split: SplitPlan, catalog: Catalog) -> dict[str, Load]:
         offsets = np.concatenate([part.offsets for part in parts])
         read = min(rows, 2 * len(offsets) / window.shift if window.at is None else rows)
         own = {x: member.variables[x] for part in parts for x in part.variables}
-        box = sum(math.prod(filter(None, catalog.step_shape(x).values())) * y.dtype.itemsize for x, y in own.items())
-        whole = sum(math.prod(member.step_sizes(x).values()) * y.dtype.itemsize for x, y in own.items())
+        box = sum(
+            math.prod(filter(None, catalog.step_shape(x).values())) * y.dtype.itemsize
+            for x, y in own.items()
+        )
+        whole = sum(
+            math.prod(member.step_sizes(x).values()) * y.dtype.itemsize for x, y in own.items()
+        )
         chunks = [chunks_of(each) for each in own.values()]
-        has_order = all(isinstance(member.view.indexers.get(x, slice(0)), slice) for x in member.series_dims)
-        by_chunk = max((each.get(dim, 1) for each in chunks for dim in member.series_dims), default=1)
+        has_order = all(
+            isinstance(member.view.indexers.get(x, slice(0)), slice) for x in member.series_dims
+        )
+        by_chunk = max(
+            (each.get(dim, 1) for each in chunks for dim in member.series_dims), default=1
+        )
         is_at_sites = len(link.box) > 1 or by_chunk >= member.series_count > 1
         span = min(np.ptp(offsets) + period / alignment.step, len(alignment.references))
         loads[name] = Load(

@@ -13,6 +13,8 @@ from shardmill.planning.ranges import Range
 from shardmill.planning.windows import Part, Window
 from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
+from shardmill.store.assembling import Assembly
+from shardmill.store.schema import Schema
 
 Links = Mapping[str, Link]
 
@@ -21,6 +23,11 @@ def alignment_of(links: Links, name: str) -> Alignment:
     alignment = links[name].alignment
     assert alignment is not None
     return alignment
+
+
+def assembly_of(source: str, schema: Schema, catalog: Catalog) -> Assembly:
+    own = {k: x for k, x in schema.items() if catalog.owners.get(str(x.variable)) == source}
+    return Assembly(source, catalog.links[source], own)
 
 
 def hulls(rows: Ints, parts: list[Part], alignment: Alignment) -> tuple[list[Ints], Flags]:
@@ -43,7 +50,7 @@ def answered(starts: Runs, window: Window, own: Range, links: Links) -> tuple[Ru
         is_found &= flags
         for part, hull in zip(parts, found, strict=True):
             low, high = alignment.times[hull.T]
-            is_inside &= ((low >= first) | part.warm_up) & ((high <= last) | (high < first))
+            is_inside &= ((low >= first) | part.warm_up) & (high <= last)
     reasons = Counter(unmatched=int((~is_found).sum()), edge=int((is_found & ~is_inside).sum()))
     return starts.only(is_found & is_inside), reasons
 
@@ -80,7 +87,8 @@ def with_holes(
     for key, own in zip(firsts[0], np.split(holes[by_key, 1:3], firsts[1][1:]), strict=False):
         if own.tobytes() not in known:
             flags = np.zeros(len(alignment.times), bool)
-            flags[Runs(own[:, 0], own[:, 1] - own[:, 0]).values()] = True
+            for start, stop in own.tolist():
+                flags[start:stop] = True
             before = np.cumsum(np.r_[0, flags])
             is_hit = before[high + 1] > before[low]
             doubtful = np.flatnonzero(is_hit & (not alignment.is_dense(part.offsets)))
@@ -88,7 +96,10 @@ def with_holes(
                 used = alignment.answers(rows[at], part.offsets, None if runs is None else runs[at])
                 is_hit[at] = (flags[used.low] | flags[used.high]).any(axis=1)
             known[own.tobytes()] = Runs.where(is_hit)
-        hit, at = known[own.tobytes()], order[slice(*lanes.searchsorted([key, key + 1], sorter=order))]
+        hit, at = (
+            known[own.tobytes()],
+            order[slice(*lanes.searchsorted([key, key + 1], sorter=order))],
+        )
         columns = series[at, None], rows[hit.first], rows[hit.stop - 1] + 1, patches[at, None]
         found.append(np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(-1, 4))
     return np.concatenate(found)
@@ -101,10 +112,18 @@ def why_unmatched(ranges: list[Range], window: Window, catalog: Catalog) -> str:
     for name, link in catalog.links.items():
         if len(lacking := np.flatnonzero(link.series == NONE)):
             share, first = len(lacking) / len(link.series), catalog.describe_series(lacking[0])
-            causes.append((share, name, f"it lacks {share:.0%} of the series of `source`, such as {first}"))
+            causes.append(
+                (share, name, f"it lacks {share:.0%} of the series of `source`, such as {first}")
+            )
         if share := float((link.box == NONE).mean()):
             what = "patches" if link.box.shape[1] > 1 else "series"
-            causes.append((share, name, f"{share:.0%} of the {what} of `source` lie outside its grid, or too near its edge"))
+            causes.append(
+                (
+                    share,
+                    name,
+                    f"{share:.0%} of the {what} of `source` lie outside its grid, or too near its edge",
+                )
+            )
     for name, parts in window.joined.items() if len(rows) else ():
         flags = hulls(rows, parts, alignment_of(catalog.links, name))[1]
         if not flags.all():
@@ -114,7 +133,11 @@ def why_unmatched(ranges: list[Range], window: Window, catalog: Catalog) -> str:
 
 def _in_time(name: str, parts: list[Part], rows: Ints, catalog: Catalog) -> str:
     alignment, main = alignment_of(catalog.links, name), catalog.first.timeline
-    own, times, now = catalog.sources[name].first.stored.timeline, alignment.times, alignment.references[rows]
+    own, times, now = (
+        catalog.sources[name].first.stored.timeline,
+        alignment.times,
+        alignment.references[rows],
+    )
     extents = f"it is {own.axis.extent()}, and `source` is {main.axis.extent()}"
     if times.min() > alignment.references[-1] or times.max() < alignment.references[0]:
         hint = " If it is constant, take out its time in `prepare`" * (len(own) == 1)

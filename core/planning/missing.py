@@ -5,22 +5,16 @@ it has more NaN cells than the mask, and one pass that counts them per step find
 """
 
 import dataclasses
-import fnmatch
-import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints, Runs
-from shardmill.basics.errors import ShardmillError, suggest
-from shardmill.planning.splits import SplitPlan
-from shardmill.planning.windows import Window
+from shardmill.basics.errors import ShardmillError
 from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
 from shardmill.store.history import Digest
@@ -91,7 +85,27 @@ class NaNs:
 
 # By variable and region. A region is a patch, a slab of a step, or 0 for the whole step.
 Found = dict[tuple[str, int], NaNs]
-Keys = dict[str, tuple[str, Ints]]  # for each key of an example: its variable, and its offsets
+
+
+def in_boxes(
+    name: str,
+    values: np.ndarray,
+    cut: Callable[[int], np.ndarray],
+    boxes: Ints,
+    series: Ints,
+    first_row: int,
+    masks: Masks | None,
+) -> Found:
+    """Of a joined source's `[series, rows, ...]`, of which `cut` gives a box."""
+    every, found = np.ones(values.shape[:2], bool), Found()
+    has_nan = values.dtype.kind in "fc" and np.isnan(values.min(initial=0))
+    for box in boxes.tolist():
+        found[name, box] = (
+            NaNs.find(cut(box), every, series, first_row, mask_of(masks, name, box))
+            if has_nan or not found
+            else found[name, boxes[0]]
+        )
+    return found
 
 
 def merged(parts: Iterable[Found]) -> Found:
@@ -197,72 +211,6 @@ def describe_kept(counts: dict[str, tuple[int, int]]) -> Iterator[str]:
                 f"`{name}` has {missing:,} missing values (NaN) of {total:,}, and "
                 "they are written as they are. Set `missing` to drop, fill or fail to change that."
             )
-
-
-def require_none(holes: dict[str, Holes], splits: Iterable[SplitPlan], catalog: Catalog) -> None:
-    for split in splits:
-        used = {feature.variable for feature in split.source_schema.values()}
-        for name in (name for name in holes if name in used and len(holes[name].runs)):
-            series, start, stop, _ = holes[name].runs.T
-            for each in itertools.chain(*split.ranges.values()):
-                inside = np.isin(series, each.numbers) & (start < each.stop) & (stop > each.start)
-                if not inside.any():
-                    continue
-                first = np.flatnonzero(inside)[start[inside].argmin()]
-                timeline = catalog.timelines[catalog.member_of(series[first])]
-                time = timeline.axis.format(max(start[first], each.start))
-                where = catalog.describe_series(series[first])
-                empty = " It has no value at all." * holes[name].is_empty
-                raise ShardmillError(
-                    f"missing: `{name}` has a missing value at {time}{where and ' in '}{where}."
-                    f"{empty} Mend the source, or set `missing` to drop, fill or keep."
-                )
-
-
-def keys_of(windows: dict[int, Window], statics: Iterable[str]) -> Keys:
-    longest = max(windows.values(), key=lambda window: window.size)
-    keys = {x.prefix + name: (name, x.offsets) for x in longest.parts for name in x.variables}
-    return keys | {name: (name, np.zeros(1, np.int64)) for name in statics}
-
-
-def keys_to_drop(patterns: list[str], splits: Iterable[Keys]) -> set[str]:
-    """A pattern names keys: whole, by their variable, by their part, or as a glob."""
-    names = {
-        key: (key, variable, key.partition("/")[0])
-        for keys in splits
-        for key, (variable, _) in keys.items()
-    }
-    keys = set()
-    for pattern in patterns:
-        found = {
-            key for key, own in names.items() if pattern in own or fnmatch.filter(own, pattern)
-        }
-        if not found:
-            raise ShardmillError(
-                f"missing.drop: the examples have no key {pattern!r}. {suggest(pattern, names)}"
-            )
-        keys |= found
-    return keys
-
-
-def drop(
-    examples: ExampleIndex, keys: Keys, holes: dict[str, Holes]
-) -> tuple[ExampleIndex, Counter[str]]:
-    """Leaves out the patches inside a mask, and each example that would hold a missing value."""
-    found, masked = [_NO_RUNS], [np.zeros(0, np.int64)]
-    for variable, offsets in (each for each in keys.values() if each[0] in holes):
-        masked.append(holes[variable].masked)
-        low, high = offsets.min(), offsets.max()
-        adjacent = Runs.where(np.isin(np.arange(low, high + 1), offsets))
-        for first, stop in zip(adjacent.first + low, adjacent.stop + low, strict=True):
-            found.append(holes[variable].runs - [0, stop - 1, first, 0])
-    outside = examples.in_patches(np.setdiff1d(examples.patches, np.concatenate(masked)))
-    whole = (
-        outside.without(*np.unique(np.concatenate(found), axis=0).T) if len(outside) else outside
-    )
-    return whole, Counter(
-        masked_patch=len(examples) - len(outside), missing=len(outside) - len(whole)
-    )
 
 
 def _fillable(catalog: Catalog) -> list[str]:

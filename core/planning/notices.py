@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardmill.planning.matching import why_unmatched
 from shardmill.planning.plan import Plan
-from shardmill.planning.splits import short_members
+from shardmill.planning.splits import names_of, short_members
 
 _STEP_NOTICES = {
     "no_time": "have no time",
@@ -25,6 +26,12 @@ def warnings_of(plan: Plan) -> list[str]:
             notes.append(
                 f"`{name}` has {len(stored):,} {'frames' if plan.frames else 'examples'}, so "
                 f"it gets {stored.shards:,} shards and not {asked:,}: no shard is empty."
+            )
+        unmatched = split.left_out["unmatched"]
+        if 2 * unmatched > (starts := len(split) + split.left_out.total()):
+            cause = why_unmatched(split.ranges[0], split.windows[0], plan.catalog)
+            notes.append(
+                f"{unmatched:,} of the {starts:,} starts of `{name}` are unmatched. {cause}."
             )
         if short := short_members(split.ranges, split.windows):
             notes.append(
@@ -53,15 +60,18 @@ def _unused_starts(plan: Plan) -> Iterator[str]:
 
 def _skipped_periods(plan: Plan) -> Iterator[str]:
     """A sum over one step says nothing of the steps that a stride passes over."""
-    member, windows = (
-        plan.catalog.first,
-        (next(iter(x.windows.values())) for x in plan.splits.values()),
-    )
-    for part in (part for window in windows for part in window.parts):
-        stride = int(np.diff(np.unique(part.offsets)).min()) if len(set(part.offsets)) > 1 else 1
-        for name in part.variables if stride > 1 else ():
-            if method := member.accumulation(name):
-                yield (
-                    f"`{name}` is a {method} over each step, and the window takes one step in "
-                    f"{stride}, so the others' share is lost. Use source.resample to combine them."
-                )
+    steps = names_of(plan.catalog).steps | {"": 1}
+    for window in (next(iter(split.windows.values())) for split in plan.splits.values()):
+        for source, parts in ({"": window.parts} | window.joined).items():
+            member, key = (
+                plan.catalog.sources[source].first,
+                f"join.{source}" if source else "source",
+            )
+            for part in (part for part in parts if len(set(part.offsets)) > 1):
+                stride = round(np.diff(np.unique(part.offsets)).min() / steps[source])
+                for name in part.variables if stride > 1 else ():
+                    if method := member.accumulation(name):
+                        yield (
+                            f"`{name}` is a {method} over each step, and the window takes one step in "
+                            f"{stride}, so the others' share is lost. Use {key}.resample to combine them."
+                        )

@@ -8,20 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
+from shardmill.arithmetic.links import Link, packed, unpacked
 from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.planning import missing
+from shardmill.planning import dropping
 from shardmill.planning.missing import Holes
 from shardmill.planning.ranges import Range, Ranges
 from shardmill.planning.splits import list_examples, no_example
-from shardmill.planning.windows import Window, resolve_windows
+from shardmill.planning.windows import Names, Window, resolve_windows
 from shardmill.sources.axis import Axis
 from shardmill.sources.timeline import Timeline
 from shardmill.store import archives
 from shardmill.store.ragged import Ragged
+from shardmill.store.schema import Feature, Schema
 
-_PLAIN = ("variables", "statics", "patches", "drop")
+_PLAIN = ("statics", "patches", "drop")
 _ROWS = ("source_rows", "steps", "stretches")
 
 
@@ -29,7 +31,9 @@ _ROWS = ("source_rows", "steps", "stretches")
 class Outline:
     timelines: list[Timeline]
     ranges: dict[str, Ranges]  # by split
-    variables: list[str]  # that have a time axis
+    names: Names
+    features: Schema  # of one step of the joined sources' variables, and of static ones in a part
+    links: dict[str, Link]
     statics: list[str]  # that come with each example
     patches: int
     drop: list[str]  # the config's `missing.drop`
@@ -42,12 +46,14 @@ class Outline:
         if config.size is None and config.parts is None:
             raise ShardmillError("window.size: is required, unless the window has `parts`.")
         ranges = self.ranges[split]
-        windows = resolve_windows(config, self.timelines, ranges, self.variables, "window")
-        examples, left_out = list_examples(ranges, windows, self.timelines, self.patches)
+        windows = resolve_windows(config, self.timelines, ranges, self.names, "window")
+        examples, left_out = list_examples(
+            ranges, windows, self.timelines, self.patches, self.links
+        )
         if self.drop and len(examples):
-            keys = missing.keys_of(windows, self.statics)
-            dropped = missing.keys_to_drop(self.drop, [keys])
-            examples, more = missing.drop(examples, {k: keys[k] for k in dropped}, self.holes)
+            keys = dropping.keys_of(windows, self.statics)
+            keys = {key: keys[key] for key in dropping.keys_to_drop(self.drop, [keys])}
+            examples, more = dropping.drop(examples, windows, keys, self.holes, self.links)
             left_out += more
         if not len(examples):
             raise no_example(split, ranges, windows, left_out)
@@ -70,6 +76,11 @@ class Outline:
             "step": [str(each.step) for each in self.timelines],
             "ranges": [[x, index, r.start, r.stop, r.first_series] for x, index, r in ranges],
             "holes": list(self.holes),
+            "variables": [name for name, source in self.names.timed.items() if not source],
+            "names": dataclasses.asdict(self.names),
+            "features": {key: each.model_dump(mode="json") for key, each in self.features.items()},
+            "links": {name: packed(link, arrays) for name, link in self.links.items()},
+            "joined": [[each.unmatched, each.joined] for _, _, each in ranges],
         }
         plain = {name: getattr(self, name) for name in _PLAIN}
         return archives.pack(layout | plain, arrays)
@@ -92,9 +103,18 @@ class Outline:
         ranges: dict[str, Ranges] = {}
         for number, (split, index, start, stop, first) in enumerate(layout["ranges"]):
             own = ranges.setdefault(split, {}).setdefault(index, [])
-            own.append(Range(start, stop, lists["series"][number], first))
+            joined = layout["joined"][number] if "joined" in layout else ()
+            own.append(Range(start, stop, lists["series"][number], first, *joined))
         holes = {
             name: Holes(lists["runs"][number], lists["masked"][number])
             for number, name in enumerate(layout["holes"], 1)
         }
-        return cls(timelines, ranges, holes=holes, **{name: layout[name] for name in _PLAIN})
+        return cls(
+            timelines,
+            ranges,
+            Names(**layout.get("names", {"timed": dict.fromkeys(layout["variables"], "")})),
+            {key: Feature(**each) for key, each in layout.get("features", {}).items()},
+            {name: unpacked(each, arrays) for name, each in layout.get("links", {}).items()},
+            holes=holes,
+            **{name: layout[name] for name in _PLAIN},
+        )

@@ -10,19 +10,21 @@ from shardmill.arithmetic.patches import Patches
 from shardmill.basics.values import Value
 from shardmill.config.model import Config
 from shardmill.ops.parser import Call, parse
-from shardmill.planning import missing, preprocessing
+from shardmill.planning import dropping, joined_statistics, missing, preprocessing
 from shardmill.planning.foreign_statistics import borrow_statistics
 from shardmill.planning.job import Job, Ops
+from shardmill.planning.keys import step_feature
 from shardmill.planning.layouts import require_sane_output
 from shardmill.planning.missing import Holes, Known, Masks
 from shardmill.planning.outline import Outline
 from shardmill.planning.patches import resolve_patches
-from shardmill.planning.splits import SplitPlan, plan_splits
+from shardmill.planning.splits import SplitPlan, names_of, plan_splits
 from shardmill.planning.statistics import StatisticsPlan
 from shardmill.planning.tasks import slab_variables
 from shardmill.sources.catalog import Catalog, StaticValues
+from shardmill.sources.joining.linking import with_joins
 from shardmill.store.history import Digest
-from shardmill.store.manifest import Ids
+from shardmill.store.manifest import Ids, frames_name
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
@@ -44,6 +46,7 @@ class Plan(Value):
     frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
     ops: Ops | None = None
     wanted: StatisticsPlan | None = None  # the statistics that the survey is yet to compute
+    joined_wanted: dict[str, StatisticsPlan] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
     surveyed: Surveyed = Surveyed()
     known: Known | None = None  # where it goes on from an earlier version
@@ -54,28 +57,53 @@ class Plan(Value):
         public_source = config.source.model_copy(update={"storage_options": {}})
         config = config.model_copy(update={"source": public_source, "beam": {}})
         with contextlib.closing(catalog.files):
-            plan = cls._of(config, catalog.with_static())
+            patches = resolve_patches(config.patches, catalog)
+            plan = cls._of(config, with_joins(config, catalog, patches).with_static(), patches)
             require_sane_output(plan)
         return plan
 
     @classmethod
-    def _of(cls, config: Config, catalog: Catalog) -> "Plan":
-        splits = plan_splits(config, catalog, resolve_patches(config.patches, catalog))
+    def _of(cls, config: Config, catalog: Catalog, patches: Patches) -> "Plan":
+        splits = plan_splits(config, catalog, patches)
         plan = cls(config, catalog, splits)
-        missing.keys_to_drop(config.missing.drop or [], plan._source_keys().values())
+        dropping.keys_to_drop(config.missing.drop or [], plan._source_keys().values())
         _ = plan.fills  # which refuses a number that does not fit
         if config.statistics and config.statistics.dataset:
             return plan.with_statistics(borrow_statistics(config.statistics.dataset, catalog))
-        plan = dataclasses.replace(plan, wanted=StatisticsPlan.of(config, splits, catalog))
+        wanted = joined_statistics.plan_statistics(config, splits, catalog)
+        plan = dataclasses.replace(plan, wanted=wanted.pop(""), joined_wanted=wanted)
         plan, ops_need_them = preprocessing.with_ops(plan)
         if config.statistics or ops_need_them or config.missing.fill == "mean":
             return plan
-        return dataclasses.replace(plan, wanted=None)
+        return dataclasses.replace(plan, wanted=None, joined_wanted={})
+
+    def wanted_of(self, source: str) -> StatisticsPlan | None:
+        if not (source and self.wanted):
+            return self.wanted
+        return dataclasses.replace(self.joined_wanted[source], logged=self.wanted.logged)
+
+    @property
+    def is_assembled(self) -> bool:
+        """Whether frames would hold less than ops see, so that a reader would have to run those."""
+        has_statics = any(
+            x.has_statics for own in self.splits.values() for x in own.windows.values()
+        )
+        return has_statics or any(
+            x.catalog or x.link.boxes.sizes for x in self.catalog.joined.values()
+        )
+
+    @property
+    def defers_ops(self) -> bool:
+        return bool(self.frames and self.calls and self.is_assembled)
 
     @property
     def stored(self) -> dict[str, SplitPlan]:
         """What the shards hold once the build is done."""
         return self.frames or self.splits
+
+    def stored_for(self, split: str) -> list[SplitPlan]:
+        """With the frames of the joined sources."""
+        return [x for name, x in self.stored.items() if name == frames_name(split, x.source)]
 
     @property
     def patches(self) -> Patches:
@@ -88,33 +116,37 @@ class Plan(Value):
     @property
     def fills(self) -> dict[str, np.ndarray]:
         """For NaN, by variable."""
-        if isinstance(fill := self.config.missing.fill, float):
-            return missing.fills_by_number(fill, self.catalog)
-        if fill and self.statistics:
-            return missing.fills_by_mean(self.statistics, self.catalog)
-        return {}
+        fills = {}
+        for name, catalog in self.catalog.sources.items():
+            if isinstance(fill := self.config.missing.fill, float):
+                fills |= missing.fills_by_number(fill, catalog)
+            elif fill and self.statistics:
+                own = joined_statistics.of_source(self.statistics, self.catalog, name)
+                fills |= missing.fills_by_mean(own, catalog)
+        return fills
 
     @property
     def _statics(self) -> list[str]:
         return self.catalog.in_each_example(self.patches)
 
-    def _source_keys(self) -> dict[str, missing.Keys]:
-        return {name: missing.keys_of(x.windows, self._statics) for name, x in self.splits.items()}
+    def _source_keys(self) -> dict[str, dropping.Keys]:
+        return {name: dropping.keys_of(x.windows, self._statics) for name, x in self.splits.items()}
 
     def with_holes(self, holes: dict[str, Holes]) -> "Plan":
         """Acts on the missing values that the survey has found."""
         if self.config.missing.fail:
-            missing.require_none(holes, self.splits.values(), self.catalog)
+            dropping.require_none(holes, self.splits.values(), self.catalog)
             return self  # they lie outside the splits, for now
         keys, splits = self._source_keys(), {}
-        dropped = missing.keys_to_drop(self.config.missing.drop or [], keys.values())
+        dropped = dropping.keys_to_drop(self.config.missing.drop or [], keys.values())
         for name, split in self.splits.items():
             own = {key: each for key, each in keys[name].items() if key in dropped}
-            splits[name] = split.with_fewer(*missing.drop(split.examples, own, holes))
+            fewer = dropping.drop(split.examples, split.windows, own, holes, self.catalog.links)
+            splits[name] = split.with_fewer(*fewer)
         return dataclasses.replace(self, splits=splits)
 
     def with_statistics(self, found: Statistics) -> "Plan":
-        plan = dataclasses.replace(self, statistics=found, wanted=None)
+        plan = dataclasses.replace(self, statistics=found, wanted=None, joined_wanted={})
         return preprocessing.with_ops(plan)[0]
 
     @property
@@ -125,10 +157,16 @@ class Plan(Value):
         return preprocessing.stored_static(self)
 
     def outline(self) -> Outline:
+        names = names_of(self.catalog)
+        if self.calls and not self.defers_ops:  # the static data is stored as the ops leave it
+            names = dataclasses.replace(names, static=[])
+        others = [*(name for name, source in names.timed.items() if source), *names.static]
         return Outline(
             timelines=self.catalog.timelines,
             ranges={name: split.ranges for name, split in self.splits.items()},
-            variables=list(self.catalog.first.variables),
+            names=names,
+            features={name: step_feature(name, self.catalog, self.patches) for name in others},
+            links=self.catalog.links,
             statics=self._statics,
             patches=self.patches.count,
             drop=self.config.missing.drop or [],
@@ -147,15 +185,18 @@ class Plan(Value):
     def needs_survey(self) -> bool:
         return self.looks_for_missing or self.wanted is not None
 
+    def slab_variables(self, split: SplitPlan) -> dict[str, str]:
+        catalog, ops = self.catalog.sources[split.source], None if self.defers_ops else self.ops
+        return slab_variables(split, catalog, ops, self.config.execution.block_size)
+
     def job(self, written: dict[str, SplitPlan], in_slabs: bool = True) -> Job:
         """That writes these segments. Without `in_slabs`, each block holds whole windows."""
-        budget = self.config.execution.block_size
-        slabs = {k: slab_variables(x, self.catalog, self.ops, budget) for k, x in written.items()}
+        slabs = {key: self.slab_variables(split) for key, split in written.items()}
         return Job(
-            sources=(dataclasses.replace(self.catalog, static=StaticValues()),),
+            source=dataclasses.replace(self.catalog, static=StaticValues()),
             splits=written,
             slabs={key: own for key, own in slabs.items() if own and in_slabs},
-            ops=self.ops,
+            ops=None if self.defers_ops else self.ops,
             fills=self.fills,
             counts_missing=self.keeps_missing,
             masks=self.known.masks if self.known else None,

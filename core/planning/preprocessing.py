@@ -9,7 +9,8 @@ from shardmill.ops.program import Program
 from shardmill.ops.scope import Context
 from shardmill.planning import frames, static_data
 from shardmill.planning.job import Ops
-from shardmill.planning.splits import SplitPlan, source_schema
+from shardmill.planning.keys import source_schema
+from shardmill.planning.splits import SplitPlan
 from shardmill.store.static import Static
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def _ops(plan: "Plan") -> Ops:
         target="build",
         files=plan.ops.context.files if plan.ops else {},
         step=float(catalog.first.timeline.step),
+        joined=frozenset(name for name, source in catalog.owners.items() if source),
     )
     return Ops(plan.config.preprocess, plan.config.imports, context)
 
@@ -48,10 +50,30 @@ def with_ops(plan: "Plan") -> tuple["Plan", bool]:
 
 def with_frames(plan: "Plan") -> "Plan":
     """In the `frames` layout. The splits then say what a reader makes of the frames."""
+    if plan.is_assembled:
+        return _with_plain_frames(plan)
     try:
         return _with_frames(plan, by_parts=False)
     except ShardmillError:  # an op may stack the variables in the order that the parts give
         return _with_frames(plan, by_parts=True)
+
+
+def _with_plain_frames(plan: "Plan") -> "Plan":
+    """As the sources have them. A reader runs any ops."""
+    stored, splits = [], {}
+    for name, split in plan.splits.items():
+        stored.append(frames.frames_of(split, plan.patches.panes(), plan.catalog, by_parts=False))
+        stored += frames.joined_frames(split, plan.catalog)
+        before = {
+            k: x.model_copy(update={"frame": x.variable}) if x.offsets else x
+            for k, x in split.source_schema.items()
+        }
+        splits[name] = dataclasses.replace(
+            split, source_schema=before, schema=split.schema if plan.calls else before
+        )
+    return dataclasses.replace(
+        plan, splits=splits, frames={x.name: frames.by_variable(x) for x in stored}
+    )
 
 
 def _with_frames(plan: "Plan", by_parts: bool) -> "Plan":
@@ -73,7 +95,8 @@ def _with_frames(plan: "Plan", by_parts: bool) -> "Plan":
 def stored_static(plan: "Plan") -> Static:
     if plan.ops is None:
         return _static_before_ops(plan)
-    programs = [plan.ops.bind(_in_patches(plan, own)) for own in plan.stored.values()]
+    splits = plan.splits if plan.defers_ops else plan.stored
+    programs = [plan.ops.bind(_in_patches(plan, own)) for own in splits.values()]
     return static_data.after_ops(plan.ops.context.static, programs)
 
 

@@ -89,11 +89,17 @@ def _with_joins(own: Range, config: model.Range, catalog: Catalog, by_files: boo
     for name, joined in catalog.joined.items():
         series = series & joined.link.has_series
         if joined.axis and (alignment := joined.link.alignment):
-            times = alignment.times[joined.axis.between(config, "splits")]
+            if not (late := joined.axis.between(config, "splits")).any():
+                late = joined.axis.between(config.model_copy(update={"stop": None}), "splits")
+                early = joined.axis.between(config.model_copy(update={"start": None}), "splits")
+            else:
+                early = late
+            low = int(alignment.times[late].min(initial=2**62))
+            high = int(alignment.times[early].max(initial=-(2**62)))
             if by_files:
-                first, last = alignment.references[[own.start, own.stop - 1]]
-                times = times[(times >= first) & (times < last + alignment.step)]
-            bounds[name] = (int(times.min()), int(times.max())) if len(times) else (1, 0)
+                first, last = alignment.references[[own.start, own.stop - 1]].tolist()
+                low, high = max(low, first), min(high, last + round(alignment.step) - 1)
+            bounds[name] = low, high
     unmatched = int(own.series.sum() - series.sum())
     return dataclasses.replace(own, series=series, unmatched=unmatched, joined=bounds)
 

@@ -27,7 +27,6 @@ def joined_ranges(split: SplitPlan, catalog: Catalog, name: str, purpose: str) -
             start = min(start, _earliest(alignment, own.start, part.offsets) - slack)
             stop = max(stop, last + int(ahead) + slack)
             if part.warm_up and purpose != "count":
-                low, high = (low, high) if low <= high else (first, first)
                 low = min(low, start)
         margin = _MARGIN * alignment.step * (purpose == "store")
         rows = _rows(alignment, max(start - margin, low), min(stop + margin, high), purpose)
@@ -49,7 +48,10 @@ def _rows(alignment: Alignment, start: float, stop: float, purpose: str) -> tupl
     if (issued := alignment.issued) is None:
         return int(times.searchsorted(int(start))), int(times.searchsorted(int(stop), "right"))
     for early, late in [(times[0], times[-1])] * (purpose == "count") + [(times[-1], times[0])]:
-        first, last = issued.searchsorted(int(start) - early), issued.searchsorted(int(stop) - late, "right")
+        first, last = (
+            issued.searchsorted(int(start) - early),
+            issued.searchsorted(int(stop) - late, "right"),
+        )
         if first < last:
             break
     return int(first) * len(times), int(last) * len(times)

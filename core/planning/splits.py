@@ -190,7 +190,11 @@ def plan_splits(config: model.Config, catalog: Catalog, patches: Patches) -> dic
 
 
 def list_examples(
-    ranges: Ranges, windows: dict[int, Window], timelines: list[Timeline], patches: int, links: Links
+    ranges: Ranges,
+    windows: dict[int, Window],
+    timelines: list[Timeline],
+    patches: int,
+    links: Links,
 ) -> tuple[ExampleIndex, Counter[str]]:
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()

@@ -11,6 +11,7 @@ from shardmill.ops.graph import Level, Node
 from shardmill.ops.program import Program, named_dims
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.reads import read_whole
+from shardmill.store.lanes import PATCH
 from shardmill.store.ragged import Ragged, Stack, stacked
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
@@ -41,13 +42,16 @@ def before_ops(
     for name in filter(member.variables.__contains__, histories):
         named[f"history/{name}"] = filled(name, _history(catalog, name), has_steps=True)
     for name in catalog.per_patch(patches):
-        named.setdefault(f"series/{name}", static[name].values[None])
+        values = named.setdefault(f"series/{name}", static.variables[name].values[None])
+        if PATCH in static.variables[name].dims:
+            named[f"lanes/{name}"] = named.pop(f"series/{name}").reshape(-1, *values.shape[2:])
     if patches:  # the panes of `frames` may pass the edge where the patches do not
         named["series/_inside"] = np.ones([1, *(cut.total for cut in patches.cuts)], bool)
     named["times"] = catalog.times
     steps = [timeline.steps for timeline in catalog.timelines]
     named["steps"] = Ragged.of(steps) if isinstance(named["times"], Ragged) else steps[0]
     attrs = {str(name): each.attrs for name, each in member.dataset.variables.items()}
+    attrs |= {name: catalog.variable(name).attrs for name in catalog.owners}
     ragged = catalog.static.ragged
     return Static.of(static, attrs, named, statistics, ragged, catalog.varying)
 
@@ -79,6 +83,12 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
     if scope.context.patches:  # ops have seen patches, so the whole fields stay as they were
         gone -= coords.keys()
         changed = {name: node for name, node in changed.items() if node.level == Level.STATIC}
+    count = old.sizes.get(scope.context.series_dim, 0)
+    changed = {  # what parts hold, and what all series share of that, is only among the stacks
+        name: x
+        for name, x in changed.items()
+        if name not in scope.in_parts and (x.level == Level.STATIC or len(scope.value(x)) == count)
+    }
     new = {name: as_variable(name, x) for name, x in changed.items() if None not in x.shape}
     gone |= changed.keys()
     sizes = {dim: size for each in new.values() for dim, size in each.sizes.items()}
@@ -87,9 +97,10 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
             new.setdefault(str(name), variable)
     dataset = xarray.Dataset(new, attrs=old.attrs).set_coords(new.keys() & {*coords, *old.coords})
     named = {name: values for program in programs for name, values in program.stored_arrays()}
-    unchanged = {f"series/{key}" for program in programs for key in program.unchanged_statics()}
-    for name, values in static.stacks.items():
-        if name in unchanged or not name.startswith("series/"):
+    unchanged = {key: static.stack_of(key) for x in programs for key in x.unchanged_statics()}
+    kept = {f"{kind}/{key}": values for key, (kind, values) in unchanged.items()}
+    for name, values in (static.stacks | kept).items():
+        if name in kept or not name.startswith(("series/", "lanes/")):
             named[name] = values
     attrs, varying = static.layout["variable_attrs"], static.layout["varying"]
     return Static.of(dataset, attrs, named, static.statistics, static.ragged, varying)

@@ -9,7 +9,6 @@ from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan, short_members
-from shardmill.planning.tasks import slab_variables
 from shardmill.sources.member import Member
 from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
@@ -83,8 +82,8 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
         name: SplitSummary(
             examples=len(split),
             exact=not plan.config.missing.drop,
-            shards=plan.stored[name].shards,
-            bytes=plan.stored[name].nbytes,
+            shards=sum(own.shards for own in plan.stored_for(name)),
+            bytes=sum(own.nbytes for own in plan.stored_for(name)),
             left_out=dict(split.left_out),
             short_trajectories=len(short_members(split.ranges, split.windows)),
             schema=split.schema,
@@ -95,15 +94,19 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
     total = sum(split.bytes for split in splits.values())
     block = record = 0
     for split in plan.stored.values():
-        if slab_variables(split, catalog, plan.ops, execution.block_size):
+        if plan.slab_variables(split):
             record = max(record, room_in(plan.config.output.max_record_size, None))
             continue
         record = max(record, split.record_size)
-        for index, window in split.windows.items():
-            member = catalog.members[index]
-            steps = block_capacity(member, window.span, execution.block_size, split.patches)
+        for index in split.windows:
+            own = catalog.sources[split.source]
+            member, steps = (
+                own.members[index],
+                block_capacity(split, own, index, execution.block_size),
+            )
             padding = 2 ** len(catalog.varying)  # at most, up to a power of two
             block = max(block, padding * steps * lane_bytes(member, split.patches))
+        block = max(block, execution.block_size * any(x.joined for x in split.windows.values()))
     # A thread holds a block that it reads, the chunks that it decodes, and a batch of records.
     per_thread = 2 * block + max(min(execution.block_size, total), 4 * record)
     return Summary(

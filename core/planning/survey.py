@@ -1,6 +1,7 @@
 """The survey: one pass over the source's values, where the plan depends on them."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Self
 
@@ -10,9 +11,12 @@ from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box, Patches, within
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning import blocks, missing
+from shardmill.planning.joined_statistics import as_one
 from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan, Surveyed
+from shardmill.planning.reach import joined_ranges
 from shardmill.planning.statistics import Key, Measure, add_moments
+from shardmill.sources.axis import Flags
 from shardmill.sources.digests import digests_of
 from shardmill.sources.reads import read_box
 from shardmill.store.history import Digest
@@ -40,25 +44,46 @@ class Findings:
 
 @dataclasses.dataclass(frozen=True)
 class SurveyBox:
-    member: int
+    member: int  # among those of all sources
     box: Box  # of series and rows
     patches: Box  # a run of them along each cut
 
 
 def list_boxes(plan: Plan) -> list[SurveyBox]:
     found: list[SurveyBox] = []
-    for index, member in enumerate(plan.catalog.members if plan.needs_survey else ()):
-        boxes, slices = blocks.grid(member, 1, _SURVEY_BYTES, plan.patches)
-        if plan.wanted and not plan.looks_for_missing:
-            own = plan.wanted.split.ranges.get(index, [])
-            slices = [x for x in slices if any(y.start < x.stop and x.start < y.stop for y in own)]
-        if plan.known:
-            changed = ~_flags(plan.known.clean[index], len(member.timeline))
-            places = (x.start + np.flatnonzero(changed[x]) for x in slices)
-            slices = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in places if len(rows)]
+    for index, (source, member) in enumerate(plan.catalog.all_members if plan.needs_survey else ()):
+        patches = Patches() if source else plan.patches
+        boxes, slices = blocks.grid(
+            member, 1, blocks.block_sizes(member, 1, _SURVEY_BYTES, patches), patches
+        )
+        needed = _needed(plan, source, index)
+        places = [x.start + np.flatnonzero(needed[x]) for x in slices]
+        slices = [  # how sums are grouped decides their last bits, so a first survey keeps its boxes
+            slice(int(rows[0]), int(rows[-1]) + 1) if source or plan.known else whole
+            for whole, rows in zip(slices, places, strict=True)
+            if len(rows)
+        ]
         for box, runs in boxes:
             found += (SurveyBox(index, box | {member.dim: rows}, runs) for rows in slices)
     return found
+
+
+def _needed(plan: Plan, source: str, index: int) -> Flags:
+    """The rows of a member to read."""
+    length, ranges = len(plan.catalog.all_members[index][1].timeline), []
+    if wanted := plan.wanted_of(source):
+        ranges += wanted.split.ranges.get(0 if source else index, [])
+    if source and plan.looks_for_missing:
+        purpose = "store" if plan.frames else "read"
+        ranges += (
+            x
+            for own in plan.splits.values()
+            for x in joined_ranges(own, plan.catalog, source, purpose)
+        )
+    flags = np.full(length, plan.looks_for_missing and not source)
+    for each in ranges:
+        flags[each.start : each.stop] = True
+    return flags & ~_flags(plan.known.clean[index], length) if plan.known else flags
 
 
 def _flags(rows: Runs, length: int) -> np.ndarray:
@@ -79,9 +104,11 @@ def _cells(patches: Patches, runs: Box) -> tuple[Box, Box]:
 
 
 def survey_box(plan: Plan, place: SurveyBox) -> Findings:
-    member, wanted = plan.catalog.members[place.member], plan.wanted
+    source, member = plan.catalog.all_members[place.member]
+    wanted, patches = plan.wanted_of(source), Patches() if source else plan.patches
+    masks = plan.known.masks if plan.known else None
     series, rows = member.series_in(place.box), place.box[member.dim]
-    length, (own, cells) = rows.stop - rows.start, _cells(plan.patches, place.patches)
+    length, (own, cells) = rows.stop - rows.start, _cells(patches, place.patches)
     lags = [order * wanted.lag for order in range(wanted.orders + 1)] if wanted else [0]
 
     findings = Findings({}, {}, [])
@@ -106,10 +133,19 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     for name, values in reads[0].items():
         dims, every = list(member.step_sizes(name)), np.ones(values.shape[:2], bool)
-        for patch in plan.patches.numbers(place.patches).tolist() * plan.looks_for_missing:
-            real = plan.patches.cut(values, dims, patch, cells, "nothing")
-            mask = missing.mask_of(plan.known.masks if plan.known else None, name, patch)
-            findings.nans[name, patch] = NaNs.find(real, every, series, rows.start, mask)
+        if source and plan.looks_for_missing:
+            boxes = plan.catalog.links[source].boxes
+            cut, numbers = functools.partial(boxes.cut, values, dims), np.arange(len(boxes.starts))
+            findings.nans.update(
+                missing.in_boxes(name, values, cut, numbers, series, rows.start, masks)
+            )
+        elif plan.looks_for_missing:
+            for patch in patches.numbers(place.patches).tolist():
+                real, mask = (
+                    patches.cut(values, dims, patch, cells, "nothing"),
+                    missing.mask_of(masks, name, patch),
+                )
+                findings.nans[name, patch] = NaNs.find(real, every, series, rows.start, mask)
         # A variable that lacks a dimension is in each box along it, and counts in the first.
         is_first = not any(at.start for dim, at in own.items() if dim not in dims)
         if wanted and values.dtype.kind in "biuf" and is_first:
@@ -117,7 +153,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
                 x: slice(own[x].start - at.start, own[x].stop - at.start) for x, at in cells.items()
             }
             lagged = [x[name][within(part, dims)] for x in reads]
-            measure = Measure(wanted, place.member, name, own)
+            measure = Measure(wanted, 0 if source else place.member, name, own)
             add_moments(findings.moments, measure.of_steps(lagged, series, rows))
     return findings
 
@@ -136,19 +172,22 @@ def conclude(plan: Plan, findings: Findings) -> Plan:
     plan = dataclasses.replace(
         plan, surveyed=Surveyed(holes, missing.find_masks(findings.nans), digests)
     )
-    return plan.with_statistics(plan.wanted.conclude(findings.moments)) if plan.wanted else plan
+    each = {name: plan.wanted_of(name) for name in plan.catalog.sources}
+    statistics = {name: own.conclude(findings.moments) for name, own in each.items() if own}
+    return plan.with_statistics(as_one(statistics, plan.catalog)) if statistics else plan
 
 
 def _with_known(plan: Plan, known: Known, found: dict[str, Holes]) -> dict[str, Holes]:
     """The last survey's holes in the rows that this one has not read, and the new ones."""
-    unread = [np.ones(len(timeline), bool) for timeline in plan.catalog.timelines]
+    every = plan.catalog.all_members
+    unread = [np.ones(len(member.timeline), bool) for _, member in every]
     for place in list_boxes(plan):
-        unread[place.member][place.box[plan.catalog.dim]] = False
+        unread[place.member][place.box[every[place.member][1].dim]] = False
     holes = {}
-    for name in plan.catalog.first.variables:
+    for name, source in plan.catalog.owners.items():
         old = known.holes.get(name, Holes(np.zeros((0, 4), np.int64), np.zeros(0, np.int64)))
         runs = [found[name].runs if name in found else old.runs[:0]]
-        members = plan.catalog.member_of(old.runs[:, 0])
+        members = plan.catalog.member_of(old.runs[:, 0]) + list(plan.catalog.sources).index(source)
         for index in np.intersect1d(members, np.arange(len(unread))).tolist():
             kept = Runs.where(unread[index])
             for start, stop in zip(kept.first, kept.stop, strict=True):

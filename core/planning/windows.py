@@ -52,7 +52,10 @@ class Window:
         owners = self.names.timed if self.names else None
         return [
             dataclasses.replace(
-                part, variables=[x for x in part.variables if (owners.get(x) if owners else "") == source]
+                part,
+                variables=[
+                    x for x in part.variables if (owners.get(x) if owners else "") == source
+                ],
             )
             for part in self.all_parts
         ]
@@ -69,6 +72,10 @@ class Window:
         sources = self.names.steps if self.names else ()
         found = {name: [part for part in self._of(name) if part.variables] for name in sources}
         return {name: own for name, own in found.items() if own}
+
+    def source_of(self, name: str) -> str:
+        """Nothing for a variable of the main source, or a static one."""
+        return self.names.timed.get(name, "") if self.names else ""
 
     def is_static(self, name: str) -> bool:
         return self.names is not None and name not in self.names.timed
@@ -104,7 +111,9 @@ class Window:
         """With the rows of the warm-up."""
         if not any(part.warm_up for part in self.parts):
             return ranges
-        return merged([dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges])
+        return merged(
+            [dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges]
+        )
 
     def _sampler(self, references: Ints | None, offset: int) -> WindowSampler:
         """Its windows are whole spans, placed by their first step."""
@@ -231,13 +240,21 @@ def _part(name: str, config: model.Part, timeline: Timeline, names: Names, where
                 f"{where}.variables: {variable!r} is not among the source's numeric variables. "
                 f"{suggest(variable, known)}"
             )
-    variables, given, where = config.variables or list(names.timed), config.offsets, f"{where}.offsets"
+    variables, given, where = (
+        config.variables or list(names.timed),
+        config.offsets,
+        f"{where}.offsets",
+    )
     sources = [names.timed[each] for each in variables if each in names.timed]
-    values: list[Any] = given if isinstance(given, list) else [given.start, given.stop, given.stride]
+    values: list[Any] = (
+        given if isinstance(given, list) else [given.start, given.stop, given.stride]
+    )
     if isinstance(given, model.OffsetRange) and sources and all(sources) and not given.has_stride:
         values[-1] = names.steps[sources[0]]
     # Months and a clock that wobbles have no fixed step, so there the source's own rows count.
-    is_by_rows = not all(sources) or (sources and not timeline.is_even and all(map(_is_whole, values)))
+    is_by_rows = not all(sources) or (
+        sources and not timeline.is_even and all(map(_is_whole, values))
+    )
     steps = [_in_steps(each, timeline, bool(is_by_rows), where) for each in values]
     if isinstance(given, model.OffsetRange):
         start, stop, stride = steps

@@ -15,7 +15,7 @@ from shardmill.arithmetic.batches import Schedule
 from shardmill.basics.checks import require_at_least, require_index, require_one_of
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading import tables
-from shardmill.reading.frames import reader_of
+from shardmill.reading.readers import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.lanes import lane_of, of_lanes

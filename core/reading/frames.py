@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,8 +15,14 @@ from shardmill.store.frame_plans import FramePlaces, FramePlan
 from shardmill.store.manifest import SplitEntry
 from shardmill.store.ragged import Ragged
 from shardmill.store.records import ALL, Arrays, Parts, unstacked
+from shardmill.store.schema import Schema, row_offsets
 
 Offsets = tuple[int, ...]
+
+
+class Joined(Protocol):
+    def parts(self, features: Schema, series: Ints, rows: Ints, patches: Ints) -> Parts:
+        """Those of these keys that joined sources give."""
 
 
 class FramesReader(SplitReader):
@@ -31,18 +37,27 @@ class FramesReader(SplitReader):
         super().__init__(version, name, entry)
         assert entry.frames is not None
         self._frames, self._plan = entry.frames, plan
+        self.joined: Joined | None = None
 
     @property
     def _windowed(self) -> dict[str, tuple[str, Offsets]]:
         """Of each key: the frames' key that its steps come from, and their offsets."""
         features = self.entry.features.items()
-        return {key: (x.frame, x.offsets or ()) for key, x in features if x.frame}
+        return {
+            key: (x.frame, row_offsets(x))
+            for key, x in features
+            if x.frame in self._frames.features
+        }
 
     @property
     def is_in_memory(self) -> bool:
         columns = self.version.columns(self.name)
         is_whole = self.version.manifest.patches == self._frames.panes
-        return is_whole and all(columns.is_in_memory(key) for key, _ in self._windowed.values())
+        return (
+            is_whole
+            and not self.joined
+            and all(columns.is_in_memory(key) for key, _ in self._windowed.values())
+        )
 
     def _bytes_read(self) -> int:
         columns = self.version.columns(self.name)
@@ -50,7 +65,7 @@ class FramesReader(SplitReader):
 
     @functools.cached_property
     def stored_plans(self) -> list[FramePlan]:
-        segments = self.version.manifest.splits[self.name].segments
+        segments = self.version.manifest.entries[self.name].segments
         return [FramePlan.from_bytes(self.version.folder.read(x.plan)) for x in segments if x.plan]
 
     @functools.cached_property
@@ -95,7 +110,7 @@ class FramesReader(SplitReader):
             raise self._misplaced()
         return positions.ravel()
 
-    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Parts:
+    def read(self, series: Ints, rows: Ints, panes: Ints, size: int | None = None) -> Parts:
         """Each key's windows at these places, of at most `size` steps."""
         groups: dict[Offsets, dict[str, str]] = collections.defaultdict(dict)
         for key, (frame, offsets) in self._windowed.items():
@@ -141,7 +156,7 @@ class FramesReader(SplitReader):
         ]
         owners, numbers = (np.array([share[n] for share in shares]) for n in (0, 1))
         result = {}
-        for key, read in self._read(series[owners], rows[owners], numbers, size)(ALL).items():
+        for key, read in self.read(series[owners], rows[owners], numbers, size)(ALL).items():
             dims = self._frames.features[str(self.entry.features[key].frame)].dims[1:]
             shape = patches.shaped(dict(zip(dims, read.shape[2:], strict=True)))
             result[key] = whole = np.zeros((len(rows), read.shape[1], *shape.values()), read.dtype)
@@ -158,11 +173,16 @@ class FramesReader(SplitReader):
         }
         size = int(sizes[0]) or None
         values: Parts = (
-            self._read(series, rows, patches, size)
+            self.read(series, rows, patches, size)
             if self.version.manifest.patches == self._frames.panes
             else lambda at: self._assembled(series[at], rows[at], patches[at], size)
         )
-        return lambda at: values(at) | {key: x[at].copy() for key, x in own.items()}
+        joined = self.joined and self.joined.parts(self.entry.features, series, rows, patches)
+        return lambda at: (
+            values(at)
+            | (joined(at) if joined else {})
+            | {key: x[at].copy() for key, x in own.items()}
+        )
 
     def _stacked(self, positions: Ints) -> Parts:
         return self._examples_at(*self._locate(positions))
@@ -184,7 +204,7 @@ class FrameRecordsReader(FramesReader):
     def _bytes_read(self) -> int:
         return self.records.mean_bytes * len(self._offsets)
 
-    def _read(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Parts:
+    def read(self, series: Ints, rows: Ints, panes: Ints, size: int | None = None) -> Parts:
         return lambda at: self._decoded(series[at], rows[at], panes[at], size)
 
     def _decoded(self, series: Ints, rows: Ints, panes: Ints, size: int | None) -> Arrays:
@@ -205,9 +225,8 @@ class FrameRecordsReader(FramesReader):
         return found
 
 
-def reader_of(version: StoredVersion, name: str) -> SplitReader:
-    """For a split in either layout."""
-    entry = version.manifest.splits[name]
-    if not entry.frames:
-        return SplitReader(version, name, entry)
-    return (FramesReader if entry.frames.run_steps else FrameRecordsReader)(version, name, entry)
+def frames_reader(
+    version: StoredVersion, name: str, entry: SplitEntry, plan: FramePlan | None = None
+) -> FramesReader:
+    kind = FramesReader if entry.frames and entry.frames.run_steps else FrameRecordsReader
+    return kind(version, name, entry, plan)

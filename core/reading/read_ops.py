@@ -23,9 +23,13 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         )
     if not (calls := parse(ops, "ops")):
         return None
+    return Program(calls, reader.entry.features, context_of(reader, target))
+
+
+def context_of(reader: SplitReader, target: str, **more: Any) -> Context:
     manifest, static = reader.version.manifest, reader.version.static
     time = manifest.time
-    context = Context(
+    return Context(
         static=static,
         time_dim=time.dim,
         series_dim=manifest.series_dim,
@@ -36,8 +40,8 @@ def bind_ops(reader: SplitReader, ops: str | None, target: str) -> Program | Non
         patches=manifest.patches,
         hidden=reader.hidden,
         step=time.step,
+        **more,
     )
-    return Program(calls, reader.entry.features, context)
 
 
 class AfterOps:

@@ -4,18 +4,48 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_window
 from shardmill.planning.frames import frame_plan, window_schema
+from shardmill.planning.keys import issued_keys
+from shardmill.planning.matching import alignment_of, hulls
 from shardmill.planning.outline import Outline
 from shardmill.planning.splits import short_members
-from shardmill.reading.frames import FramesReader
+from shardmill.planning.static_data import after_ops
+from shardmill.planning.windows import Window
+from shardmill.reading.deferred import DeferredOps, preprocessing_of
+from shardmill.reading.frames import FramesReader, frames_reader
+from shardmill.reading.readers import with_joined
 from shardmill.reading.shards import SplitReader
-from shardmill.store.schema import Feature
+from shardmill.store.manifest import frames_name
+from shardmill.store.schema import ISSUED, Feature
 
 
-def with_window(reader: SplitReader, window: Any) -> FramesReader:
+def with_window(reader: SplitReader, window: Any) -> SplitReader:
+    if isinstance(reader, DeferredOps):
+        return _after_ops(reader, _rewindowed(reader.frames, window))
+    result = _rewindowed(reader, window)
+    if not reader.hidden:
+        return result
+    frames = {None, *(feature.frame for feature in reader.entry.features.values())}
+    kept = {key for key, feature in result.entry.features.items() if feature.frame in frames}
+    return result.with_keys(kept - reader.hidden)
+
+
+def _after_ops(reader: DeferredOps, frames: FramesReader) -> SplitReader:
+    program = preprocessing_of(frames)
+    version = reader.version.with_static(after_ops(frames.version.static, [program]))
+    result = DeferredOps(
+        version, frames.entry.model_copy(update={"features": program.schema()}), frames
+    )
+    names = {key.rpartition("/")[2] for key in reader.entry.features}
+    kept = [key for key in result.entry.features if key.rpartition("/")[2] in names]
+    return result.with_keys(set(kept) - reader.hidden) if reader.hidden else result
+
+
+def _rewindowed(reader: SplitReader, window: Any) -> FramesReader:
     version, name = reader.version, reader.name
     manifest, built = version.manifest, version.manifest.splits[name]
     if not isinstance(reader, FramesReader) or not manifest.outline or not built.frames:
@@ -28,14 +58,20 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     frame = {key: x for key, x in built.frames.features.items() if x.offsets}
     if built.frames.panes != manifest.patches:
         frame = {key: _as_patch(x, manifest.patches) for key, x in frame.items()}
-    frame |= {key: x for key, x in built.features.items() if not x.offsets}
+    frame |= {key: x for key, x in outline.features.items() if x.offsets}
+    for key, feature in (built.frames.before_ops or built.features).items():
+        if not (
+            feature.offsets or key.startswith(ISSUED) or key.partition("/")[2] == feature.variable
+        ):
+            frame[key] = feature
+    frame |= issued_keys(next(iter(windows.values())), outline.links)
     segment = built.segments[0].model_copy(
         update={"examples": len(examples), "shards": built.shards}
     )
     entry = built.model_copy(
         update={
             "features": window_schema(
-                frame, windows, manifest.time.dim, built.frames.in_part_order
+                frame, windows, manifest.time.dim, built.frames.in_part_order, outline.features
             ),
             "left_out": dict(left_out),
             "series": int(np.count_nonzero(examples.counts())),
@@ -43,13 +79,34 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
             "segments": [segment],
         }
     )
-    result = type(reader)(version, name, entry, frame_plan(examples, windows, examples))
-    result.label = f"{name} {config.model_dump_json(exclude_none=True)}"
-    if not reader.hidden:
-        return result
-    frames = {None, *(feature.frame for feature in reader.entry.features.values())}
-    kept = {key for key, feature in entry.features.items() if feature.frame in frames}
-    return result.with_keys(kept - reader.hidden)
+    result = with_joined(version, name, entry, frame_plan(examples, windows, examples))
+    _require_stored(result, next(iter(windows.values())), examples, outline)
+    given = config.model_dump_json(exclude_none=True, exclude_unset=bool(outline.links))
+    result.label = f"{name} {given}"
+    return result
+
+
+def _require_stored(
+    reader: FramesReader, window: Window, examples: ExampleIndex, outline: Outline
+) -> None:
+    """A warm-up and a joined source may reach beyond the steps that the split has stored."""
+    if not window.joined and not any(part.warm_up for part in window.parts):
+        return
+    ends = examples.stretches()
+    series, rows = examples.locate(np.r_[ends[:-1], ends[1:] - 1])
+    needs = [("source", reader, series, rows - window.before)]
+    for source, parts in window.joined.items():
+        link, name = outline.links[source], frames_name(reader.name, source)
+        entry = reader.version.manifest.joined.get(name)
+        stored = entry and frames_reader(reader.version, name, entry)
+        for hull in hulls(rows, parts, alignment_of(outline.links, source))[0]:
+            needs.append((f"join.{source}", stored, link.series[series, None], hull))
+    for source, frames, own, at in needs:
+        if frames is None or frames.places.of(own, at, 0 * at)[1].min() < 1:
+            raise ShardmillError(
+                f"with_window: this window needs steps of `{source}` from further outside the "
+                "split than its frames reach. Build with the window that reaches furthest."
+            )
 
 
 def _as_patch(pane: Feature, patches: Patches) -> Feature:

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from shardmill.arithmetic.links import Link, unpacked
 from shardmill.arithmetic.runs import Ints
 from shardmill.arithmetic.selectors import ShuffleSelector
 from shardmill.basics.processes import per_process
 from shardmill.reading.stored_columns import StoredColumns
 from shardmill.reading.stored_records import StoredRecords
+from shardmill.store import archives
 from shardmill.store.folders import Folder
 from shardmill.store.lanes import ByLane, lane_of, of_lanes
 from shardmill.store.manifest import Manifest, SplitEntry
@@ -28,6 +30,25 @@ class StoredVersion:
     def static(self) -> Static:
         return Static.from_bytes(self.folder.read(self.manifest.static))
 
+    def with_static(self, static: Static) -> "StoredVersion":
+        version = StoredVersion(self.folder, self.manifest)
+        version.static = static
+        return version
+
+    @functools.cached_property
+    def before_ops(self) -> "StoredVersion":
+        """Where a reader runs `preprocess`."""
+        assert self.manifest.deferred is not None
+        return self.with_static(Static.from_bytes(self.folder.read(self.manifest.deferred)))
+
+    @functools.cached_property
+    def links(self) -> dict[str, Link]:
+        """Of the joined sources, in the `frames` layout."""
+        if not (self.manifest.joined and self.manifest.outline):
+            return {}
+        layout, arrays = archives.unpack(self.folder.read(self.manifest.outline))
+        return {name: unpacked(each, arrays) for name, each in layout["links"].items()}
+
     @per_process
     def _opened(self) -> dict[tuple[type, str], Any]:
         """Views of a split share what has been mapped, held and checked."""
@@ -35,7 +56,8 @@ class StoredVersion:
 
     def _open(self, kind: type, name: str) -> Any:
         if (kind, name) not in self._opened:
-            self._opened.setdefault((kind, name), kind(self.folder, self.manifest, name))
+            every = self.manifest.model_copy(update={"splits": self.manifest.entries})
+            self._opened.setdefault((kind, name), kind(self.folder, every, name))
         return self._opened[kind, name]
 
     def records(self, name: str) -> StoredRecords:

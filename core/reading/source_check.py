@@ -1,19 +1,23 @@
 """Computes stored examples again from the source, in NumPy and without the pipeline."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from shardmill.arithmetic.alignment import NONE
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_config
+from shardmill.planning.matching import alignment_of, assembly_of, hulls
 from shardmill.planning.plan import Plan
-from shardmill.reading.frames import reader_of
+from shardmill.reading.readers import reader_of
 from shardmill.reading.shards import StoredVersion
 from shardmill.sources.opening.catalogs import open_catalog
-from shardmill.sources.reads import read_box
+from shardmill.sources.reads import read_box, read_places
 from shardmill.store.lanes import lane_of, of_lanes
 from shardmill.store.records import Arrays
 from shardmill.updating.previous import Previous
@@ -82,7 +86,7 @@ class _Examples:
             if feature.is_static:
                 values = self._static.by_lane(key, feature, plan.patches)
                 example[key] = of_lanes(values, lane_of(example, plan.patches))
-            elif feature.offsets:
+            elif feature.offsets and feature.variable in member.variables:
                 name, sizes = str(feature.variable), member.step_sizes(str(feature.variable))
                 steps = member.stacked(chunk, name, box)[(0,) * len(member.series_dims)]
                 steps = steps[np.array(feature.offsets[: window.size]) + window.before]
@@ -94,11 +98,36 @@ class _Examples:
                     )
                     steps = np.where(np.isnan(steps), fill.astype(steps.dtype), steps)
                 example[key] = steps.astype(str) if feature.dtype == "str" else steps
+        for source, parts in window.joined.items():
+            link, lane = plan.catalog.links[source], np.array([[series], [row], [patch]])
+            is_answered = hulls(lane[1], parts, alignment_of(plan.catalog.links, source))[1][0]
+            if not is_answered or NONE in (link.series[series], link.box_of(lane[0], lane[2])[0]):
+                return None
+            assembly = assembly_of(source, self._split.source_schema, plan.catalog)
+            found = assembly.arrays(
+                functools.partial(self._take, source), *lane, clears=not self._program
+            )
+            example |= {key: values[0] for key, values in found.items()}
         if not self._program:
             return example
         # The ops see the edge's cells in the padding, where a reader gets zeros.
         unchanged = {key: example[key] for key in self._program.unchanged_statics()}
         return self._program.apply(example, self._split.seed or 0, 0) | unchanged
+
+    def _take(self, source: str, names: list[str], series: Ints, rows: Ints, boxes: Ints) -> Arrays:
+        """For one example, from whole steps."""
+        member, link = self._plan.catalog.sources[source].first, self._plan.catalog.links[source]
+        distinct, inverse = np.unique(rows[0], return_inverse=True)
+        places, found = {**member.box_of(int(series[0])), member.dim: distinct}, {}
+        for name in names:
+            sizes = member.step_sizes(name)
+            steps = read_places(member, name, places).transpose(..., member.dim, *sizes).values
+            steps = steps.reshape(len(distinct), *sizes.values())
+            if (fill := self._plan.fills.get(name)) is not None:
+                fill = fill[series[0]] if fill.ndim > len(sizes) else fill
+                steps = np.where(np.isnan(steps), fill.astype(steps.dtype), steps)
+            found[name] = link.boxes.cut(steps, list(sizes), int(boxes[0]))[None, inverse]
+        return found
 
 
 def _agree(stored: Any, expected: Any, after_ops: bool) -> bool:

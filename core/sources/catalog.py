@@ -71,6 +71,11 @@ class Catalog(Value):
         """For each variable with a time axis, its source's name."""
         return {name: key for key, own in self.sources.items() for name in own.first.variables}
 
+    @functools.cached_property
+    def all_members(self) -> list[tuple[str, Member]]:
+        """With those of the joined sources, each beside its source's name."""
+        return [(name, member) for name, own in self.sources.items() for member in own.members]
+
     @property
     def links(self) -> dict[str, Link]:
         return {name: each.link for name, each in self.joined.items()}
@@ -105,14 +110,12 @@ class Catalog(Value):
 
     @property
     def fingerprint(self) -> str:
-        members = (member for own in self.sources.values() for member in own.members)
-        facts = [(x.fingerprint, x.listing and x.listing.whole) for x in members]
+        facts = [(x.fingerprint, x.listing and x.listing.whole) for _, x in self.all_members]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @property
     def nbytes(self) -> int:
-        members = (member for own in self.sources.values() for member in own.members)
-        return sum(x.nbytes for member in members for x in member.variables.values())
+        return sum(x.nbytes for _, member in self.all_members for x in member.variables.values())
 
     @functools.cached_property
     def varying(self) -> dict[str, int]:
@@ -147,9 +150,15 @@ class Catalog(Value):
 
     def reordered(self, order: list[int]) -> Self:
         """With its `series_names` in this order."""
-        return self.with_first(view=self.first.narrowed({self.series_dims[0]: np.array(order)}).view)
+        return self.with_first(
+            view=self.first.narrowed({self.series_dims[0]: np.array(order)}).view
+        )
 
-    def with_first(self, **changes: Any) -> Self:
+    def with_first(self, source: str = "", **changes: Any) -> Self:
+        if source:
+            own = self.sources[source].with_first(**changes)
+            joined = dataclasses.replace(self.joined[source], catalog=own)
+            return dataclasses.replace(self, joined=self.joined | {source: joined})
         return dataclasses.replace(self, members=[dataclasses.replace(self.first, **changes)])
 
     def find_series(

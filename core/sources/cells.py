@@ -21,7 +21,7 @@ def read_cells(
     cells: Ints,
     digests: list[Digest] | None = None,
 ) -> xarray.Variable:
-    """`cells` are places among those of `dims`, which become one last dimension.
+    """`cells` are ascending places among those of `dims`, which become one last dimension.
 
     `digests` gains those of what is read.
     """
@@ -32,21 +32,34 @@ def read_cells(
         if dim not in dims
     }
     result = np.empty([*(at.stop - at.start for at in others.values()), len(cells)], variable.dtype)
-    indices = np.array(np.unravel_index(cells, [variable.sizes[dim] for dim in dims]))
+    shape = [variable.sizes[dim] for dim in dims]
+    indices = np.array(np.unravel_index(cells, shape) if dims else [], np.int64).reshape(
+        len(dims), len(cells)
+    )
     bounds = {
         dim: slice(int(own.min(initial=variable.sizes[dim])), int(own.max(initial=0)) + 1)
         for dim, own in zip(dims, indices, strict=True)
     }
     for piece in along_chunks(member, name, others | bounds) if len(cells) else ():
-        starts, stops = np.array([(piece[dim].start, piece[dim].stop) for dim in dims]).T[..., None]
+        starts, stops = np.reshape([(piece[x].start, piece[x].stop) for x in dims], (-1, 2)).T[
+            ..., None
+        ]
         if not len(own := np.flatnonzero(((indices >= starts) & (indices < stops)).all(axis=0))):
             continue
         read = read_places(member, name, piece)
         if digests is not None:
             digests += digests_of(member, piece, xarray.Dataset({name: read}))
         values = read.transpose(*others, *dims).values
-        inside = np.ravel_multi_index(tuple(indices[:, own] - starts), values.shape[len(others) :])
-        place = [slice(piece[x].start - at.start, piece[x].stop - at.start) for x, at in others.items()]
-        taken = values.reshape(*values.shape[: len(others)], -1).take(inside, axis=-1)
-        result[(*place, as_slice(own))] = taken
+        inside = np.zeros(len(own), np.int64)
+        for at, start, size in zip(indices, starts, values.shape[len(others) :], strict=True):
+            inside = inside * size + at[own] - start
+        place = [
+            slice(piece[x].start - at.start, piece[x].stop - at.start) for x, at in others.items()
+        ]
+        taken = values.reshape(*values.shape[: len(others)], -1)
+        taken = taken if len(own) == taken.shape[-1] else taken.take(inside, axis=-1)
+        if taken.shape == result.shape:
+            result = taken
+        else:
+            result[(*place, as_slice(own))] = taken
     return xarray.Variable([*others, CELL], result)

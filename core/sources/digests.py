@@ -76,7 +76,7 @@ def recheck(
     Only those whose stamp has changed are read again. So are those of a source that cannot be
     listed, unless `trust_unlisted`, and all with `everything`.
     """
-    members = {x.name: x for own in catalog.sources.values() for x in own.members}
+    members = {x.name: x for _, x in catalog.all_members}
     found: dict[Digest, Digest | None] = {}
     nominated = {}
     for digest in digests:

@@ -106,7 +106,10 @@ class Timeline:
                 f"source: {change(int(changed.argmax()))}. Set source.step to take only the "
                 "windows with one of these, or select one period in source.select."
             )
-        if not (config.step or config.forecast) and (longer := first_longer_step(ratios)) is not None:
+        if (
+            not (config.step or config.forecast)
+            and (longer := first_longer_step(ratios)) is not None
+        ):
             warnings.append(f"In the source, {change(longer)}. That period counts as gaps.")
         if (close := (ratios < 0.5) & ~changed).any():
             row = int(close.argmax())

@@ -20,6 +20,11 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def frames_name(split: str, source: str) -> str:
+    """Of the frames that a split has of a joined source."""
+    return f"{split}={source}" if source else split
+
+
 def _checksum(content: dict[str, Any]) -> int:
     return int(checksums.crc(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()))
 
@@ -83,6 +88,7 @@ class Frames(Storage):
     ids: Ids
     in_part_order: bool = False  # a part's keys follow its `variables`, and not the frames' keys
     run_steps: int = pydantic.Field(0, ge=0)  # where they are stored by variable, and no records
+    before_ops: Schema | None = None  # the examples' keys, where a reader runs `preprocess`
 
 
 class SplitEntry(Storage):
@@ -145,7 +151,9 @@ class Manifest(Stored):
     patches: Patches = Patches()
     ids: Ids
     splits: dict[str, SplitEntry]
+    joined: dict[str, SplitEntry] = pydantic.Field({})  # the frames of joined sources
     static: File
+    deferred: File | None = None  # the static data before the ops, where a reader runs those
     outline: File | None = None  # in the `frames` layout, to plan other windows with
     history: File | None = None  # for the next build
     steps_left_out: dict[str, int]
@@ -185,14 +193,17 @@ class Manifest(Stored):
             f"it reads up to version {FORMAT_VERSION}. Upgrade shardmill."
         )
 
+    @property
+    def entries(self) -> dict[str, SplitEntry]:
+        return self.splits | self.joined
+
     def builds(self) -> set[str]:
         """Its own, and those whose files it lists."""
         return {self.build, *(x.path.removeprefix("data/").partition("/")[0] for x in self.files())}
 
     def files(self) -> list[File]:
-        shards = [shard for split in self.splits.values() for shard in split.shards]
-        plans = [segment.plan for split in self.splits.values() for segment in split.segments]
+        shards = [shard for split in self.entries.values() for shard in split.shards]
+        plans = [segment.plan for split in self.entries.values() for segment in split.segments]
         indexes = [shard.index for shard in shards]
-        return list(
-            filter(None, [self.static, self.outline, self.history, *shards, *indexes, *plans])
-        )
+        others = self.static, self.deferred, self.outline, self.history
+        return list(filter(None, [*others, *shards, *indexes, *plans]))

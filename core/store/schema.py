@@ -71,6 +71,11 @@ class Feature(Stored):
         return math.prod(size or 0 for size in self.shape) * self.numpy_dtype.itemsize
 
 
+def row_offsets(feature: Feature) -> tuple[int, ...]:
+    """Of a key of the main source."""
+    return tuple(map(int, feature.offsets or ()))
+
+
 Schema = dict[str, Feature]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -79,13 +80,24 @@ class Static:
             "varying": dict(varying or {}),
         }
         if statistics:
-            layout["statistics"] = vars(statistics) | {
+            layout["statistics"] = statistics.stored() | {
                 "values": {
                     variable: {name: add(values) for name, values in own.items()}
                     for variable, own in statistics.values.items()
                 }
             }
         return cls(layout, arrays)
+
+    def with_files(self, files: Mapping[str, bytes]) -> Self:
+        """With those that ops have read."""
+        arrays = {f"file{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(files.values())}
+        return type(self)(
+            self.layout | {"files": dict(zip(files, arrays, strict=True))}, self.arrays | arrays
+        )
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {path: self.arrays[x].tobytes() for path, x in self.layout.get("files", {}).items()}
 
     def to_bytes(self) -> bytes:
         return archives.pack(self.layout, self.arrays)
@@ -111,10 +123,21 @@ class Static:
         self, key: str, feature: Feature, patches: Patches, outside: Outside = "constant"
     ) -> ByLane:
         """The values of a key that is not in the records."""
-        if f"lanes/{key}" in self.stacks:
-            return self.stacks[f"lanes/{key}"].astype(feature.numpy_dtype, copy=False)
-        values = self.named(f"series/{key}").astype(feature.numpy_dtype, copy=False)
-        return Lanes(values, feature.dims, patches, outside) if patches else values
+        kind, values = self.stack_of(key)
+        values = values.astype(feature.numpy_dtype, copy=False)
+        return (
+            Lanes(values, feature.dims, patches, outside)
+            if patches and kind == "series"
+            else values
+        )
+
+    def stack_of(self, key: str) -> tuple[str, Any]:
+        """By `lanes` or by `series`. A key in a part that has none of its own has its variable's."""
+        names = key, key.partition("/")[2]
+        for name, kind in itertools.product(names, ("lanes", "series")):
+            if f"{kind}/{name}" in self.stacks:
+                return kind, self.stacks[f"{kind}/{name}"]
+        return "series", self.arrays[self.layout["variables"][names[1]]["array"]][None]
 
     def times(self, series: int = 0) -> np.ndarray:
         """The ascending `_time` of each row of a series."""
@@ -136,7 +159,8 @@ class Static:
             variable: {name: self.arrays[array] for name, array in own.items()}
             for variable, own in stored["values"].items()
         }
-        return Statistics(stored["split"], stored["lag"], stored["weights"], stored["dims"], values)
+        facts = (stored[key] for key in ("split", "lag", "weights", "dims"))
+        return Statistics(*facts, values, stored.get("lags", {}))
 
     def undecoded(self) -> "xarray.Dataset":
         import xarray

@@ -32,7 +32,7 @@ class _Share:
 @dataclasses.dataclass
 class Division:
     plan: Plan
-    signer: Signer
+    signers: dict[str, Signer]  # by source
     checked: dict[Digest, Digest | None]
     damaged: frozenset[str]
     reasons: list[str] = dataclasses.field(default_factory=list)  # which `of_split` adds to
@@ -40,14 +40,17 @@ class Division:
     def of_split(self, whole: SplitPlan, stored: list[Stored]) -> list[SegmentPlan]:
         """The stored segments that still have something in them, and then one for the rest."""
         name, histories = whole.name, [history for _, history in stored]
-        examples = records = self._shares(self.plan.splits[name], [x.extent for x in histories])
+        examples = records = self._shares(
+            self.plan.splits.get(name, whole), [x.extent for x in histories]
+        )
         if frames := self.plan.frames.get(name):
             records = self._shares(frames, [x.frames_extent for x in histories if x.frames_extent])
         # Of the split as first built, as the first segment of a rolling archive dwindles.
         per_shard = histories[0].per_shard if histories else None
         found: list[SegmentPlan] = []
+        title = f"`{name.partition('=')[0]}`" + f", join.{whole.source}" * bool(whole.source)
         for number, old in enumerate([*stored, None]):
-            where = f"`{name}`, segment {number + 1}" if len(stored) > 1 else f"`{name}`"
+            where = f"{title}, segment {number + 1}" if len(stored) > 1 else title
             if not len(examples[number].index) and not len(records[number].index):
                 if old:
                     self.reasons.append(f"{where}: its steps are gone from the source")
@@ -62,22 +65,23 @@ class Division:
             planned = self._anew(written, examples[number], records[number], per_shard)
             if old:
                 planned = self._compared(planned, old, where)
-            elif len(planned.examples):
-                self.reasons.append(f"`{name}`: {len(planned.examples):,} examples are new")
+            elif len(planned.examples) and not whole.source:
+                self.reasons.append(f"{title}: {len(planned.examples):,} examples are new")
             else:
-                self.reasons.append(f"`{name}`: {len(written):,} frames are new")
+                self.reasons.append(f"{title}: {len(written):,} frames are new")
             found.append(planned)
         return found
 
     def _shares(self, split: SplitPlan, extents: list[Extent]) -> list[_Share]:
-        catalog = self.plan.catalog
+        catalog = self.plan.catalog.sources[split.source]
         parts = divide(split.examples, extents, catalog)
         return list(map(_Share, parts, [*extents, extent_of(split.examples, catalog)]))
 
     def _anew(
         self, written: SplitPlan, examples: _Share, records: _Share, per_shard: int
     ) -> SegmentPlan:
-        split, signer = self.plan.splits[written.name], self.signer
+        split = self.plan.splits.get(written.name) or self.plan.frames[written.name]
+        signer = self.signers[written.source]
         rows = signer.of_rows(split, examples.index) + signer.of_rows(written, records.index)
         history = SegmentHistory(
             extent=examples.extent,
@@ -120,8 +124,12 @@ class Division:
         return None
 
     def _describe(self, digest: Digest) -> str:
-        clock = self.plan.catalog.first.timeline.axis.clock
-        time = clock.format(digest.time) if clock else f"`_time` {digest.time}"
-        member = f" of {digest.member}" if digest.member else ""
+        catalog, ticks = self.plan.catalog, digest.time
+        own = catalog.sources.get(digest.member, catalog).first
+        clock, leads = own.stored.timeline.axis.clock, own.stored.leads
+        if clock and leads and own.name:  # a joined forecast's rows are named by their run's time
+            ticks = ticks // len(leads) * clock.per_second
+        time = clock.format(ticks) if clock else f"`_time` {ticks}"
+        member = f" of {'join.' * bool(catalog.joined)}{digest.member}" if digest.member else ""
         where = f"within {digest.steps:,} steps from" if digest.steps > 1 else "at"
         return f"`{digest.variable}`{member} has changed {where} {time}"

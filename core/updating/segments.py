@@ -2,11 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
+from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.runs import Ints
+from shardmill.planning.matching import alignment_of
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.catalog import Catalog
 from shardmill.store.history import Extent
@@ -87,7 +90,21 @@ class Signer:
         firsts, steps, times = self._axes
         at = firsts[self.catalog.member_of(series)] + rows
         static = self.static and (self.static[0], self.static[1][facts[0]])
-        return digest(facts, steps[at], times[at], static)
+        return digest(facts, steps[at], times[at], static, *self._of_joins(split, facts[0], rows))
+
+    def _of_joins(self, split: SplitPlan, series: Ints, rows: Ints) -> Iterator[object]:
+        """Which cells the examples take, and which runs: one that comes late takes another's place.
+
+        No other answer can change without a change to a step that was read.
+        """
+        for name, parts in split.windows[0].joined.items() if self.catalog.joined else ():
+            link, alignment = self.catalog.links[name], alignment_of(self.catalog.links, name)
+            yield link.series[series], link.box[series % len(link.box)]
+            if alignment.issued is not None and len(rows):
+                runs = alignment.runs(
+                    np.arange(rows.min(), rows.max() + 1), [x.offsets for x in parts]
+                )
+                yield np.where(runs == NONE, NONE, alignment.issued[runs])
 
     def of_rows(self, split: SplitPlan, examples: ExampleIndex) -> str:
         facts, _, rows = self._sample(split, examples)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.links import Link
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.imports import import_module
 from shardmill.config.model import Config
@@ -44,9 +45,11 @@ def of_settings(plan: Plan, has_own_steps: bool) -> dict[str, str]:
     stored["output"].pop("keep", None)
     stored["output"]["layout"] = config.output.layout or "windows"
     stored["source"].pop("path", None)  # a list of files may grow; see `has_same_files`
-    settings = {
-        f"{x}.{key}": value for x in ("source", "output") for key, value in stored.pop(x).items()
+    sections = {name: stored.pop(name) for name in ("source", "output")}
+    sections |= {
+        f"join.{name}": own | {"path": None} for name, own in stored.pop("join", {}).items()
     }
+    settings = {f"{name}.{key}": x for name, own in sections.items() for key, x in own.items()}
     # The order of the channels is that of the variables and the parts, and no other order counts.
     settings |= {key: json.dumps(value, sort_keys=key != "window") for key, value in stored.items()}
     settings |= plan.ops.context.files if plan.ops else {}
@@ -80,18 +83,23 @@ def _code_of(name: str) -> bytes:
 
 def has_same_files(old: dict[str, Any], config: Config) -> bool:
     """Where splits name their own files, `splits` is the setting that has them."""
-    return set(old["source"].get("path", ())) <= set(config.stored()["source"].get("path", ()))
+    new = config.stored()
+    pairs = [(x, new.get("join", {}).get(name, x)) for name, x in old.get("join", {}).items()]
+    pairs.append((old["source"], new["source"]))
+    return all(set(was.get("path", ())) <= set(now.get("path", ())) for was, now in pairs)
 
 
 def of_statistics(statistics: Statistics | None) -> str:
-    return digest(statistics and vars(statistics))
+    return digest(statistics and statistics.stored())
 
 
 def of_shapes(plan: Plan) -> str:
     """The keys of the examples, and the source's steps. A trajectory's length does not count."""
     catalog, timeline = plan.catalog, plan.catalog.first.timeline
     own = (
-        in_frames_order(split, plan.frames[name], catalog.dim) if plan.frames else split.schema
+        in_frames_order(split, plan.frames[name], catalog.dim)
+        if plan.frames and not plan.is_assembled
+        else split.schema
         for name, split in plan.splits.items()
     )
     schemas = [
@@ -99,15 +107,29 @@ def of_shapes(plan: Plan) -> str:
             key: feature.model_dump(exclude={"offsets"} if feature.shape[:1] == (None,) else set())
             for key, feature in schema.items()
         }
-        for schema in (*own, *(frames.schema for frames in plan.frames.values()))
+        for schema in (*own, *(x.schema for x in plan.frames.values() if not x.source))
     ]
     variables = {
         name: (catalog.step_shape(name), each.dtype.str, str(each.attrs.get("units")))
         for name, each in catalog.first.variables.items()
     }
     clock = timeline.kind, timeline.axis.units, timeline.axis.clock
-    in_pieces = [split.in_pieces for split in plan.stored.values()]  # which all shards must share
-    return digest(schemas, variables, clock, plan.ids.start_bits, plan.patches, in_pieces)
+    # All shards must share this.
+    in_pieces = [split.in_pieces for split in plan.stored.values() if not split.source]
+    joined = [_of_joined(own, catalog.links[name]) for name, own in catalog.sources.items() if name]
+    return digest(schemas, variables, clock, plan.ids.start_bits, plan.patches, in_pieces, *joined)
+
+
+def _of_joined(catalog: Catalog, link: Link) -> str:
+    """Masks are kept by the numbers of boxes, so those must not change."""
+    member, alignment = catalog.first, link.alignment
+    assert alignment is not None
+    variables = {
+        name: (member.step_sizes(name), each.dtype.str, str(each.attrs.get("units")))
+        for name, each in member.variables.items()
+    }
+    leads = None if alignment.issued is None else alignment.steps.times
+    return digest(variables, link.boxes.starts, member.timeline.step, leads)
 
 
 def of_static_file(static: Static) -> str:
@@ -132,7 +154,7 @@ def of_static_data(catalog: Catalog) -> StaticData:
 
 def of_what_ops_see(plan: Plan, static_data: StaticData) -> StaticData | None:
     """Without ops, no record depends on static data."""
-    if plan.ops is None:
+    if plan.ops is None or plan.defers_ops:
         return None
     shared, own = static_data
     if any(call.name == "context_history" for call in plan.calls):

@@ -8,6 +8,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import recheck
+from shardmill.sources.joining.linking import with_joins
 from shardmill.sources.listing import is_as_listed, listed
 from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.history import Digest
@@ -30,7 +31,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
     names = planned.series_names()
     now = as_first_seen(_opened(plan, update.has_own_steps), names)
     with contextlib.closing(now.files):
-        now = listed(now).with_static()
+        now = with_joins(plan.config, listed(now), plan.patches).with_static()
         shared, own = settings.of_static_data(now)
         if now.series_names()[: len(names)] != names:
             raise _changed("series are gone")

@@ -56,10 +56,11 @@ class Update:
 
     def divided(self, plan: Plan, static: str) -> Self:
         """With the segments. `static` is the digest of the static file's content."""
-        signer = Signer(plan.catalog, settings.of_what_ops_see(plan, self.static_data))
-        division = Division(plan, signer, self.checked, self.damaged)
+        signers = {name: Signer(own, None) for name, own in plan.catalog.sources.items()}
+        signers[""] = Signer(plan.catalog, settings.of_what_ops_see(plan, self.static_data))
+        division = Division(plan, signers, self.checked, self.damaged)
         found = {
-            x: division.of_split(self._as_before(plan, x), self._stored(x)) for x in plan.splits
+            x: division.of_split(self._as_before(plan, x), self._stored(x)) for x in plan.stored
         }
         reasons = self.reasons
         if self.manifest:
@@ -68,14 +69,15 @@ class Update:
 
     def _as_before(self, plan: Plan, split: str) -> SplitPlan:
         """All segments of a split are stored in one way."""
-        frames = self.manifest.splits[split].frames if self.manifest else None
+        entry = self.manifest.entries.get(split) if self.manifest else None
+        frames = entry.frames if entry else None
         planned = plan.stored[split]
         return dataclasses.replace(planned, run_steps=frames.run_steps) if frames else planned
 
     def _stored(self, split: str) -> list[Stored]:
-        if not (self.manifest and self.history and (histories := self.history.segments[split])):
+        if not (self.manifest and self.history and (histories := self.history.segments.get(split))):
             return []
-        return list(zip(self.manifest.splits[split].segments, histories, strict=True))
+        return list(zip(self.manifest.entries[split].segments, histories, strict=True))
 
     def _other_reasons(self, plan: Plan, static: str) -> list[str]:
         """For a version in which every segment is kept."""
@@ -128,7 +130,7 @@ def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) 
     names = dict.fromkeys([*update.settings, *history.settings])
     changed = [name for name in names if history.settings.get(name) != update.settings.get(name)]
     if not same_files:
-        changed.insert(0, "source.path")
+        changed.insert(0, "the paths" if plan.config.join else "source.path")
     if changed:
         return f"these have changed: {', '.join(changed)}"
     if history.shapes != update.shapes:

@@ -6,7 +6,7 @@ import xarray as xr
 
 from shardmill.assist.reporting import sample
 from shardmill.assist.reporting.places import Places
-from shardmill.reading.frames import reader_of
+from shardmill.reading.readers import reader_of
 from shardmill.reading.shards import StoredVersion
 from shardmill.store.folders import Folder, open_folder
 from support.sources import dates

@@ -17,7 +17,7 @@ from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import format_size
 from shardmill.reading import tables
-from shardmill.reading.frames import reader_of
+from shardmill.reading.readers import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.remote.locating import reason_of
 from shardmill.store.folders import Folder, open_folder

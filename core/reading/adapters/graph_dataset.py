@@ -17,8 +17,8 @@ from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading.adapters.graph_cache import cached
 from shardmill.reading.concat import EDGE_COUNTS, NODE_COUNTS, Concat, Joiner
-from shardmill.reading.frames import reader_of
 from shardmill.reading.read_ops import AfterOps
+from shardmill.reading.readers import reader_of
 from shardmill.reading.rewindowing import with_window
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories

@@ -76,4 +76,6 @@ def _of_runs(base: Member, name: str, order: Ints, wanted: dict[str, Ints]) -> n
         if dim in dims:
             read[dim], inverse = np.unique(own, return_inverse=True)
             taken[dim] = xarray.Variable(base.dim, inverse)
-    return xarray.Variable(dims, read_values(base, name, read)).isel(taken).transpose(*wanted).values
+    return (
+        xarray.Variable(dims, read_values(base, name, read)).isel(taken).transpose(*wanted).values
+    )

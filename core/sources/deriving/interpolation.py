@@ -32,9 +32,13 @@ class Weights:
     is_nearest: bool
 
     @classmethod
-    def of(cls, found: Positions, sizes: Mapping[str, int], places: dict[str, int], how: str) -> Self:
+    def of(
+        cls, found: Positions, sizes: Mapping[str, int], places: dict[str, int], how: str
+    ) -> Self:
         if how == "linear" and not found.is_regular:
-            raise ShardmillError("`linear` needs a grid with one coordinate along each dimension. Use `nearest`.")
+            raise ShardmillError(
+                "`linear` needs a grid with one coordinate along each dimension. Use `nearest`."
+            )
         inside, ends = np.ones(math.prod(places.values()), bool), []
         for dim, variable in found.along.items():
             at, period = variable.set_dims(places).values.ravel(), found.periods.get(dim)
@@ -115,7 +119,9 @@ def _at_places(base: Member, name: str, weights: Weights, wanted: dict[str, Ints
         places = (places[:, None] * size + wanted[dim]).ravel()
     matrix = weights.matrix[places]
     cells, columns = np.unique(matrix.indices, return_inverse=True)
-    matrix = scipy.sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(cells)))
+    matrix = scipy.sparse.csr_array(
+        (matrix.data, columns, matrix.indptr), (matrix.shape[0], len(cells))
+    )
     others = {dim: at for dim, at in wanted.items() if dim not in weights.places}
     box: Box = {dim: slice(int(at.min()), int(at.max()) + 1) for dim, at in others.items()}
     values = read_cells(base, name, box, list(weights.cells), cells)

@@ -62,14 +62,18 @@ def resampled(base: Member, config: Resample) -> Member:
         variables[name] = computed_variable(compute, sizes, dtype, attrs, chunks)
     axis = dataclasses.replace(old.axis, values=labels, late=None)
     recipe = hashed(config.model_dump())
-    return derived(Derivation(base, first, stop, recipe), new_timeline(axis, step, numbers), variables)
+    return derived(
+        Derivation(base, first, stop, recipe), new_timeline(axis, step, numbers), variables
+    )
 
 
 def _slack(timeline: Timeline) -> float:
     return float(timeline.step) * 1e-3 * (timeline.axis.values.dtype.kind == "f")
 
 
-def _whole_periods(old: Timeline, config: Resample) -> tuple[Fraction, Ints, np.ndarray, Ints, Ints]:
+def _whole_periods(
+    old: Timeline, config: Resample
+) -> tuple[Fraction, Ints, np.ndarray, Ints, Ints]:
     """The new step, and for each period that lacks no step: its number, label and rows."""
     axis, is_end = old.axis, config.label == "end"
     step = step_in_units(axis, config.step, _WHERE)

@@ -40,7 +40,9 @@ class Main:
 def _narrow(opened: Opened, chosen: dict[str, Ints]) -> None:
     opened.static = {k: x.isel(chosen, missing_dims="ignore") for k, x in opened.static.items()}
     if member := opened.member:
-        opened.member = member.narrowed({x: y for x, y in chosen.items() if x in member.dataset.dims})
+        opened.member = member.narrowed(
+            {x: y for x, y in chosen.items() if x in member.dataset.dims}
+        )
 
 
 def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
@@ -69,7 +71,9 @@ def _places(theirs: Axis, ours: Axis) -> Ints:
     numbers: dict[object, int] = {}
     for number, label in enumerate(labels[1]):
         if numbers.setdefault(label, number) != number:
-            raise ShardmillError(f"`{ours.dim}` has the label {label} twice. Keep one, in `prepare`.")
+            raise ShardmillError(
+                f"`{ours.dim}` has the label {label} twice. Keep one, in `prepare`."
+            )
     found = np.array([numbers.get(label, NONE) for label in labels[0]])
     if (found == NONE).all():
         raise ShardmillError(
@@ -115,7 +119,9 @@ def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | No
         for name, x in main.static.items()
         if x.dims and set(x.dims) <= targets.keys() and name in main.member.dataset.coords
     }
-    labels |= {x: main.member.dataset.variables[x] for x in targets if x in main.member.dataset.coords}
+    labels |= {
+        x: main.member.dataset.variables[x] for x in targets if x in main.member.dataset.coords
+    }
     opened.static = {
         name: weights.of_static(x) if set(dims) & set(x.dims) else x
         for name, x in grid.items()
@@ -129,7 +135,9 @@ def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | No
     if cells and (outside := int((~weights.inside).sum())):
         opened.notes.warnings.append(
             f"{outside:,} of the {weights.inside.size:,} cells of `source` lie outside its grid, "
-            "and are NaN." + " `interpolate: nearest` reaches half a cell further." * (how == "linear")
+            "and are NaN."
+            + " `interpolate: nearest` reaches half a cell further."
+            * (how == "linear")
         )
     box = xarray.Variable((), 0).where(weights.inside.any(cells), NONE)
     if not (cuts := [cut for cut in main.patches.cuts if cut.dim in cells]):

@@ -68,7 +68,9 @@ def _scales(main: Timeline, own: Timeline) -> tuple[Clock | None, Fraction, Frac
                 f"{first.clock.calendar}. Convert one in `prepare`, with `convert_calendar`."
             )
         clock = max(first.clock, second.clock, key=lambda each: each.per_second)
-        theirs, ours = (Fraction(clock.per_second, x.per_second) for x in (first.clock, second.clock))
+        theirs, ours = (
+            Fraction(clock.per_second, x.per_second) for x in (first.clock, second.clock)
+        )
         return clock, theirs, ours
     if not are_same_units(filter(None, (first.units, second.units))):
         raise ShardmillError(
@@ -77,7 +79,11 @@ def _scales(main: Timeline, own: Timeline) -> tuple[Clock | None, Fraction, Frac
         )
     # Floats are only near the decimals that they stand for.
     digits = 2 - math.floor(math.log10(min(main.step, own.step)))
-    scale = Fraction(10) ** max(digits, 0) if "f" in first.values.dtype.kind + second.values.dtype.kind else Fraction(1)
+    scale = (
+        Fraction(10) ** max(digits, 0)
+        if "f" in first.values.dtype.kind + second.values.dtype.kind
+        else Fraction(1)
+    )
     return None, scale, scale
 
 

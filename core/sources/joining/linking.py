@@ -43,13 +43,25 @@ def with_joins(config: Config, catalog: Catalog, patches: Patches) -> Catalog:
     main = Main(member, patches, {k: x for k, x in own.items() if x.dtype.kind in "iuf"})
     placed = {}
     # Those that need places come last, since the others may give them.
-    for name, join in sorted(config.join.items(), key=lambda x: bool(x[1].around or x[1].interpolate)):
+    for name, join in sorted(
+        config.join.items(), key=lambda x: bool(x[1].around or x[1].interpolate)
+    ):
         with naming(name):
             opened = open_joined(name, join, catalog.files.of_join(name, join.group), member.dim)
         placed[name] = each = _placed(opened, main)
         for key, variable in opened.static.items() if not (join.around or join.interpolate) else ():
-            if variable.dims and set(variable.dims) <= main.series.keys() and variable.dtype.kind == "f":
-                main = dataclasses.replace(main, static={**main.static, key: main.static.get(key, _by_lane(variable, each, main))})
+            if (
+                variable.dims
+                and set(variable.dims) <= main.series.keys()
+                and variable.dtype.kind == "f"
+            ):
+                main = dataclasses.replace(
+                    main,
+                    static={
+                        **main.static,
+                        key: main.static.get(key, _by_lane(variable, each, main)),
+                    },
+                )
     added, coords, joined = Variables(), set[Hashable](), {}
     owners = dict.fromkeys(member.dataset.variables, "source")
     for name in config.join:
@@ -114,7 +126,9 @@ def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, s
         is_labelled = dim in variables, dim in opened.static
         if is_cut or dim in placed.boxes.sizes or sizes[dim] != opened.sizes[dim]:
             return True
-        return any(is_labelled) and not (all(is_labelled) and _are_same(variables[dim], opened.static[dim]))
+        return any(is_labelled) and not (
+            all(is_labelled) and _are_same(variables[dim], opened.static[dim])
+        )
 
     def is_ours(dim: str, each: _Placed) -> bool:
         return dim not in main.series and dim not in each.opened.on_main
@@ -141,7 +155,12 @@ def _by_lane(variable: xarray.Variable, placed: _Placed, main: Main) -> xarray.V
         lanes = main.series if placed.box.shape[0] > 1 else {}
         lanes |= {PATCH: placed.box.shape[1]} if placed.box.shape[1] > 1 else {}
         box = placed.box.reshape(list(lanes.values()))
-        places |= {x: xarray.Variable([*lanes, x], placed.boxes.cells(x, box.ravel()).reshape(*box.shape, -1)) for x in dims}
+        places |= {
+            x: xarray.Variable(
+                [*lanes, x], placed.boxes.cells(x, box.ravel()).reshape(*box.shape, -1)
+            )
+            for x in dims
+        }
         lacking.append(xarray.Variable(list(lanes), box == NONE))
     order = (x for x in (*main.series, PATCH, *variable.dims))
     result = variable.isel(places).transpose(*dict.fromkeys(order), missing_dims="ignore").copy()
@@ -164,7 +183,9 @@ def _static_data(placed: _Placed, dims: dict[str, str], main: Main) -> Variables
 
 def _joined(placed: _Placed, dims: dict[str, str], main: Main) -> Joined:
     opened, member = placed.opened, placed.opened.member
-    series_dims = [x for x in placed.series if member and any(x in y.dims for y in member.variables.values())]
+    series_dims = [
+        x for x in placed.series if member and any(x in y.dims for y in member.variables.values())
+    ]
     numbers, is_matched = xarray.Variable((), 0), xarray.Variable((), True)
     for dim, own in placed.series.items():
         numbers = numbers * opened.sizes[dim] + own if dim in series_dims else numbers
@@ -182,6 +203,10 @@ def _joined(placed: _Placed, dims: dict[str, str], main: Main) -> Joined:
 
 def _timed_alone(member: Member) -> Member:
     view = dataclasses.replace(member.view, variables=list(member.variables))
-    dims = {dim for name in (*view.variables, *view.coords) for dim in member.dataset.variables[name].dims}
+    dims = {
+        dim
+        for name in (*view.variables, *view.coords)
+        for dim in member.dataset.variables[name].dims
+    }
     indexers = {dim: at for dim, at in view.indexers.items() if dim in dims}
     return dataclasses.replace(member, view=dataclasses.replace(view, indexers=indexers))

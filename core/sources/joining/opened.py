@@ -86,9 +86,14 @@ def _without_time(
     def has_time(dataset: xarray.Dataset, is_alone: bool) -> bool:
         names = dataset.variables.keys() & set(config.variables or ()) or dataset.data_vars
         dims = {dim for name in names for dim in dataset.variables[name].dims}
-        dated = (x for name, x in dataset.variables.items() if name in dataset.coords and gives_dates(name, x))
+        dated = (
+            x
+            for name, x in dataset.variables.items()
+            if name in dataset.coords and gives_dates(name, x)
+        )
         return bool(dims & {"time", time_dim}) or any(
-            set(x.dims) <= dims - set(config.series_dims or ()) and (x.ndim or not is_alone) for x in dated
+            set(x.dims) <= dims - set(config.series_dims or ()) and (x.ndim or not is_alone)
+            for x in dated
         )
 
     if config.sample_dim or config.step or config.forecast or config.resample:
@@ -108,11 +113,17 @@ def _without_time(
 
 def _merged(parts: list[xarray.Dataset]) -> xarray.Dataset:
     """Files with other variables, or with other series."""
-    indexed = [xarray.Dataset({k: as_numbers(x) for k, x in own.variables.items()}) for own in parts]
+    indexed = [
+        xarray.Dataset({k: as_numbers(x) for k, x in own.variables.items()}) for own in parts
+    ]
     try:
-        merged = xarray.merge(indexed, compat="no_conflicts", join="outer", combine_attrs="override")
+        merged = xarray.merge(
+            indexed, compat="no_conflicts", join="outer", combine_attrs="override"
+        )
     except ValueError as error:
-        raise ShardmillError(f"source.path: its files do not agree ({str(error).partition('.')[0]}).") from None
+        raise ShardmillError(
+            f"source.path: its files do not agree ({str(error).partition('.')[0]})."
+        ) from None
     return with_numbers(merged.set_coords([name for own in parts for name in own.coords]))
 
 

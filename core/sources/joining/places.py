@@ -19,7 +19,9 @@ Variables = Mapping[Hashable, xarray.Variable]
 
 def _first(variables: Variables, test: Callable[[Hashable, Any], bool]) -> xarray.Variable | None:
     bounds = {each.attrs.get("bounds") for each in variables.values()}
-    return next((x for name, x in variables.items() if test(name, x.attrs) and name not in bounds), None)
+    return next(
+        (x for name, x in variables.items() if test(name, x.attrs) and name not in bounds), None
+    )
 
 
 def on_earth(variables: Variables) -> tuple[xarray.Variable, xarray.Variable] | None:
@@ -75,7 +77,9 @@ def positions(
         along, periods = {}, {}
         for dim, (labels, like, is_round) in ((x, y) for x, y in pairs.items() if y):
             targets = places(like, is_round).astype(np.float64)
-            found, period = _on_axis(labels.values.astype(np.float64), targets.values, is_round, dim)
+            found, period = _on_axis(
+                labels.values.astype(np.float64), targets.values, is_round, dim
+            )
             along[dim] = xarray.Variable(targets.dims, found)
             periods |= {dim: period} if period else {}
         return Positions(along, periods, is_regular=True)
@@ -94,7 +98,9 @@ def positions(
     return Positions(dict(zip(dims, shaped, strict=True)), {}, is_regular=False)
 
 
-def _counterpart(dim: str, grid: Variables, main: Variables, by_name: bool) -> tuple[Any, Any, bool] | None:
+def _counterpart(
+    dim: str, grid: Variables, main: Variables, by_name: bool
+) -> tuple[Any, Any, bool] | None:
     """A coordinate along just this dimension, the main source's like it, and whether they wrap."""
     own = {name: x for name, x in grid.items() if x.dims == (dim,)}
     is_mesh = on_earth(own) is not None
@@ -131,7 +137,10 @@ def _on_axis(labels: np.ndarray, targets: np.ndarray, is_round: bool, dim: str) 
         lacking = (360 - np.ptp(labels)) / np.median(steps)  # 0 if the first column is repeated
         period = len(labels) - (lacking < 0.5) if abs(lacking - 0.5) < 0.6 else 0
         if period:
-            labels, targets = np.r_[labels[:period], labels[0] + 360], (targets - labels[0]) % 360 + labels[0]
+            labels, targets = (
+                np.r_[labels[:period], labels[0] + 360],
+                (targets - labels[0]) % 360 + labels[0],
+            )
         else:
             targets = labels.mean() + _turn(targets - labels.mean())
     low = (labels.searchsorted(targets) - 1).clip(0, len(labels) - 2)
@@ -141,7 +150,11 @@ def _on_axis(labels: np.ndarray, targets: np.ndarray, is_round: bool, dim: str) 
 def _in_space(latitude: xarray.Variable, longitude: xarray.Variable) -> xarray.Variable:
     """On the unit sphere, along a last axis."""
     north, east = (np.radians(x.compute().astype(np.float64)) for x in (latitude, longitude))
-    parts: Any = np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north) + 0 * east
+    parts: Any = (
+        np.cos(north) * np.cos(east),
+        np.cos(north) * np.sin(east),
+        np.sin(north) + 0 * east,
+    )
     return xarray.Variable((*parts[0].dims, "xyz"), np.stack([x.values for x in parts], -1))
 
 
