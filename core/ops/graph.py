@@ -46,6 +46,9 @@ class Node:
     offsets: Offsets | None = None
     scaling: Scaling | None = None  # None: the source's units, unless `nonlinear`
     nonlinear: bool = False
+    # After `log1p`. With a scaling, where `expm1` must follow it: for all values, or by channel.
+    # Without one, the values are just `log1p` of the source's.
+    logs: tuple[bool, ...] = ()
     channels: tuple[str, ...] | None = None
     is_label: bool = False  # a coordinate, or one of the example's own keys, such as `_id`
     stepwise: bool = False  # each entry of its first axis depends on that step of the source alone

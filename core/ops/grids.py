@@ -215,7 +215,8 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
         return xp.concatenate([xp.broadcast_to(x, (*common, x.shape[-1])) for x in pieces], -1)
 
     facts: dict[str, Any] = {"dims": (*kept, "channel"), "variable": None, "scaling": None}
-    facts["nonlinear"] = any(node.nonlinear for node in nodes)
+    has_logs = any(node.scaling and node.logs for node in nodes)
+    facts["nonlinear"] = any(node.nonlinear and not (has_logs and node.logs) for node in nodes)
     if any(node.scaling for node in nodes) and not facts["nonlinear"]:
         scalings = [x.scaling or Scaling(spread(scope, x, 1), spread(scope, x, 0)) for x in nodes]
         scale, offset = (
@@ -223,6 +224,8 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
             for parts in zip(*scalings, strict=True)
         )
         facts["scaling"] = Scaling(scale, offset)
+        if has_logs:
+            facts["logs"] = tuple(flag for node in nodes for flag in _logs_by_channel(node, kept))
     facts["stepwise"] = all(node.stepwise or node.level <= Level.SERIES for node in nodes)
     result = scope.derive(lambda xp, *arrays: stack(xp, arrays, dtype), *nodes, **facts)
     channels = [
@@ -232,6 +235,11 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
     ]
     offsets = max((x.offsets for x in nodes if x.offsets), key=are_rows, default=None)
     return dataclasses.replace(result, channels=tuple(channels), offsets=offsets)
+
+
+def _logs_by_channel(node: Node, kept: list[str]) -> list[bool]:
+    sizes = [size for dim, size in zip(node.dims, node.largest, strict=True) if dim not in kept]
+    return list(np.broadcast_to(node.logs or False, sizes or 1).ravel().tolist())
 
 
 def _channel_names(scope: Scope, name: str, node: Node, kept: list[str]) -> list[str]:

@@ -18,7 +18,8 @@ Scalar = bool | int | float | str
 
 def rearranged(node: Node) -> dict[str, Any]:
     """The facts of a node whose values have moved, so that its scaling no longer lines up."""
-    return {"scaling": None, "channels": None, "nonlinear": node.nonlinear or bool(node.scaling)}
+    nonlinear, logs = node.nonlinear or bool(node.scaling), () if node.scaling else node.logs
+    return {"scaling": None, "channels": None, "nonlinear": nonlinear, "logs": logs}
 
 
 @op
@@ -116,7 +117,7 @@ def _reshaped(scope: Scope, node: Node, function: Any, **facts: Any) -> Node:
             scope.derive(lambda xp, x: xp.reshape(x, ones), each, dims=result.dims)
             for each in node.scaling
         )
-        return dataclasses.replace(result, scaling=Scaling(*parts), nonlinear=False)
+        return dataclasses.replace(result, scaling=Scaling(*parts), nonlinear=False, logs=node.logs)
     return result
 
 

@@ -17,11 +17,13 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     """With the node's rank. A group without a value, such as a level of NaN, has the default."""
     scope.needs_statistics = True
     stored = scope.context.static.statistics
-    if node.variable is None or node.nonlinear:
+    if node.variable is None or (node.nonlinear and not node.logs):
         raise ShardmillError(
             f"`{key}` no longer holds a source variable's values, so no statistics apply to it. "
             "Put this op earlier, leave the key out, or derive it in `source.prepare`."
         )
+    if node.logs:
+        scope.context.logged.add(node.variable)
     if stored is None:
         if scope.context.target != "build":
             raise ShardmillError("the dataset has no statistics. Build it with `statistics: true`.")
@@ -29,6 +31,11 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     if node.variable not in stored.dims:
         raise ShardmillError(f"there are no statistics of `{node.variable}`.")
     figures, dims = stored.values[node.variable], stored.dims[node.variable]
+    if node.logs and not (figures := stored.of_log1p(node.variable)):
+        raise ShardmillError(
+            f"the statistics have no figures of `{node.variable}` after log1p. A build computes "
+            "them if its `preprocess` has this op after log1p, and it has no statistics.from."
+        )
     if node.level <= Level.SERIES and figures["count"].max() == 1:
         figures, dims = _pooled(figures["mean"][figures["count"] == 1]), []
     values = figures[name]
@@ -88,8 +95,8 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
         return xp.astype(xp.rescale(xp.astype(x, inner), near, factor, rest), dtype)
 
-    scaling = Scaling(scale, offset)
-    return scope.derive(function, node, near, rest, factor, per_step=True, scaling=scaling)
+    units: dict[str, Any] = {"scaling": Scaling(scale, offset), "nonlinear": False}
+    return scope.derive(function, node, near, rest, factor, per_step=True, logs=node.logs, **units)
 
 
 @op
@@ -127,8 +134,11 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
     """Each step less the one before it. The first target's is the last input."""
     if node.offsets is None or (before and before.offsets is None):
         raise ShardmillError(f"`{key}` has no window axis here.")
+    has_units = scale or not node.nonlinear
     if before and not (
-        _same_scaling(scope, node.scaling, before.scaling) and node.nonlinear == before.nonlinear
+        _same_scaling(scope, node.scaling, before.scaling)
+        and node.nonlinear == before.nonlinear
+        and (node.logs == before.logs or not has_units)
     ):
         raise ShardmillError(f"`{key}` and its input are in different units. Treat them alike.")
     offsets = (*(before.offsets[-1:] if before and before.offsets else ()), *node.offsets)
@@ -152,5 +162,9 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
         return (steps[1:] - steps[:-1]) * factor
 
     result = scope.derive(function, node, factor, *filter(None, [before]), level=Level.EXAMPLE)
-    scaling = None if node.nonlinear else Scaling(new_unit, spread(scope, node, 0))
-    return dataclasses.replace(result, offsets=offsets[1:], scaling=scaling)
+    result = dataclasses.replace(result, offsets=offsets[1:], logs=())
+    if not has_units:
+        return result
+    # An increment of a logarithm does not lead back to one of the source's values.
+    scaling, logs = Scaling(new_unit, spread(scope, node, 0)), (False,) * len(node.logs)
+    return dataclasses.replace(result, scaling=scaling, nonlinear=False, logs=logs)

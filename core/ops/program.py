@@ -99,7 +99,8 @@ class Program:
                 made_of=tuple(self.sources(node)) if with_sources else None,
                 channels=node.channels,
                 changed_units=node.nonlinear or node.scaling is not None,
-                invertible=node.scaling is not None,
+                invertible=node.scaling is not None and not node.logs,
+                expm1=node.logs if node.scaling else (),
             )
             for key, node in self.outputs.items()
         }

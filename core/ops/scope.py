@@ -19,7 +19,7 @@ from shardmill.store.static import Static
 # Joins the names of a nested dict, until `flatten` has made a plain key of them.
 NESTED = "\0"
 Keys = str | Sequence[str] | None
-_INHERITED = ("dims", "variable", "offsets", "scaling", "nonlinear", "channels")
+_INHERITED = ("dims", "variable", "offsets", "scaling", "nonlinear", "logs", "channels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Context:
     hidden: frozenset[str] = frozenset()  # static variables that the examples are not to get
     step: float = 1.0  # of the main source, in ticks
     joined: frozenset[str] = frozenset()  # the variables of joined sources
+    # The variables of whose `log1p` the ops have asked for statistics.
+    logged: set[str] = dataclasses.field(default_factory=set)
 
 
 class Scope:
@@ -91,9 +93,10 @@ class Scope:
                 offsets=feature.offsets,
                 stepwise=bool(feature.offsets),
                 channels=feature.channels,
-                nonlinear=feature.changed_units and not feature.invertible,
+                nonlinear=feature.changed_units and not feature.has_scaling,
+                logs=feature.expm1,
                 scaling=self.stored_scaling(feature.frame or key, node.dims)
-                if feature.invertible
+                if feature.has_scaling
                 else None,
             )
             if node in self.stored:
@@ -223,6 +226,8 @@ class Scope:
         inherited["stepwise"] = per_step and all(
             x.stepwise or x.level <= Level.SERIES for x in inputs
         )
+        if "nonlinear" in facts:
+            inherited["logs"] = ()
         if "dims" not in facts and len(largest) != len(first.dims):
             inherited |= {"dims": ("",) * len(largest), "offsets": None, "channels": None}
         node = Node(

@@ -70,7 +70,9 @@ def value_range(
         scale = scope.derive(lambda xp, a, b: a * b, scale, old.scale)
     scaling = old if node.nonlinear else Scaling(scale, offset)
     per_step = len(node.dims) > 1 or (low.shape, width.shape) == ((1,), (1,))
-    return scope.derive(convert, node, per_step=per_step, scaling=scaling)
+    return scope.derive(
+        convert, node, per_step=per_step, scaling=scaling, logs=node.logs if old else ()
+    )
 
 
 def clipped(xp: Namespace, x: Any, low: float | None, high: float | None, dtype: np.dtype) -> Any:
@@ -109,7 +111,8 @@ def log1p(scope: Scope, key: str, node: Node) -> Node:
         xp.refuse(x <= -1, f"log1p: `{key}` has a value of -1 or less. Clip it, or leave it out.")
         return xp.log1p(x)
 
-    return scope.derive(function, node, per_step=True, scaling=None, nonlinear=True)
+    logs = () if node.scaling or node.nonlinear else (True,)
+    return scope.derive(function, node, per_step=True, scaling=None, nonlinear=True, logs=logs)
 
 
 @keyed_op()

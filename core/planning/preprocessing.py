@@ -43,7 +43,11 @@ def with_ops(plan: "Plan") -> tuple["Plan", bool]:
         are_own = not (plan.config.statistics and plan.config.statistics.dataset)
         ops = dataclasses.replace(ops, uses_own_statistics=needed and are_own)
         plan = dataclasses.replace(plan, ops=ops, splits=splits)
-    return with_frames(plan) if plan.config.output.layout == "frames" else plan, needed
+    plan = with_frames(plan) if plan.config.output.layout == "frames" else plan
+    if plan.wanted and plan.ops:
+        wanted = dataclasses.replace(plan.wanted, logged=frozenset(plan.ops.context.logged))
+        plan = dataclasses.replace(plan, wanted=wanted)
+    return plan, needed
 
 
 def with_frames(plan: "Plan") -> "Plan":

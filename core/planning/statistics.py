@@ -23,10 +23,11 @@ from shardmill.sources.catalog import Catalog
 from shardmill.sources.member import Member
 from shardmill.sources.reads import read_static
 from shardmill.sources.trajectories import TRAJECTORY
-from shardmill.store.statistics import Statistics
+from shardmill.store.statistics import LOG, Statistics
 
-# A variable, the order of its differences (0 for its values), and the first series of its group.
-Key = tuple[str, int, int]
+# A variable, the prefix of its figures, the order of its differences (0 for its values), and the
+# first series of its group.
+Key = tuple[str, str, int, int]
 _QUANTITIES = re.compile(r"(variable|var|channel|feature|param|parameter|field)s?(_name)?")
 _DIFFERENCES = ("diff", "diff2")
 
@@ -41,6 +42,7 @@ class StatisticsPlan:
     periods: dict[str, np.ndarray]  # by variable, over its last axis; 0 where there is none
     latitudes: list[xarray.Variable]  # of each member, to weight by; the series first, if any
     given: model.Statistics
+    logged: frozenset[str] = frozenset()  # the variables whose `log1p` is measured too
 
     @classmethod
     def of(cls, config: model.Config, splits: dict[str, SplitPlan], catalog: Catalog) -> Self:
@@ -53,7 +55,7 @@ class StatisticsPlan:
         dims = [str(dim) for dim in member.dataset.dims if dim != member.dim]
         dims += [dim for dim in catalog.series_dims if dim not in dims]
         _require_dims("statistics.per", given.per, dims, "no step has", catalog)
-        for key, own in (given.variables or {}).items():
+        for key, own in (variables := given.variables or {}).items():
             if key not in (known := _measurable(catalog)):
                 raise ShardmillError(
                     f"statistics.variables: there is no variable {key!r} of real numbers. "
@@ -71,7 +73,7 @@ class StatisticsPlan:
         per = usual_per(catalog) if given.per is None else given.per
         orders = given.differences or (2 if config.source.trajectories else 1)
         periods = {key: _period(key, x, catalog) for key, x in (given.period or {}).items()}
-        weighs = any(x.weights == "latitude" for x in (given, *(given.variables or {}).values()))
+        weighs = given.weights or "latitude" in (x.weights for x in variables.values())
         latitudes = list(map(_latitude, catalog.members)) if weighs else []
         return cls(catalog, splits[name], per, lag, orders, periods, latitudes, given)
 
@@ -82,6 +84,9 @@ class StatisticsPlan:
     def weighs(self, name: str) -> bool:
         own = (self.given.variables or {}).get(name)
         return ((own and own.weights) or self.given.weights) == "latitude"
+
+    def prefixes(self, name: str) -> list[str]:
+        return ["", LOG] if name in self.logged else [""]
 
     def of_statics(self) -> Iterator[tuple[Key, Moments]]:
         catalog = self.catalog
@@ -97,7 +102,11 @@ class StatisticsPlan:
                     values = stack[member.first_series][None] if member.name else stack[series]
                 counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
                 series += member.first_series
-                yield from measure.moments(0, values[:, None], None, counted[:, None], series)
+                for prefix in self.prefixes(name):
+                    own = _log1p(values) if prefix else values
+                    yield from measure.moments(
+                        prefix, 0, own[:, None], None, counted[:, None], series
+                    )
 
     def conclude(self, found: dict[Key, Moments]) -> Statistics:
         found = add_moments(found, self.of_statics())
@@ -108,8 +117,15 @@ class StatisticsPlan:
             groups = np.concatenate([Measure(self, index, name).groups() for index in members])
             by_series = bool(groups.any())
             empty = Moments.empty(math.prod(kept.values()))
+            orders = range(self.orders + 1)
             rows = [
-                _figures([found.get((name, n, group), empty) for n in range(self.orders + 1)])
+                {
+                    prefix + figure: x
+                    for prefix in self.prefixes(name)
+                    for figure, x in _figures(
+                        [found.get((name, prefix, n, group), empty) for n in orders]
+                    ).items()
+                }
                 for group in (groups.tolist() if by_series else [0])
             ]
             shape = [len(rows)] * by_series + list(kept.values())
@@ -221,8 +237,16 @@ class Measure:
         self, lagged: list[np.ndarray], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
         """`lagged[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist."""
+        for prefix in self._wanted.prefixes(self._name):
+            own = list(map(_log1p, lagged)) if prefix else lagged
+            yield from self._of_steps(prefix, own, series, rows)
+
+    def _of_steps(
+        self, prefix: str, lagged: list[np.ndarray], series: Ints, rows: slice
+    ) -> Iterator[tuple[Key, Moments]]:
         ranges, stretches = self.ranges(), self.member.timeline.stretches
-        yield from self.moments(0, lagged[0], None, covers(ranges, series, rows), series)
+        period = None if prefix else self._wanted.periods.get(self._name)
+        yield from self.moments(prefix, 0, lagged[0], None, covers(ranges, series, rows), series)
         for order in range(1, len(lagged)):
             length, reach = lagged[order].shape[1], order * self._wanted.lag
             first = np.arange(rows.start, rows.start + length)
@@ -230,25 +254,33 @@ class Measure:
             shortened = [dataclasses.replace(each, stop=each.stop - reach) for each in ranges]
             counted = covers(shortened, series, slice(rows.start, rows.start + length)) & unbroken
             terms = [each[:, :length] for each in lagged[: order + 1]]
-            if order == 1 and self._name not in self._wanted.periods:
-                yield from self.moments(order, terms[1], terms[0], counted, series)
+            if order == 1 and period is None:
+                yield from self.moments(prefix, order, terms[1], terms[0], counted, series)
                 continue
-            changes = list(itertools.starmap(self._change, itertools.pairwise(terms)))
+            changes = [self._change(*pair, period) for pair in itertools.pairwise(terms)]
             minus = changes[0] if order == 2 else None
-            yield from self.moments(order, changes[-1], minus, counted, series)
+            yield from self.moments(prefix, order, changes[-1], minus, counted, series)
 
-    def _change(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    def _change(
+        self, earlier: np.ndarray, later: np.ndarray, period: np.ndarray | None
+    ) -> np.ndarray:
         """In a periodic box, what leaves on one side comes back on the other: the short way."""
         with np.errstate(invalid="ignore"):
             change = np.subtract(later, earlier, dtype=np.float64)
-            if (period := self._wanted.periods.get(self._name)) is not None:
+            if period is not None:
                 if period.ndim:
                     period = period[self._cells.get(list(self._sizes)[-1], slice(None))]
                 change -= period * np.rint(change / np.where(period > 0, period, np.inf))
         return change
 
     def moments(
-        self, order: int, values: np.ndarray, minus: np.ndarray | None, counted: Flags, series: Ints
+        self,
+        prefix: str,
+        order: int,
+        values: np.ndarray,
+        minus: np.ndarray | None,
+        counted: Flags,
+        series: Ints,
     ) -> Iterator[tuple[Key, Moments]]:
         groups = self.groups()
         apart = groups.any() or self._weighs_series
@@ -264,7 +296,7 @@ class Measure:
             ]
             first = int(series[lanes][0]) - self.member.first_series
             moments = Moments.of(steps[0], self._weights(first), *steps[1:])
-            yield (self._name, order, int(groups[first])), self._among_all(moments)
+            yield (self._name, prefix, order, int(groups[first])), self._among_all(moments)
 
     def _among_all(self, moments: Moments) -> Moments:
         """Of a box that holds only some of the labels that the statistics are kept by."""
@@ -282,6 +314,12 @@ def add_moments(
     for key, moments in more:
         totals[key] = totals[key] + moments if key in totals else moments
     return totals
+
+
+def _log1p(values: np.ndarray) -> np.ndarray:
+    """In the op's type. What the op would refuse counts as missing."""
+    values = values.astype(np.float64 if values.dtype == np.float64 else np.float32, copy=False)
+    return np.log1p(values, out=np.full_like(values, np.nan), where=values > -1)
 
 
 def _figures(orders: list[Moments]) -> dict[str, np.ndarray]:

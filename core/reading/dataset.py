@@ -84,7 +84,8 @@ class Dataset(Mapping[str, "Split"]):
         """By variable: mean, std, min, max, count, missing, diff_mean and diff_std.
 
         They are in the source's units. Each is a number, or an array over the dimensions that
-        `statistics.per` keeps. A dataset that was built without statistics has none.
+        `statistics.per` keeps. A dataset that was built without statistics has none. Where the ops
+        use statistics after `log1p`, those follow as log1p_mean, log1p_std and so on.
         """
         stored = self._stored.static.statistics
         return {
@@ -311,7 +312,8 @@ class Split:
         """Takes an example, a batch or predictions back to the source's units.
 
         It undoes `normalize`, `value_range` and the scaling of `difference`, also through `cast`
-        and `stack_channels`. Increments stay increments, and other keys pass unchanged.
+        and `stack_channels`, and a `log1p` before `normalize`. Increments stay increments, of the
+        logarithm after `log1p`. Other keys pass unchanged.
 
             kelvin = split.denormalize({"targets/t2m": predictions})["targets/t2m"]
         """
@@ -330,14 +332,17 @@ class Split:
                 raise ShardmillError(
                     f"denormalize: there is no key {key!r}. {suggest(key, self.schema)}"
                 )
-            if feature.changed_units and not feature.invertible:
+            if feature.changed_units and not feature.has_scaling:
                 raise ShardmillError(
                     f"denormalize: the ops on `{key}` are more than a scale and an offset. "
                     "Leave it out, and undo them with `dataset.statistics`."
                 )
-            if feature.invertible:
+            if feature.has_scaling:
                 scale, offset = (self._scaling(x, key, arrays) for x in ("scale", "offset"))
                 precise = np.asarray(values).astype(np.float64) * scale + offset
+                if any(feature.expm1):
+                    precise = np.asarray(precise)
+                    np.expm1(precise, out=precise, where=np.squeeze(feature.expm1))
                 results[key] = precise if feature.dtype == "float64" else precise.astype(np.float32)
         return results
 

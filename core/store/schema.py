@@ -3,6 +3,7 @@
 import fnmatch
 import math
 from collections.abc import Collection
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -52,6 +53,19 @@ class Feature(Stored):
     channels: tuple[str, ...] | None = None  # names along the last axis
     changed_units: bool = False  # an op has taken it out of its variable's units
     invertible: bool = False  # the static file has the scale and offset that lead back
+    # It has them too, and they lead to `log1p` of the source, or to increments of that. This says
+    # where `expm1` must follow: for all values, or by channel. Such a feature is not `invertible`,
+    # so that a reader that passes over this key refuses to undo it.
+    expm1: tuple[bool, ...] = ()
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_unused(self, dump: pydantic.SerializerFunctionWrapHandler) -> Any:
+        """Digests of features must stay as earlier releases made them."""
+        return {key: x for key, x in dump(self).items() if key != "expm1" or x}
+
+    @property
+    def has_scaling(self) -> bool:
+        return self.invertible or bool(self.expm1)
 
     @property
     def numpy_dtype(self) -> np.dtype:

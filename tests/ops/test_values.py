@@ -135,7 +135,9 @@ def test_stack_channels_broadcasts_and_names(bench):
         ("coarsen(z=2)", "'z'"),
         ("coarsen(time=2)", "'time'"),
         ("difference", "one step"),
-        ("log1p | normalize", "source.prepare"),
+        ("log1p | log1p | normalize", "source.prepare"),
+        ("log1p | value_range | normalize", "source.prepare"),
+        ("value_range | log1p | normalize", "source.prepare"),
         ("time_features", "no dates"),
     ],
 )
