@@ -11,6 +11,7 @@ from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import keyed_op, op
 from shardmill.ops.scope import Keys, Scope
 from shardmill.ops.values import spread, working_type
+from shardmill.store.statistics import or_pooled
 
 
 def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) -> Node:
@@ -38,18 +39,12 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
         )
     if node.level <= Level.SERIES and figures["count"].max() == 1:
         figures, dims = _pooled(figures["mean"][figures["count"] == 1]), []
-    values = figures[name]
     by_series = dims[:1] == [scope.context.series_dim]
+    values = or_pooled(figures, name) if by_series else figures[name]
     sizes = dict(zip(dims[by_series:], values.shape[by_series:], strict=True))
     own = dict(zip(node.dims, node.shape, strict=True))
     if any(own.get(dim) != size for dim, size in scope.context.patches.shaped(sizes).items()):
         raise ShardmillError(f"the statistics are per {', '.join(sizes)}, which `{key}` has lost.")
-    counts = figures["count"]
-    if by_series and not counts.reshape(len(counts), -1).any(axis=1).all():
-        raise ShardmillError(
-            f"the statistics are per series, and some series has no `{node.variable}` in the "
-            "split that they come from. Take the series out of statistics.per."
-        )
     if np.isinf([figures[end] for end in ("min", "max")]).any():
         raise ShardmillError(f"`{node.variable}` holds infinity. Mask it in `source.prepare`.")
     order = [list(sizes).index(dim) + by_series for dim in node.dims if dim in sizes]

@@ -25,7 +25,7 @@ from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
 from shardmill.store.history import Digest
 from shardmill.store.ragged import Ragged
-from shardmill.store.statistics import Statistics
+from shardmill.store.statistics import Statistics, or_pooled
 
 _NO_RUNS = np.zeros((0, 4), np.int64)
 Mask = tuple[int, np.ndarray]  # the cells of a step, and a packed bit for each that is masked
@@ -292,6 +292,7 @@ def fills_by_mean(statistics: Statistics, catalog: Catalog) -> dict[str, np.ndar
             np.nan_to_num(figures["mean"]).ravel(), weights=figures["count"].ravel()
         )
         dims, sizes = statistics.dims[name], catalog.first.step_sizes(name)
-        means = xarray.Variable(dims, np.where(figures["count"], figures["mean"], overall))
+        own = or_pooled(figures, "mean") if dims[:1] == [catalog.series_dim] else figures["mean"]
+        means = xarray.Variable(dims, np.where(np.isnan(own), overall, own))
         fills[name] = means.set_dims([*(dim for dim in dims if dim not in sizes), *sizes]).values
     return fills

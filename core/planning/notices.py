@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import short_members
+from shardmill.store.statistics import empty_series
 
 _STEP_NOTICES = {
     "no_time": "have no time",
@@ -37,7 +38,27 @@ def warnings_of(plan: Plan) -> list[str]:
         *notes,
         *dict.fromkeys(_skipped_periods(plan)),
         *itertools.islice(_unused_starts(plan), 1),
+        *_pooled_series(plan),
     ]
+
+
+def _pooled_series(plan: Plan) -> Iterator[str]:
+    if not (statistics := plan.statistics):
+        return
+    catalog, lacking = plan.catalog, dict[tuple[int, ...], list[str]]()
+    for name, figures in statistics.values.items():
+        # A static variable with one value in each series is pooled for all of them anyway.
+        is_scalar = name in catalog.static.per_series and figures["count"].max() == 1
+        if statistics.dims[name][:1] == [catalog.series_dim] and not is_scalar:
+            series = tuple(np.flatnonzero(empty_series(figures)).tolist())
+            lacking.setdefault(series, []).append(f"`{name}`")
+    for series, names in lacking.items():
+        if series:
+            yield (
+                f"Series without a value of {', '.join(names)} in `{statistics.split}` take the "
+                f"pooled statistics of the others: {len(series):,} of {catalog.series_count:,}, "
+                f"the first {catalog.describe_series(series[0])}."
+            )
 
 
 def _unused_starts(plan: Plan) -> Iterator[str]:

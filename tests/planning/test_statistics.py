@@ -7,7 +7,7 @@ import xarray as xr
 from shardmill.planning import survey
 from support.errors import refused
 from support.sources import counting_source, dates, with_nan
-from support.stored import windows
+from support.stored import in_time_order, windows
 
 
 def series(values, dtype="float32") -> xr.Dataset:
@@ -163,6 +163,50 @@ def test_held_out_series_do_not_count_and_shared_variables_count_once(workspace)
         "sun": (1, 4),
         "height": (515, 2),
     }
+
+
+HELD_OUT = {
+    "source": {"series_dims": "member"},
+    "splits": {"train": {"series": {"member": [0, 2]}}, "test": {"series": {"member": [1]}}},
+    "statistics": {"per": ["member", "level"]},
+    "window": {"size": 6},
+}
+
+
+@pytest.mark.parametrize(
+    "ops", ["normalize", "normalize(by='range')", "log1p | normalize", "difference(scale=True)"]
+)
+def test_a_held_out_series_takes_the_pooled_ones(workspace, ops):
+    values = np.random.default_rng(0).lognormal(size=(3, 6, 2)) * [1, 50] + [[[0]], [[3]], [[9]]]
+    values[1, 2] = np.nan
+    source = xr.Dataset({"t2m": (("member", "time", "level"), values)})
+    result = workspace.build(source, preprocess=ops, missing={"fill": "mean"}, **HELD_OUT)
+    [warning] = (x for x in result.warnings if "pooled" in x)
+    assert "`t2m` in `train`" in warning
+    assert "1 of 3, the first member" in warning
+
+    dataset = workspace.open()
+    assert dataset.statistics["t2m"]["count"].tolist() == [[6, 6], [0, 0], [6, 6]]
+    values[1, 2] = values[::2].mean((0, 1))
+    x, back = np.log1p(values) if "log1p" in ops else values, values
+    if "difference" in ops:
+        x = back = np.diff(x, axis=1)
+    for series, others in {0: x[0], 1: x[::2].reshape(-1, 2)}.items():
+        offset, scale = others.mean(0) * ("normalize" in ops), others.std(0)
+        if "range" in ops:
+            offset, scale = others.min(0), np.ptp(others, 0)
+        split = dataset["test" if series else "train"]
+        example = in_time_order(split)[0]
+        np.testing.assert_allclose(example["t2m"], (x[series] - offset) / scale, atol=1e-9)
+        np.testing.assert_allclose(split.denormalize(example)["t2m"], back[series])
+
+
+def test_a_constant_stays_one_when_it_is_pooled(workspace):
+    values = np.full((3, 6, 1), 0.1)
+    values[0, :5] = np.nan
+    source = xr.Dataset({"t2m": (("member", "time", "level"), values)})
+    [batch] = workspace.dataset(source, **HELD_OUT)["test"].loader(1, ops="normalize")
+    np.testing.assert_allclose(batch["t2m"], 0, atol=1e-12)
 
 
 def test_stations_are_weighted_by_their_latitude(workspace):
