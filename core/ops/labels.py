@@ -114,6 +114,7 @@ def onehot(
         dims = node.dims[:-1] if multi else node.dims
         facts: dict[str, Any] = rearranged(node) | {
             "variable": None,
+            "logs": (),
             "offsets": node.offsets if dims else None,
         }
         scope.put(

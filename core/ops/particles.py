@@ -189,7 +189,7 @@ def random_walk_noise(
         return xp.astype(xp.pad_with(summed, widths, 0), node.dtype)
 
     numbers = scope.seed, scope.epoch, scope.require("_id")
-    noise = scope.derive(walk, node, *numbers, variable=None, scaling=None)
+    noise = scope.derive(walk, node, *numbers, variable=None, scaling=None, logs=())
     if fixed := [fixed_types] if isinstance(fixed_types, int) else list(fixed_types):
         noise = _zero_for_types(scope, noise, type_key, fixed)
     scope.put({key: scope.derive(lambda xp, x, y: x + y, node, noise)})
