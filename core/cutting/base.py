@@ -20,6 +20,7 @@ from shardmill.planning.blocks import block_capacity
 from shardmill.planning.job import Job, Task
 from shardmill.planning.splits import SplitPlan
 from shardmill.store.records import Arrays
+from shardmill.store.schema import Offsets
 from shardmill.windowing import devices, kernel
 from shardmill.windowing.stages import Refusals
 
@@ -44,7 +45,7 @@ class Loaded:
     device: str
     tile_size: int = 1
     # Each tensor is `[capacity, ...]`. They are grouped by the offsets to cut them at.
-    tensors: dict[tuple[int, ...], dict[Any, Any]] = dataclasses.field(default_factory=dict)
+    tensors: dict[Offsets, dict[Any, Any]] = dataclasses.field(default_factory=dict)
     # What to keep of a window, for the keys where the kernel gives more.
     crops: dict[str, tuple[slice, ...]] = dataclasses.field(default_factory=dict)
     refusals: Refusals = dataclasses.field(default_factory=dict)  # by per-step ops

@@ -14,7 +14,7 @@ from shardmill.ops.program import Program
 from shardmill.planning.job import Job
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.tasks import keys_of
-from shardmill.store.schema import in_records
+from shardmill.store.schema import in_records, row_offsets
 
 
 def cutter_for(job: Job, key: str) -> Cutter:
@@ -37,7 +37,7 @@ class Plain(Cutter):
         variables = self.variables(loaded, (x.variable for x in self.windowed.values()), pool)
         window = self.split.windows[block.task.member]
         for key, feature in self.windowed.items():
-            name, offsets = str(feature.variable), (feature.offsets or ())[: window.size]
+            name, offsets = str(feature.variable), row_offsets(feature)[: window.size]
             if feature.varies:
                 loaded.crops[key] = tuple(map(slice, (len(offsets), *block.sizes(name).values())))
             if feature.shape[0] is None:
@@ -108,7 +108,7 @@ class Slabs(Cutter):
         assert slab is not None
         variables = self.variables(loaded, slab.variables, pool, ops.strip_steps if ops else 1)
         places = keys_of(split, slab.piece)
-        offsets = {key: (split.schema[key].offsets or ())[at[0]] for key, at in places.items()}
+        offsets = {key: row_offsets(split.schema[key])[at[0]] for key, at in places.items()}
         if ops and places:
             ranks = block.task.ranks.first
             start = block.starts(*split.examples.locate(ranks), split.examples.patch_of(ranks))

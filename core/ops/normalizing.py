@@ -11,17 +11,20 @@ from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import keyed_op, op
 from shardmill.ops.scope import Keys, Scope
 from shardmill.ops.values import spread, working_type
+from shardmill.store.statistics import or_pooled
 
 
 def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) -> Node:
     """With the node's rank. A group without a value, such as a level of NaN, has the default."""
     scope.needs_statistics = True
     stored = scope.context.static.statistics
-    if node.variable is None or node.nonlinear:
+    if node.variable is None or (node.nonlinear and not node.logs):
         raise ShardmillError(
             f"`{key}` no longer holds a source variable's values, so no statistics apply to it. "
             "Put this op earlier, leave the key out, or derive it in `source.prepare`."
         )
+    if node.logs:
+        scope.context.logged.add(node.variable)
     if stored is None:
         if scope.context.target != "build":
             raise ShardmillError("the dataset has no statistics. Build it with `statistics: true`.")
@@ -29,20 +32,19 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     if node.variable not in stored.dims:
         raise ShardmillError(f"there are no statistics of `{node.variable}`.")
     figures, dims = stored.values[node.variable], stored.dims[node.variable]
+    if node.logs and not (figures := stored.of_log1p(node.variable)):
+        raise ShardmillError(
+            f"the statistics have no figures of `{node.variable}` after log1p. A build computes "
+            "them if its `preprocess` has this op after log1p, and it has no statistics.from."
+        )
     if node.level <= Level.SERIES and figures["count"].max() == 1:
         figures, dims = _pooled(figures["mean"][figures["count"] == 1]), []
-    values = figures[name]
     by_series = dims[:1] == [scope.context.series_dim]
+    values = or_pooled(figures, name) if by_series else figures[name]
     sizes = dict(zip(dims[by_series:], values.shape[by_series:], strict=True))
     own = dict(zip(node.dims, node.shape, strict=True))
     if any(own.get(dim) != size for dim, size in scope.context.patches.shaped(sizes).items()):
         raise ShardmillError(f"the statistics are per {', '.join(sizes)}, which `{key}` has lost.")
-    counts = figures["count"]
-    if by_series and not counts.reshape(len(counts), -1).any(axis=1).all():
-        raise ShardmillError(
-            f"the statistics are per series, and some series has no `{node.variable}` in the "
-            "split that they come from. Take the series out of statistics.per."
-        )
     if np.isinf([figures[end] for end in ("min", "max")]).any():
         raise ShardmillError(f"`{node.variable}` holds infinity. Mask it in `source.prepare`.")
     order = [list(sizes).index(dim) + by_series for dim in node.dims if dim in sizes]
@@ -88,8 +90,8 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
         return xp.astype(xp.rescale(xp.astype(x, inner), near, factor, rest), dtype)
 
-    scaling = Scaling(scale, offset)
-    return scope.derive(function, node, near, rest, factor, per_step=True, scaling=scaling)
+    units: dict[str, Any] = {"scaling": Scaling(scale, offset), "nonlinear": False}
+    return scope.derive(function, node, near, rest, factor, per_step=True, logs=node.logs, **units)
 
 
 @op
@@ -127,8 +129,11 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
     """Each step less the one before it. The first target's is the last input."""
     if node.offsets is None or (before and before.offsets is None):
         raise ShardmillError(f"`{key}` has no window axis here.")
+    has_units = scale or not node.nonlinear
     if before and not (
-        _same_scaling(scope, node.scaling, before.scaling) and node.nonlinear == before.nonlinear
+        _same_scaling(scope, node.scaling, before.scaling)
+        and node.nonlinear == before.nonlinear
+        and (node.logs == before.logs or not has_units)
     ):
         raise ShardmillError(f"`{key}` and its input are in different units. Treat them alike.")
     offsets = (*(before.offsets[-1:] if before and before.offsets else ()), *node.offsets)
@@ -139,10 +144,14 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
     new_unit = unit
     if scale:
         new_unit = _nonzero(scope, _statistic(scope, key, node, "diff_std", 1))
-        spacings, lag = np.unique(np.diff(offsets).round(9)).tolist(), scope.context.lag
+        spacings, lag = np.unique(np.diff(offsets).round(9)).tolist(), float(scope.context.lag)
+        if stored := scope.context.static.statistics:
+            lag = stored.lags.get(str(node.variable), lag)
+        elif node.variable in scope.context.joined:
+            lag = spacings[0]  # the survey is yet to run
         if not np.allclose(spacings, lag, rtol=1e-6):
             raise ShardmillError(
-                f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag} apart. "
+                f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag:g} apart. "
                 "Space the steps evenly, and set statistics.lag to that."
             )
     factor = scope.derive(lambda xp, old, new: np.asarray(old / new, dtype), unit, new_unit)
@@ -152,5 +161,9 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
         return (steps[1:] - steps[:-1]) * factor
 
     result = scope.derive(function, node, factor, *filter(None, [before]), level=Level.EXAMPLE)
-    scaling = None if node.nonlinear else Scaling(new_unit, spread(scope, node, 0))
-    return dataclasses.replace(result, offsets=offsets[1:], scaling=scaling)
+    result = dataclasses.replace(result, offsets=offsets[1:], logs=())
+    if not has_units:
+        return result
+    # An increment of a logarithm does not lead back to one of the source's values.
+    scaling, logs = Scaling(new_unit, spread(scope, node, 0)), (False,) * len(node.logs)
+    return dataclasses.replace(result, scaling=scaling, nonlinear=False, logs=logs)

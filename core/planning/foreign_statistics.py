@@ -24,12 +24,14 @@ def borrow_statistics(path: str, catalog: Catalog) -> Statistics:
         raise ShardmillError(f"statistics.from: {path} has none. Build it with `statistics: true`.")
     theirs, ours, statistics = static.undecoded(), catalog.static.dataset, static.statistics
     member = catalog.first
-    for name in member.variables.keys() - statistics.dims.keys():
-        if member.variables[name].dtype.kind in "biuf":
+    for name in catalog.owners.keys() - statistics.dims.keys():
+        if catalog.variable(name).dtype.kind in "biuf":
             raise ShardmillError(f"statistics.from: {path} has no statistics of `{name}`.")
-    names = [name for name in statistics.dims if name in member.dataset.variables]
+    names = [
+        name for name in statistics.dims if name in (*member.dataset.variables, *catalog.owners)
+    ]
     for name in names:
-        attrs = static.layout["variable_attrs"][name], member.dataset[name].attrs
+        attrs = static.layout["variable_attrs"][name], catalog.variable(name).attrs
         units = {str(each["units"]).strip() for each in attrs if "units" in each}
         if not are_same_units(units):
             raise ShardmillError(
@@ -53,6 +55,7 @@ def borrow_statistics(path: str, catalog: Catalog) -> Statistics:
     return dataclasses.replace(
         statistics,
         lag=statistics.lag if same_step else 0,
+        lags={name: lag * same_step for name, lag in statistics.lags.items() if name in names},
         dims={name: statistics.dims[name] for name in names},
         values={name: statistics.values[name] for name in names},
     )

@@ -88,7 +88,8 @@ def as_one(found: Mapping[str, Statistics], catalog: Catalog) -> Statistics:
             ]
             values[name] = _of_series(own, name, series_dim, link.series)
             lags[name] = own.lag * link.alignment.own_step / link.alignment.step
-            lags[name] *= link.alignment.issued is None  # there it spans runs, and means nothing
+            if link.alignment.issued is not None and not link.alignment.steps.even_step:
+                lags[name] = 0  # its lead times differ in their spacing
     weights = next(filter(None, (each.weights for each in found.values())), None)
     return dataclasses.replace(main, dims=dims, values=values, weights=weights, lags=lags)
 

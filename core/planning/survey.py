@@ -58,7 +58,7 @@ def list_boxes(plan: Plan) -> list[SurveyBox]:
         )
         needed = _needed(plan, source, index)
         places = [x.start + np.flatnonzero(needed[x]) for x in slices]
-        slices = [  # how sums are grouped decides their last bits, so a first survey keeps its boxes
+        slices = [  # how sums are grouped decides their last bits, so a first survey's stay whole
             slice(int(rows[0]), int(rows[-1]) + 1) if source or plan.known else whole
             for whole, rows in zip(slices, places, strict=True)
             if len(rows)

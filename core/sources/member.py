@@ -223,7 +223,7 @@ class Member(Value):
         return self.series_dims[0] if self.series_dims else None
 
     def static_along(self, dims: Iterable[str] | None) -> list[str]:
-        """The numeric static variables and coordinates that have one of these dimensions, or all."""
+        """The numeric static variables and coordinates with one of these dimensions, or all."""
         return [
             str(name)
             for name, variable in self.dataset.variables.items()

@@ -132,7 +132,7 @@ class Static:
         )
 
     def stack_of(self, key: str) -> tuple[str, Any]:
-        """By `lanes` or by `series`. A key in a part that has none of its own has its variable's."""
+        """By `lanes` or by `series`. A key in a part may share that of its variable."""
         names = key, key.partition("/")[2]
         for name, kind in itertools.product(names, ("lanes", "series")):
             if f"{kind}/{name}" in self.stacks:

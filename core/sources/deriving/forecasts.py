@@ -48,7 +48,8 @@ def with_leads(member: Member, config: Forecast) -> Member:
 
 def end_to_end(base: Member) -> Member:
     """Row `run * leads + lead`, with the leads in order. A variable without leads repeats."""
-    assert base.leads is not None and base.timeline.axis.clock is not None
+    assert base.leads is not None
+    assert base.timeline.axis.clock is not None
     lead, order = base.leads.dim, np.argsort(base.leads.values)
     runs, variables = np.repeat(np.arange(len(base.timeline)), len(order)), {}
     for name, variable in base.variables.items():

@@ -68,7 +68,7 @@ class Weights:
     def applies_to(self, name: object, variable: xarray.Variable) -> bool:
         if 0 < len(self.cells.keys() & set(variable.dims)) < len(self.cells):
             raise ShardmillError(
-                f"`{name}` has only some of {', '.join(self.cells)}. Leave it out, or join it apart."
+                f"`{name}` has only some of {', '.join(self.cells)}. Join it apart, or drop it."
             )
         return self.cells.keys() <= set(variable.dims)
 

@@ -46,7 +46,7 @@ def _narrow(opened: Opened, chosen: dict[str, Ints]) -> None:
 
 
 def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
-    """Keeps the series that both have, in the main source's order. Gives each one's place, by dim."""
+    """Keeps the series that both have, in the main source's order. Gives their places, by dim."""
     for dim in set(opened.config.series_dims or ()) - main.series.keys():
         raise ShardmillError(
             f"source.series_dims: `{dim}` is no series dimension of `source`, which has "
@@ -93,7 +93,7 @@ def _comparable(axis: Axis, as_numbers: bool) -> list[object]:
 
 
 def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | None]:
-    """Puts it on the main source's places. Gives each lane's box, and the boxes if there are any."""
+    """Puts it on the main source's places. Gives each lane's box, and any boxes."""
     how, grid, sizes = str(opened.config.interpolate), opened.static, opened.sizes
     if (ours := places.on_earth(grid)) and places.on_earth(main.static):
         dims = [dim for dim in sizes if dim in (*ours[0].dims, *ours[1].dims)]
@@ -198,6 +198,6 @@ def _no_overlap(dims: list[str], opened: Opened, main: Main) -> ShardmillError:
         return " and ".join(f"{x} {y.min().item():g} to {y.max().item():g}" for x, y in own.items())
 
     return ShardmillError(
-        f"its grid and `source` do not overlap{', with room for a box' * bool(opened.config.around)}"
-        f": it has {extent(opened.static)}, and `source` {extent(main.static)}."
+        f"its grid and `source` do not overlap{' by a whole box' * bool(opened.config.around)}: "
+        f"it has {extent(opened.static)}, and `source` {extent(main.static)}."
     )
