@@ -165,7 +165,7 @@ class Alignment:
 
     def used(self, rows: Ints, wanted: list[np.ndarray], runs: Ints | None) -> Ints:
         """The rows that these examples draw on, ascending."""
-        starts, stops = [], []
+        starts, stops = list[Ints](), list[Ints]()
         for offsets in wanted:
             if self.is_dense(offsets):
                 low, high = self.hull(rows, offsets, runs).T

@@ -151,8 +151,8 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
             lag = spacings[0]  # the survey is yet to run
         if not np.allclose(spacings, lag, rtol=1e-6):
             raise ShardmillError(
-                f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag:g} apart. "
-                "Space the steps evenly, and set statistics.lag to that."
+                f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag:g} "
+                "apart. Space the steps evenly, and set statistics.lag to that."
             )
     factor = scope.derive(lambda xp, old, new: np.asarray(old / new, dtype), unit, new_unit)
 

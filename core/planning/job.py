@@ -49,7 +49,7 @@ class Job:
     execution: Execution
 
     def catalog_of(self, key: str) -> Catalog:
-        """That a split's blocks are cut from: the main source's, unless it holds a joined one's frames."""
+        """That a split's blocks are cut from, which may be a joined source's frames."""
         return self.source.sources[self.splits[key].source if key else ""]
 
 

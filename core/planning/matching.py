@@ -121,7 +121,7 @@ def why_unmatched(ranges: list[Range], window: Window, catalog: Catalog) -> str:
                 (
                     share,
                     name,
-                    f"{share:.0%} of the {what} of `source` lie outside its grid, or too near its edge",
+                    f"{share:.0%} of the {what} of `source` lie outside its grid, or at its edge",
                 )
             )
     for name, parts in window.joined.items() if len(rows) else ():
@@ -150,8 +150,8 @@ def _in_time(name: str, parts: list[Part], rows: Ints, catalog: Catalog) -> str:
         leads = alignment.steps.times / alignment.step
         return (
             f"no run that is out, and young enough, has every time that {example} wants, with "
-            f"`align: {alignment.align}`. Its lead times are {leads[0]:g} to {leads[-1]:g} steps of "
-            f"{main.describe_step()}; {extents}"
+            f"`align: {alignment.align}`. Its lead times are {leads[0]:g} to {leads[-1]:g} steps "
+            f"of {main.describe_step()}; {extents}"
         )
     if is_within.mean() < 0.5:
         return f"the wanted times lie beyond its ends: {extents}"

@@ -116,7 +116,7 @@ class Plan(Value):
     @property
     def fills(self) -> dict[str, np.ndarray]:
         """For NaN, by variable."""
-        fills = {}
+        fills: dict[str, np.ndarray] = {}
         for name, catalog in self.catalog.sources.items():
             if isinstance(fill := self.config.missing.fill, float):
                 fills |= missing.fills_by_number(fill, catalog)

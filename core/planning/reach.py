@@ -16,7 +16,7 @@ def joined_ranges(split: SplitPlan, catalog: Catalog, name: str, purpose: str) -
     """The rows to `count` in the statistics, to `read`, or to `store`."""
     link, alignment = catalog.links[name], alignment_of(catalog.links, name)
     parts = split.windows[0].joined.get(name, [])
-    slack = max(alignment.step, int(alignment.steps.after.max())) - 1
+    slack = max(round(alignment.step), int(alignment.steps.after.max())) - 1
     found = []
     for own in split.ranges[0]:
         first, last = alignment.references[[own.start, own.stop - 1]].tolist()

@@ -67,7 +67,8 @@ class SourceFrames:
         places = np.broadcast_arrays(
             series[:, None, None], rows[:, None, ::length], panes[..., None]
         )
-        found = self.reader(names, length).read(*(x.ravel() for x in places))(ALL)
+        series, rows_read, own = (x.ravel() for x in places)
+        found = self.reader(names, length).read(series, rows_read, own)(ALL)
         return {k: x.reshape(*panes.shape, rows.shape[1], *x.shape[2:]) for k, x in found.items()}
 
     def take(self, names: list[str], series: Ints, rows: Ints, boxes: Ints) -> Arrays:
@@ -98,8 +99,9 @@ def _cut(values: np.ndarray, dims: list[str], slots: Arrays, cells: Arrays) -> n
         np.array_equal(cells[x], np.broadcast_to(np.arange(sizes[x]), (len(values), sizes[x])))
         for x in own
     )
+    steps = values.shape[1 + len(slots) :]
     if not own or (is_whole and not any(each.any() for each in slots.values())):
-        return np.ascontiguousarray(values[(slice(None), *[0] * len(slots))])
+        return np.ascontiguousarray(values.reshape(len(values), -1, *steps)[:, 0])
 
     def along(dim: str, places: np.ndarray) -> np.ndarray:
         return places.reshape(len(values), *(-1 if dim == each else 1 for each in own))

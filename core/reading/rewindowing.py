@@ -6,6 +6,7 @@ import numpy as np
 
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_window
 from shardmill.planning.frames import frame_plan, window_schema
@@ -94,11 +95,13 @@ def _require_stored(
         return
     ends = examples.stretches()
     series, rows = examples.locate(np.r_[ends[:-1], ends[1:] - 1])
-    needs = [("source", reader, series, rows - window.before)]
+    needs: list[tuple[str, FramesReader | None, Ints, Ints]] = [
+        ("source", reader, series, rows - window.before)
+    ]
     for source, parts in window.joined.items():
         link, name = outline.links[source], frames_name(reader.name, source)
         entry = reader.version.manifest.joined.get(name)
-        stored = entry and frames_reader(reader.version, name, entry)
+        stored = frames_reader(reader.version, name, entry) if entry else None
         for hull in hulls(rows, parts, alignment_of(outline.links, source))[0]:
             needs.append((f"join.{source}", stored, link.series[series, None], hull))
     for source, frames, own, at in needs:

@@ -104,9 +104,8 @@ class _Examples:
             if not is_answered or NONE in (link.series[series], link.box_of(lane[0], lane[2])[0]):
                 return None
             assembly = assembly_of(source, self._split.source_schema, plan.catalog)
-            found = assembly.arrays(
-                functools.partial(self._take, source), *lane, clears=not self._program
-            )
+            take = functools.partial(self._take, source)
+            found = assembly.arrays(take, lane[0], lane[1], lane[2], clears=not self._program)
             example |= {key: values[0] for key, values in found.items()}
         if not self._program:
             return example
@@ -118,7 +117,8 @@ class _Examples:
         """For one example, from whole steps."""
         member, link = self._plan.catalog.sources[source].first, self._plan.catalog.links[source]
         distinct, inverse = np.unique(rows[0], return_inverse=True)
-        places, found = {**member.box_of(int(series[0])), member.dim: distinct}, {}
+        places: dict[str, Any] = {**member.box_of(int(series[0])), member.dim: distinct}
+        found = {}
         for name in names:
             sizes = member.step_sizes(name)
             steps = read_places(member, name, places).transpose(..., member.dim, *sizes).values

@@ -159,8 +159,8 @@ class Static:
             variable: {name: self.arrays[array] for name, array in own.items()}
             for variable, own in stored["values"].items()
         }
-        facts = (stored[key] for key in ("split", "lag", "weights", "dims"))
-        return Statistics(*facts, values, stored.get("lags", {}))
+        facts = {key: stored[key] for key in ("split", "lag", "weights", "dims")}
+        return Statistics(**facts, values=values, lags=stored.get("lags", {}))
 
     def undecoded(self) -> "xarray.Dataset":
         import xarray

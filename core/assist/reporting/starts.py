@@ -13,7 +13,7 @@ from shardmill.arithmetic.runs import Runs
 from shardmill.basics.calendars import DAY
 from shardmill.config import model
 from shardmill.planning.ranges import Range
-from shardmill.planning.windows import resolve_windows
+from shardmill.planning.windows import Names, resolve_windows
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.sources.axis import Axis
 from shardmill.sources.timeline import Timeline
@@ -106,7 +106,7 @@ def starts_of(reader: SplitReader, members: Sequence[int]) -> Starts | None:
             rows = Runs.joined(Runs.where(timeline.axis.between(x, "splits")) for x in bounds)
             ends = zip(rows.first.tolist(), rows.stop.tolist(), strict=True)
             ranges[number] = [Range(start, stop, np.ones(1, bool)) for start, stop in ends]
-        windows = resolve_windows(config, timelines, ranges, [], "window")
+        windows = resolve_windows(config, timelines, ranges, Names({"": ""}), "window")
     except (ValueError, LookupError):
         return None
     for number, timeline in enumerate(timelines):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from fractions import Fraction
 
 import numpy as np
@@ -44,7 +44,7 @@ def derived(
             )
     attrs = {key: x for key, x in source[base.dim].attrs.items() if key != "bounds"}
     labels = {**(coords or {}), base.dim: timeline.axis.as_variable(attrs)}
-    data = [name for name in base.view.variables if name in variables]
+    data: list[Hashable] = [name for name in base.view.variables if name in variables]
     raw = dataset_of(variables | labels, (variables | labels).keys() - data, source.attrs)
     view = View(raw, base.dim, {}, None, data, list(raw.coords), {})
     return dataclasses.replace(base, view=view, timeline=timeline, derived=how, listing=None)

@@ -79,6 +79,7 @@ def _whole_periods(
     step = step_in_units(axis, config.step, _WHERE)
     duration = Duration.parse(config.step) if isinstance(config.step, str) else None
     values = axis.values + (-_slack(old) if is_end else _slack(old)) if _slack(old) else axis.values
+    counts: np.ndarray | float
     if duration and duration.in_months and axis.clock and duration.amount.denominator == 1:
         starts = axis.clock.month_starts(values[0], values[-1], int(duration.amount))
         numbers = starts.searchsorted(values, "left" if is_end else "right") - 1
@@ -86,7 +87,7 @@ def _whole_periods(
         ends, lengths = starts[numbers + is_end], np.diff(starts)[numbers] / float(old.step)
         counts = old.to_steps(str(config.step), _WHERE) if old.is_monthly else lengths
     else:
-        counts = old.to_steps(config.step, _WHERE) if duration else float(step / old.step)  # type: ignore[arg-type]
+        counts = old.to_steps(str(config.step), _WHERE) if duration else float(step / old.step)
         length = int(step) if step.denominator == 1 else float(step)
         numbers = (-(-values // length) - 1 if is_end else values // length).astype(np.int64)
         ends = (numbers + is_end) * length

@@ -195,7 +195,9 @@ def _no_overlap(dims: list[str], opened: Opened, main: Main) -> ShardmillError:
     def extent(variables: places.Variables) -> str:
         earth = dict(zip(("latitude", "longitude"), places.on_earth(variables) or (), strict=False))
         own = earth or {dim: variables[dim] for dim in dims if dim in variables}
-        return " and ".join(f"{x} {y.min().item():g} to {y.max().item():g}" for x, y in own.items())
+        return " and ".join(
+            f"{x} {np.nanmin(y.values):g} to {np.nanmax(y.values):g}" for x, y in own.items()
+        )
 
     return ShardmillError(
         f"its grid and `source` do not overlap{' by a whole box' * bool(opened.config.around)}: "

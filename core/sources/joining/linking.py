@@ -1,7 +1,8 @@
 """From a config's `join` to a catalog that knows every source."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import xarray
@@ -113,14 +114,14 @@ def _are_same(first: xarray.Variable, second: xarray.Variable) -> bool:
     values = as_numbers(first).values, as_numbers(second).values
     if {each.dtype.kind for each in values} <= set("iuf"):
         return bool(np.allclose(*values, 2e-7, 0, equal_nan=True))
-    return bool(np.array_equal(*(each.astype(str) for each in values)))
+    return bool(np.array_equal(values[0].astype(str), values[1].astype(str)))
 
 
 def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, str]:
     """For the dimensions that another source labels differently, or cuts."""
     opened, dataset = placed.opened, main.member.dataset
 
-    def differs(dim: str, variables: Variables, sizes: dict[str, int], is_cut: bool) -> bool:
+    def differs(dim: str, variables: Variables, sizes: Mapping[Any, int], is_cut: bool) -> bool:
         if dim not in sizes:
             return dim in variables
         is_labelled = dim in variables, dim in opened.static
@@ -137,7 +138,7 @@ def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, s
         dim: f"{opened.name}_{dim}"
         for dim in opened.sizes
         if is_ours(dim, placed)
-        if differs(dim, dict(dataset.variables), dict(dataset.sizes), dim in main.patches.sizes)
+        if differs(dim, dict(dataset.variables), dataset.sizes, dim in main.patches.sizes)
         or any(
             differs(dim, x.opened.names, x.opened.sizes, dim in x.boxes.sizes)
             for x in others

@@ -74,7 +74,7 @@ def positions(
     unsafe = {*ours[0].dims, *ours[1].dims} if ours and theirs and not prefers_axes else set()
     pairs = {dim: _counterpart(dim, grid, main, by_name=dim not in unsafe) for dim in dims}
     if all(pairs.values()):
-        along, periods = {}, {}
+        along, periods = {}, dict[str, int]()
         for dim, (labels, like, is_round) in ((x, y) for x, y in pairs.items() if y):
             targets = places(like, is_round).astype(np.float64)
             found, period = _on_axis(
