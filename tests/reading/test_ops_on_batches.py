@@ -148,3 +148,19 @@ def test_shapes_that_vary_and_collate_functions_reach_the_device(splits):
     found = splits["grid"].to_torch(**options, device="cpu")
     for tensors, arrays in zip(found, splits["grid"].loader(**options), strict=True):
         assert [x.numpy().tolist() for x in tensors] == [x.tolist() for x in arrays]
+
+
+def test_the_tensors_of_a_collate_function_go_to_the_device(splits):
+    sent = []
+
+    class Watched(torch.Tensor):
+        def to(self, device, **_):
+            sent.append(device)
+            return self
+
+    def collate(examples):
+        return {"z": torch.utils.data.default_collate(examples)["z"].as_subclass(Watched)}
+
+    [batch] = splits["grid"].to_torch(14, collate=collate, device="cpu")
+    assert sent == [torch.device("cpu")]
+    assert batch["z"].tolist() == next(iter(splits["grid"].loader(14)))["z"].tolist()

@@ -41,7 +41,10 @@ class Batches(torch.utils.data.IterableDataset):
 
         def on_stream(read: Read, at: slice) -> list[Any]:
             with module.stream(stream):
-                group = as_tensors(read(at), xp.constant)
+                group = read(at)
+                if callable(self._loader._collate):  # whose own tensors may be anywhere
+                    group = _mapped(group, torch.Tensor, lambda x: x.to(device))
+                group = as_tensors(group, xp.constant)
                 ready = stream.record_event()
             return [(batch, ready) for batch in group]
 
