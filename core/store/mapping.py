@@ -12,8 +12,10 @@ from typing import Any, Self
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.errors import DamagedDatasetError
 from shardmill.basics.processes import Once
 from shardmill.store.folders import Folder, LocalFolder
+from shardmill.store.folders.local import stamp_of
 from shardmill.store.manifest import File
 
 _MAP_FIXED = 0x10  # on Linux and macOS
@@ -42,7 +44,7 @@ class MappedFiles:
         room = mmap.mmap(-1, int(self.starts[-1]) + 1, mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.memory = np.frombuffer(room, np.uint8)
         self._mapped, self._checked_at = Once(len(files)), np.zeros(len(files))
-        self._changed_at = [0] * len(files)
+        self._changed_at: dict[int, tuple[int, int] | None] = {}
 
     @classmethod
     def of(cls, folder: Folder, files: Sequence[File]) -> Self | None:
@@ -50,10 +52,13 @@ class MappedFiles:
         if not isinstance(folder, LocalFolder) or sys.platform not in ("linux", "darwin"):
             return None
         fits = sum(file.size for file in files) <= mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES")
-        try:
-            return cls(folder, files) if fits and len(files) <= _MOST_FILES else None
-        except OSError:  # a limit on the address space
+        if not (fits and 0 < len(files) <= _MOST_FILES):
             return None
+        try:
+            (mapped := cls(folder, files)).require(np.array([0]))
+        except (OSError, DamagedDatasetError):  # too few addresses, or a mount that maps nothing
+            return None
+        return mapped
 
     def require(self, numbers: Ints) -> None:
         """Call this before each read, since a read past a file's end would end the process."""
@@ -74,7 +79,7 @@ class MappedFiles:
     def _map_again(self, number: int) -> None:
         """What readers have checked of a file holds only if all of it is still the same."""
         file, start = self._files[number], self.starts[number]
-        changed_at = self._folder.changed_at(file)
+        changed_at, self._changed_at[number] = self._folder.changed_at(file), None
         self._map(np.array([number]))
         self._folder.require_checksum(file, self.memory[start : start + file.size])
         self._changed_at[number] = changed_at
@@ -84,7 +89,7 @@ class MappedFiles:
         for number in numbers.tolist():
             file, at = self._files[number], self.memory.ctypes.data + int(self.starts[number])
             with self._folder.descriptor(file) as own:
-                self._changed_at[number] = self._changed_at[number] or os.fstat(own).st_mtime_ns
+                self._changed_at.setdefault(number, stamp_of(os.fstat(own)))
                 if file.size and _system_mmap()(at, file.size, mmap.PROT_READ, flags, own, 0) != at:
                     raise OSError(code := ctypes.get_errno(), os.strerror(code))
         self._checked_at[numbers] = time.monotonic()

@@ -250,6 +250,33 @@ def test_a_mapped_file_that_changes_after_an_epoch_is_checked_again(workspace, l
     np.testing.assert_equal(list(split.loader(5)), first)
 
 
+@pytest.mark.parametrize("is_noticed", [False, True])
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_a_mapped_file_that_is_restored_with_its_old_time(workspace, layout, is_noticed):
+    split = workspace.train(counting_source(12, cells=200), output={"layout": layout})
+    first, file = list(split.loader(5)), Path(split.files[0])
+    backup = shutil.copy2(file, workspace.root / "backup")
+    flip_a_byte(file)
+    if is_noticed:
+        with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+            list(split.loader(5))
+    os.replace(backup, file)
+    np.testing.assert_equal(list(split.loader(5)), first)
+    before = file.stat()
+    flip_a_byte(file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the system's clock has ticks
+        file.chmod(before.st_mode)
+    with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+        list(split.loader(5))
+
+
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_a_file_system_that_maps_no_file_is_read_by_ranges(workspace, monkeypatch, layout):
+    monkeypatch.setattr(mapping, "_system_mmap", lambda: lambda *_: 2**64 - 1)
+    assert_from_source(workspace.train(SOURCE, **CONFIG, output={"layout": layout}), 292)
+
+
 @pytest.mark.parametrize("layout", ["frames", "windows"])
 def test_memory_serves_again_only_when_no_view_of_it_is_held(workspace, layout):
     split = workspace.train(counting_source(30, cells=2**16), output={"layout": layout})

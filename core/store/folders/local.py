@@ -14,6 +14,11 @@ from shardmill.store.folders.dataset import MARKER, Folder, Span
 from shardmill.store.manifest import File
 
 
+def stamp_of(found: os.stat_result) -> tuple[int, int]:
+    """A restored copy may have the old time of its content, but not that of its status."""
+    return found.st_mtime_ns, found.st_ctime_ns
+
+
 class LocalFolder(Folder):
     is_local = True
 
@@ -46,14 +51,14 @@ class LocalFolder(Folder):
     def check_size(self, file: File) -> None:
         self.changed_at(file)
 
-    def changed_at(self, file: File) -> int:
+    def changed_at(self, file: File) -> tuple[int, int]:
         """It must have its size."""
         try:
             found = os.stat(f"{self.location}/{file.path}")
         except FileNotFoundError:
             raise self.damage(file, "is absent") from None
         self._require_size(file, found.st_size)
-        return found.st_mtime_ns
+        return stamp_of(found)
 
     def _read_spans(self, spans: Sequence[Span]) -> list[bytes]:
         if not hasattr(os, "pread") or any(stop - start >= 2**30 for _, start, stop in spans):
