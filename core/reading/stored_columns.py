@@ -43,6 +43,7 @@ class StoredColumns:
         self._files = MappedFiles.of(folder, shards) if can_map else None
         self._held: dict[int, int] = {}  # where each starts in `_memory`
         varies = np.array([feature.varies for feature in self.features.values()])
+        self._has_bytes = varies | (self._sizes > 0)
         used, order = 0, np.argsort(self._sizes, kind="stable")
         for key in order[~varies[order]].tolist():
             size = int(self._sizes[key]) * index.steps
@@ -96,6 +97,8 @@ class StoredColumns:
     def _read(self, keys: Ints, runs: Ints) -> Iterator[Bytes]:
         """Checked, and no longer compressed."""
         entries, shards = self._index.entries(runs, keys), self._index.shards_of(runs)
+        for shard in shards[(entries["size"] == 0) & self._has_bytes[keys]]:
+            raise self._index.damage(shard)  # an entry of zeros would pass its checksum
         found = self._folder.read_from(self._shards, shards, entries["start"], entries["size"])
         self._check(found, entries, shards)
         return map(functools.partial(columns.unpacked, compression=self._compression), found)

@@ -129,6 +129,19 @@ def test_a_changed_byte_is_an_error_that_names_its_file(copy, way, seed):
     assert [file.name in line for line in shardmill.verify(copy)] == [True]
 
 
+@pytest.mark.parametrize("held", [0, 2**28])
+@pytest.mark.parametrize("name", ["plain", "zstd"])
+def test_zeros_in_a_large_index_are_damage(built, tmp_path, monkeypatch, name, held):
+    """They describe empty runs, whose checksum is right."""
+    monkeypatch.setattr(run_index, "_INDEX_BYTES", 0)
+    monkeypatch.setattr(stored_columns, "_HELD_BYTES", held)
+    copy = shutil.copytree(built[name], tmp_path / "copy")
+    file = min(copy.glob("data/*/*.index"))
+    file.write_bytes(bytes(120) + file.read_bytes()[120:])
+    with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+        assert_from_source(shardmill.open_dataset(copy)["train"], 292)
+
+
 def test_shards_that_have_changed_places_are_damage(copy, way):
     split = shardmill.open_dataset(copy)["train"]
     first, second = map(Path, split.files[1:3])
