@@ -87,13 +87,14 @@ class StoredRecords:
         return shards, (positions - self._bounds[shards]) * size
 
     def stacked(self, positions: Ints) -> Arrays:
-        """They must have one shape."""
+        """The keys that have one shape. `with_keys` may have left out the others."""
         folder, template = self._folder, self.template
         if template is None:
             each = self.each(positions)
             if len(each) == 1:  # which may take most of the memory
                 return {key: np.asarray(values)[None] for key, values in each[0].items()}
-            return {key: np.stack([x[key] for x in each]) for key in self.features}
+            keys = (key for key in self.features if len({x[key].shape for x in each}) == 1)
+            return {key: np.stack([x[key] for x in each]) for key in keys}
         if (
             template.size >= LARGE_BYTES
             and isinstance(folder, LocalFolder)

@@ -18,6 +18,7 @@ from shardmill.store.formats import columns
 from support.errors import refused
 from support.sources import counting_source, dates
 from support.stored import flip_a_byte, shard_bytes
+from support.trajectories import particles, write_tree
 from support.updates import append
 from support.workspace import Workspace
 
@@ -237,6 +238,17 @@ def test_with_keys_on_whole_windows(workspace):
     assert_from_source(split, 292)
     assert next(split.tf_examples().as_numpy_iterator()).keys() == split.schema.keys()
     assert split.schema.keys() == {"wind", "_id", "_time", "_series"}
+
+
+@pytest.mark.parametrize("output", [{}, FRAMES, FRAMES | {"format": "array_record"}])
+def test_with_keys_stacks_what_is_left_of_examples_that_differ_in_shape(workspace, output):
+    runs = [particles(number, 4, nodes=3 + number, context=1) for number in range(3)]
+    path = write_tree(workspace.root / "runs.zarr", runs)
+    split = workspace.train(path, source={"trajectories": True}, output=output)
+    [batch] = (split := split.with_keys("step_context")).loader(6, shuffle=False)
+    np.testing.assert_equal([x["step_context"] for x in split], list(batch["step_context"]))
+    found = sorted(batch["step_context"][..., 0].tolist())
+    assert found == [[n, n + 1, n + 2] for n in (1, 2, 1001, 1002, 2001, 2002)]
 
 
 @pytest.mark.parametrize(
