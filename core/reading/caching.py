@@ -145,7 +145,8 @@ class CachedFolder(ObjectStoreFolder):
                 raise self._remote.damage(file, "does not match its checksum")
             draft.flush()
             with _locked(f"{self._directory}/shardmill.lock", "ab"):
-                os.rename(f"{path}.part", path)
+                if os.path.samestat(os.fstat(draft.fileno()), os.stat(f"{path}.part")):
+                    os.rename(f"{path}.part", path)
 
     def damage(self, file: File, what: str) -> DamagedDatasetError:
         try:

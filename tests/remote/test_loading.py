@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import shardmill
-from shardmill.reading import stored_columns
+from shardmill.reading import caching, stored_columns
 from support.errors import refused
 from support.sources import dates
 from support.stored import flip_a_byte
@@ -131,6 +131,26 @@ def test_the_cache_keeps_to_its_size_and_gives_up_only_other_datasets(built, sit
         assert 1_900_000 < sum(size for size, _ in sizes.values()) <= 2_500_000
         assert len(sizes.keys() - before) == 2
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_download_that_has_lost_its_room_publishes_no_other_draft(
+    built, site, tmp_path, monkeypatch
+):
+    split = shardmill.open_dataset(site.upload(built["windows"]), cache=tmp_path / "c")["train"]
+    extend = caching.checksums.extend
+
+    def meanwhile(*arguments):
+        """One process gives the room to its own dataset, and another takes it back."""
+        for draft in tmp_path.glob("c/*.part"):
+            size = draft.stat().st_size
+            draft.unlink()
+            draft.write_bytes(bytes(size))
+        return extend(*arguments)
+
+    monkeypatch.setattr(caching.checksums, "extend", meanwhile)
+    example = split[0]
+    np.testing.assert_array_equal(example["v0"], VALUES[0, example["_id"] + np.arange(3)])
+    assert copies(tmp_path / "c") == []
 
 
 @pytest.mark.parametrize("spoil", [flip_a_byte, lambda file: os.truncate(file, 9)])
