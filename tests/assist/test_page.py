@@ -21,7 +21,7 @@ def card(page, key):
     return page.one("div", "card", data_key=key)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(RELEASED.parent.glob("[0-9]/*/")), ids=lambda x: x.name)
 def test_every_stored_form_gives_the_figures_of_a_plain_read(report, path):
     page, split = report(path), shardmill.open_dataset(path)["train"]
     key = "t2m" if "t2m" in split.schema else "position"
@@ -147,7 +147,7 @@ def test_a_report_of_a_bucket_reads_a_part_of_it_and_goes_to_a_bucket(workspace,
     s3_bucket.proxy.reset()
     write_report(url, f"{url}.html")
     fetched = sum(request.size for request in s3_bucket.proxy.log)
-    assert 96 * 6000 < fetched < 2000 * 6000 / 10
+    assert 96 * 6000 < fetched < 2000 * 6000 / 5  # with the gaps between near `_id`s
     assert "96 of the 1,998 examples" in s3_bucket.fs.cat_file(f"{url}.html").decode()
     with refused("dataset's folder"):
         write_report(url, f"{url}/versions/1.json")
