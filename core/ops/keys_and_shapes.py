@@ -174,6 +174,11 @@ def pad_to_shape(
         raise ShardmillError(f"pad_value {pad_value!r} does not suit `{key}`.")
     if node.dtype.kind in "iu" and float(pad_value) % 1:
         raise ShardmillError(f"`{key}` is {node.dtype}, so pad_value must be whole.")
+    if (
+        node.dtype.kind in "iu"
+        and not np.iinfo(node.dtype).min <= int(pad_value) <= np.iinfo(node.dtype).max
+    ):
+        raise ShardmillError(f"pad_value {pad_value} does not fit `{key}`, a {node.dtype}.")
     value = pad_value or "" if node.is_text else pad_value
 
     def pad(xp: Namespace, x: Any) -> Any:

@@ -45,7 +45,7 @@ def with_window(reader: SplitReader, window: Any) -> FramesReader:
     )
     result = type(reader)(version, name, entry, frame_plan(examples, windows, examples))
     result.label = f"{name} {config.model_dump_json(exclude_none=True)}"
-    if not reader.hidden:
+    if not reader.has_chosen_keys:
         return result
     frames = {None, *(feature.frame for feature in reader.entry.features.values())}
     kept = {key for key, feature in entry.features.items() if feature.frame in frames}

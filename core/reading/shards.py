@@ -52,6 +52,7 @@ class SplitReader:
         self.version, self.name, self.entry, self.shards = version, name, entry, entry.shards
         self.label = name  # tells its examples from those of any other reader of this version
         self.hidden: frozenset[str] = frozenset()  # the keys that `with_keys` has left out
+        self.has_chosen_keys = False
 
     @property
     def records(self) -> StoredRecords:
@@ -80,6 +81,7 @@ class SplitReader:
         result = copy.copy(self)
         result.entry = self.entry.model_copy(update={"features": features})
         result.hidden = self.hidden | (self.entry.features.keys() - features.keys())
+        result.has_chosen_keys = True
         for name in ("example_bytes", "static_features"):
             vars(result).pop(name, None)
         return result

@@ -83,3 +83,8 @@ def test_rag_tensor_has_a_new_leading_axis(bench):
 def test_mistakes(bench, text, words):
     with refused(words):
         bench.program(text, a=A, b=B)
+
+
+def test_a_pad_value_that_the_type_cannot_hold_is_refused(bench):
+    with refused("300 does not fit `x`"):
+        bench.run("pad_to_shape([4], 300, key='x')", x=np.uint8([1]))

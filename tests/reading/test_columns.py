@@ -327,3 +327,10 @@ def test_batches_do_not_depend_on_spans_groups_or_pieces(workspace, monkeypatch,
     ):
         monkeypatch.setattr(module, name, value)
     np.testing.assert_equal(list(split.loader(7, threads=3, **options)), expected)
+
+
+def test_chosen_keys_outlast_a_window_that_has_no_other(space):
+    source = counting_source(6)
+    train = space.train(source.assign(other=source.t2m), output={"layout": "frames"})
+    alone = train.with_keys("t2m").with_window(parts={"x": {"offsets": [0], "variables": ["t2m"]}})
+    assert list(alone.with_window(size=2).schema) == ["t2m", "_id", "_time"]
