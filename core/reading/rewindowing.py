@@ -28,7 +28,7 @@ def with_window(reader: SplitReader, window: Any) -> SplitReader:
     if isinstance(reader, DeferredOps):
         return _after_ops(reader, _rewindowed(reader.frames, window))
     result = _rewindowed(reader, window)
-    if not reader.hidden:
+    if not reader.has_chosen_keys:
         return result
     frames = {None, *(feature.frame for feature in reader.entry.features.values())}
     kept = {key for key, feature in result.entry.features.items() if feature.frame in frames}
@@ -43,7 +43,7 @@ def _after_ops(reader: DeferredOps, frames: FramesReader) -> SplitReader:
     )
     names = {key.rpartition("/")[2] for key in reader.entry.features}
     kept = [key for key in result.entry.features if key.rpartition("/")[2] in names]
-    return result.with_keys(set(kept) - reader.hidden) if reader.hidden else result
+    return result.with_keys(set(kept) - reader.hidden) if reader.has_chosen_keys else result
 
 
 def _rewindowed(reader: SplitReader, window: Any) -> FramesReader:

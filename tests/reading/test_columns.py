@@ -18,6 +18,7 @@ from shardmill.store.formats import columns
 from support.errors import refused
 from support.sources import counting_source, dates
 from support.stored import flip_a_byte, shard_bytes
+from support.trajectories import particles, write_tree
 from support.updates import append
 from support.workspace import Workspace
 
@@ -129,6 +130,19 @@ def test_a_changed_byte_is_an_error_that_names_its_file(copy, way, seed):
     assert [file.name in line for line in shardmill.verify(copy)] == [True]
 
 
+@pytest.mark.parametrize("held", [0, 2**28])
+@pytest.mark.parametrize("name", ["plain", "zstd"])
+def test_zeros_in_a_large_index_are_damage(built, tmp_path, monkeypatch, name, held):
+    """They describe empty runs, whose checksum is right."""
+    monkeypatch.setattr(run_index, "_INDEX_BYTES", 0)
+    monkeypatch.setattr(stored_columns, "_HELD_BYTES", held)
+    copy = shutil.copytree(built[name], tmp_path / "copy")
+    file = min(copy.glob("data/*/*.index"))
+    file.write_bytes(bytes(120) + file.read_bytes()[120:])
+    with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+        assert_from_source(shardmill.open_dataset(copy)["train"], 292)
+
+
 def test_shards_that_have_changed_places_are_damage(copy, way):
     split = shardmill.open_dataset(copy)["train"]
     first, second = map(Path, split.files[1:3])
@@ -226,6 +240,17 @@ def test_with_keys_on_whole_windows(workspace):
     assert split.schema.keys() == {"wind", "_id", "_time", "_series"}
 
 
+@pytest.mark.parametrize("output", [{}, FRAMES, FRAMES | {"format": "array_record"}])
+def test_with_keys_stacks_what_is_left_of_examples_that_differ_in_shape(workspace, output):
+    runs = [particles(number, 4, nodes=3 + number, context=1) for number in range(3)]
+    path = write_tree(workspace.root / "runs.zarr", runs)
+    split = workspace.train(path, source={"trajectories": True}, output=output)
+    [batch] = (split := split.with_keys("step_context")).loader(6, shuffle=False)
+    np.testing.assert_equal([x["step_context"] for x in split], list(batch["step_context"]))
+    found = sorted(batch["step_context"][..., 0].tolist())
+    assert found == [[n, n + 1, n + 2] for n in (1, 2, 1001, 1002, 2001, 2002)]
+
+
 @pytest.mark.parametrize(
     ("keys", "words"), [("rein", "'rain'"), ([], "give names"), (3, "give names"), ([3], "give")]
 )
@@ -248,6 +273,33 @@ def test_a_mapped_file_that_changes_after_an_epoch_is_checked_again(workspace, l
     file.unlink()
     file.write_bytes(whole)
     np.testing.assert_equal(list(split.loader(5)), first)
+
+
+@pytest.mark.parametrize("is_noticed", [False, True])
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_a_mapped_file_that_is_restored_with_its_old_time(workspace, layout, is_noticed):
+    split = workspace.train(counting_source(12, cells=200), output={"layout": layout})
+    first, file = list(split.loader(5)), Path(split.files[0])
+    backup = shutil.copy2(file, workspace.root / "backup")
+    flip_a_byte(file)
+    if is_noticed:
+        with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+            list(split.loader(5))
+    os.replace(backup, file)
+    np.testing.assert_equal(list(split.loader(5)), first)
+    before = file.stat()
+    flip_a_byte(file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the system's clock has ticks
+        file.chmod(before.st_mode)
+    with pytest.raises(shardmill.DamagedDatasetError, match=file.name):
+        list(split.loader(5))
+
+
+@pytest.mark.parametrize("layout", ["frames", "windows"])
+def test_a_file_system_that_maps_no_file_is_read_by_ranges(workspace, monkeypatch, layout):
+    monkeypatch.setattr(mapping, "_system_mmap", lambda: lambda *_: 2**64 - 1)
+    assert_from_source(workspace.train(SOURCE, **CONFIG, output={"layout": layout}), 292)
 
 
 @pytest.mark.parametrize("layout", ["frames", "windows"])
@@ -275,3 +327,10 @@ def test_batches_do_not_depend_on_spans_groups_or_pieces(workspace, monkeypatch,
     ):
         monkeypatch.setattr(module, name, value)
     np.testing.assert_equal(list(split.loader(7, threads=3, **options)), expected)
+
+
+def test_chosen_keys_outlast_a_window_that_has_no_other(space):
+    source = counting_source(6)
+    train = space.train(source.assign(other=source.t2m), output={"layout": "frames"})
+    alone = train.with_keys("t2m").with_window(parts={"x": {"offsets": [0], "variables": ["t2m"]}})
+    assert list(alone.with_window(size=2).schema) == ["t2m", "_id", "_time"]

@@ -193,7 +193,7 @@ def scatter(
     axes.set_axis_off()
     area = np.full(len(x), np.clip(0.06 * size**2 / aspect / max(1, len(x)), 16, 400))
     if fills and len(x) > 1 and np.isfinite(pixels := size * np.c_[x, y / aspect]).all():
-        from scipy.spatial import KDTree  # type: ignore[import-untyped]  # slow to import
+        from scipy.spatial import KDTree  # slow to import
 
         area = (KDTree(pixels).query(pixels, 2)[0][:, 1] ** 2).clip(12, 900)
     if not isinstance(colours, str):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray
-from scipy.spatial import KDTree
 
 from shardmill.arithmetic.patches import Patches
 from shardmill.basics.coordinates import is_latitude, is_longitude
@@ -160,6 +159,8 @@ def _in_space(latitude: xarray.Variable, longitude: xarray.Variable) -> xarray.V
 
 def _on_mesh(grid: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The nearest cell of a curvilinear grid or a mesh, and on which side of it each place is."""
+    from scipy.spatial import KDTree  # slow to import
+
     points = grid.reshape(-1, 3)
     real, known = (np.flatnonzero(np.isfinite(x).all(axis=1)) for x in (points, targets))
     tree, found = KDTree(points[real]), np.full((len(targets), grid.ndim - 1), np.nan)
