@@ -36,10 +36,10 @@ def with_copy(run: Run, plan: Plan, update: Update) -> Plan:
     for number, name in enumerate(to_copy(plan)):
         member = catalog.sources[source := catalog.owners[name]].first
         stem = f"scratch/{run.build}/{copies.PREFIX}{number}"
-        first = int(member.timeline.source_rows[0])
-        columns[source][name] = copies.columns_of(
-            name, member.variables[name], member.dim, first, plan.config.execution.block_size, stem
-        )
+        variable, budget = member.variables[name], plan.config.execution.block_size
+        dims = dict.fromkeys((member.dim, *map(str, variable.dims)))
+        numbers = {dim: member.chunk_numbers(name, dim, slice(None)) for dim in dims}
+        columns[source][name] = copies.columns_of(name, variable, numbers, budget, stem)
     for source, own in columns.items():
         catalog = catalog.with_first(source, copy=copies.Copy(run.output, own))
     return dataclasses.replace(plan, catalog=catalog)

@@ -14,7 +14,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
-from shardmill.arithmetic.runs import as_slice
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.sources.lazy import chunks_of
 from shardmill.store.folders import open_folder
 
@@ -29,23 +29,21 @@ class Column:
 
 
 def columns_of(
-    name: str, variable: xarray.Variable, dim: str, first_row: int, budget: int, stem: str
+    name: str, variable: xarray.Variable, numbers: Mapping[str, Ints], budget: int, stem: str
 ) -> list[Column]:
-    """`first_row` is the variable's in its file, so that columns start where chunks do."""
-    totals = {str(each): variable.sizes[each] for each in dict.fromkeys((dim, *variable.dims))}
-    chunks = chunks_of(variable)
-    sizes = {each: min(chunks[each], total) for each, total in totals.items()}
-    for each in reversed(list(totals)[1:]):
-        fitting = budget // (math.prod(sizes.values()) * variable.dtype.itemsize)
-        sizes[each] = min(sizes[each] * max(1, fitting), totals[each])
-    phases = {dim: first_row % chunks[dim] * (sizes[dim] == chunks[dim])}
-    cuts = [
-        [
-            slice(max(start, 0), min(start + sizes[each], total))
-            for start in range(-phases.get(each, 0), total, sizes[each])
-        ]
-        for each, total in totals.items()
-    ]
+    """`numbers` says for each dimension, time first, which chunk each place lies in."""
+    totals, chunks = {dim: len(own) for dim, own in numbers.items()}, chunks_of(variable)
+    sizes = {dim: min(chunks[dim], total) for dim, total in totals.items()}
+    cuts: list[list[slice]] = []
+    for place, (dim, own) in reversed(list(enumerate(numbers.items()))):
+        count = max(
+            1, budget // (math.prod(sizes.values()) * variable.dtype.itemsize) * bool(place)
+        )
+        starts = np.flatnonzero(np.diff(own, prepend=-1))
+        if len(starts) > len(np.unique(own)):  # in another order than the file's
+            starts = np.arange(0, len(own), sizes[dim])
+        sizes[dim], edges = min(sizes[dim] * count, len(own)), [*starts[::count].tolist(), len(own)]
+        cuts.insert(0, list(map(slice, edges, edges[1:])))
     return [
         Column(name, dict(zip(totals, box, strict=True)), f"{stem}-{number}")
         for number, box in enumerate(itertools.product(*cuts))

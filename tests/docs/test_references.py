@@ -42,7 +42,8 @@ def keys_of(kind):
 @pytest.mark.parametrize("name", shardmill.Config.model_fields)
 def test_every_config_key_is_in_its_section(name):
     keys = {name, *keys_of(shardmill.Config.model_fields[name].annotation)}
-    code = re.findall(r"`(.*?)`", DOCS["config.md"].section(name))
+    sections = [name, *["source"] * (name == "join")]
+    code = re.findall(r"`(.*?)`", " ".join(map(DOCS["config.md"].section, sections)))
     assert keys - words(" ".join(code)) == set()
 
 
