@@ -124,8 +124,10 @@ class Alignment:
         else:
             (low, weight), others = self._ends(rows, offsets, runs)
             low = low[:, :1] + apart
-            low[others] = self._found(rows[others], offsets, _at(runs, others)).low
-            weight = None if weight is None else np.broadcast_to(weight[:, :1], low.shape)
+            low[others], own = self._found(rows[others], offsets, _at(runs, others))
+            if weight is not None:
+                weight = weight[:, :1].repeat(len(offsets), axis=1)
+                weight[others] = own  # after a gap, the steps may have another phase
         return Answers(self._in_runs(low, runs), weight)
 
     def hull(self, rows: Ints, offsets: np.ndarray, runs: Ints | None) -> Ints:
