@@ -65,6 +65,10 @@ class ExampleIndex:
         """The examples of each of `series`."""
         return np.diff(self.kept.count_below(self.before * len(self.patches)))
 
+    def start_rows(self) -> Ints:
+        """Those of the candidates of any series, ascending."""
+        return np.unique(self.starts.values() % self.rows)
+
     def _starts_before(self, series: Ints, rows: Ints | int) -> Ints:
         lane = np.searchsorted(self.series, series)
         known = np.minimum(lane, len(self.series) - 1)

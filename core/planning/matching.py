@@ -75,7 +75,7 @@ def with_holes(
     """
     alignment, found = link.alignment, [np.zeros((0, 4), np.int64)]
     assert alignment is not None
-    rows = np.unique(examples.starts.values() % examples.rows)
+    rows = examples.start_rows()
     runs = alignment.runs(rows, [each.offsets for each in parts])
     low, high = alignment.hull(rows, part.offsets, runs).T
     series, patches = (x.ravel() for x in np.meshgrid(examples.series, examples.patches))

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.runs import Ints
 from shardmill.planning.matching import alignment_of
@@ -90,21 +89,21 @@ class Signer:
         firsts, steps, times = self._axes
         at = firsts[self.catalog.member_of(series)] + rows
         static = self.static and (self.static[0], self.static[1][facts[0]])
-        return digest(facts, steps[at], times[at], static, *self._of_joins(split, facts[0], rows))
+        joins = self._of_joins(split, examples, facts[0], rows)
+        return digest(facts, steps[at], times[at], static, *joins)
 
-    def _of_joins(self, split: SplitPlan, series: Ints, rows: Ints) -> Iterator[object]:
-        """Which cells the examples take, and which runs: one that comes late takes another's place.
-
-        No other answer can change without a change to a step that was read.
-        """
+    def _of_joins(
+        self, split: SplitPlan, examples: ExampleIndex, series: Ints, rows: Ints
+    ) -> Iterator[object]:
+        """Which cells and steps they take: a late run or an early step takes another's place."""
         for name, parts in split.windows[0].joined.items() if self.catalog.joined else ():
             link, alignment = self.catalog.links[name], alignment_of(self.catalog.links, name)
             yield link.series[series], link.box[series % len(link.box)]
-            if alignment.issued is not None and len(rows):
-                runs = alignment.runs(
-                    np.arange(rows.min(), rows.max() + 1), [x.offsets for x in parts]
-                )
-                yield np.where(runs == NONE, NONE, alignment.issued[runs])
+            if len(rows):
+                own, wanted = examples.start_rows(), [part.offsets for part in parts]
+                own = own[(own >= rows.min()) & (own <= rows.max())]
+                used = alignment.used(own, wanted, alignment.runs(own, wanted))
+                yield self.catalog.sources[name].first.timeline.axis.values[used]
 
     def of_rows(self, split: SplitPlan, examples: ExampleIndex) -> str:
         facts, _, rows = self._sample(split, examples)
