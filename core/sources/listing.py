@@ -1,12 +1,14 @@
 """What listings say of a source's files and chunks, row by row: what may have changed."""
 
+import contextlib
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.config.model import Config
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import Piece
@@ -28,6 +30,16 @@ def is_as_listed(catalog: Catalog) -> bool:
         if not all(x.listing and x.listing.whole == lister.whole(x) for x in own.members):
             return False
     return True
+
+
+def of_static_joins(config: Config, catalog: Catalog) -> list[int]:
+    """What listings say of the files of the joined sources that have no time axis."""
+    stamps: list[int] = []
+    for name, join in (config.join or {}).items():
+        if name not in catalog.sources:
+            with contextlib.closing(catalog.files.of_join(name, join.group)) as files:
+                stamps += (_Lister(files).of_part(path, "") for path in files.expand(join.path))
+    return stamps
 
 
 class _Lister:
@@ -65,16 +77,16 @@ class _Lister:
         return Listing(variables, whole)
 
     def whole(self, member: Member) -> int:
-        stamps = [self._whole(path, part, member.stored) for path, part in member.places]
+        used = None if member.stored.is_mended else member.stored.view.raw.variables
+        stamps = [self.of_part(path, part, used) for path, part in member.places]
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
-    def _whole(self, path: str, part: str, member: Member) -> int:
+    def of_part(self, path: str, part: str, used: Container[Hashable] | None = None) -> int:
         if not self._files.is_folder(path):
             return self._of_file(path)
         with self._files.open(path, part) as file:
             names = list(file.dataset(part).variables)
-        used = (x for x in names if member.is_mended or x in member.view.raw.variables)
-        arrays = [self._array(path, part, name) for name in used]
+        arrays = [self._array(path, part, name) for name in names if used is None or name in used]
         return all(own for own, _, _ in arrays) and hashed(
             [(x, sorted(y.items())) for x, _, y in arrays]
         )

@@ -9,7 +9,7 @@ from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import recheck
 from shardmill.sources.joining.linking import with_joins
-from shardmill.sources.listing import is_as_listed, listed
+from shardmill.sources.listing import is_as_listed, listed, of_static_joins
 from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.history import Digest
 from shardmill.updating import settings
@@ -26,12 +26,11 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
     if planned.first.listing is None:
         return
     with contextlib.closing(planned.files), contextlib.suppress(ShardmillError, OSError):
-        if is_as_listed(planned):
+        if is_as_listed(planned) and of_static_joins(plan.config, planned) == update.static_joins:
             return
     names = planned.series_names()
-    now = as_first_seen(_opened(plan, update.has_own_steps), names)
+    now = _opened(plan, update.has_own_steps)
     with contextlib.closing(now.files):
-        now = with_joins(plan.config, listed(now), plan.patches).with_static()
         shared, own = settings.of_static_data(now)
         if now.series_names()[: len(names)] != names:
             raise _changed("series are gone")
@@ -42,23 +41,28 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
             raise _changed("its static data differs")
         for digest, found in recheck(digests, now, trust_unlisted=True).items():
             if found is None:
-                raise _changed(
-                    f"`{digest.variable}` differs{f' in {digest.member}' * bool(digest.member)}"
-                )
+                where = f" in {'join.' * bool(now.joined)}{digest.member}" * bool(digest.member)
+                raise _changed(f"`{digest.variable}` differs{where}")
 
 
 def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
-    """The source as it is now."""
+    """The sources as they are now."""
     options = {"storage_options": plan.catalog.files.storage_options}
     config = plan.config.model_copy(
         update={"source": plan.config.source.model_copy(update=options)}
     )
+
+    def attempt() -> Catalog:
+        main = as_first_seen(open_catalog(config)[1], plan.catalog.series_names())
+        with contextlib.closing(main.files):
+            return with_joins(config, listed(main), plan.patches).with_static()
+
     for pause in _PAUSES:
         with contextlib.suppress(ShardmillError):
-            return open_catalog(config)[1]
+            return attempt()
         time.sleep(pause)
     try:
-        return open_catalog(config)[1]
+        return attempt()
     except ShardmillError as error:
         hint = " In a pipeline of your own, `Commit` needs the source's storage_options too"
         how = f"it no longer opens: {error}{hint * has_own_steps}"

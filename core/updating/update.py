@@ -14,7 +14,7 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.summary import Summary, summarize
 from shardmill.sources.digests import recheck
-from shardmill.sources.listing import listed
+from shardmill.sources.listing import listed, of_static_joins
 from shardmill.sources.opening.catalogs import open_catalog
 from shardmill.store.folders import open_folder
 from shardmill.store.formats import RECORD_FORMATS
@@ -35,6 +35,7 @@ class Update:
     settings: dict[str, str]
     shapes: str
     static_data: tuple[str, np.ndarray]
+    static_joins: list[int]  # the stamps of their files
     has_own_steps: bool
     reasons: list[str]
     # These three are set where the build goes on from the current version.
@@ -121,7 +122,8 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
 
 def first_update(plan: Plan, version: int, has_own_steps: bool) -> Update:
     digests = settings.of_settings(plan, has_own_steps), settings.of_shapes(plan)
-    return Update(version, *digests, settings.of_static_data(plan.catalog), has_own_steps, [])
+    static = settings.of_static_data(plan.catalog), of_static_joins(plan.config, plan.catalog)
+    return Update(version, *digests, *static, has_own_steps, [])
 
 
 def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) -> str:
