@@ -169,7 +169,8 @@ def short_members(ranges: Ranges, windows: dict[int, Window]) -> list[int]:
     return [
         index
         for index, window in windows.items()
-        if all(x.stop - x.start < window.span for x in ranges[index]) and not window.is_whole
+        if all(x.stop - max(x.start - window.warm_up, 0) < window.span for x in ranges[index])
+        and not window.is_whole
     ]
 
 

@@ -102,14 +102,19 @@ class Window:
     def span(self) -> int:
         return self.before + 1 + self.after
 
+    @property
+    def warm_up(self) -> int:
+        """How far an example may reach back before its range."""
+        inside = [int(part.offsets.min()) for part in self.parts if not part.warm_up]
+        return self.before + min([0, *inside])
+
     def first_row(self, timeline: Timeline, start: int) -> int:
         """That an example may use, in a range that begins at `start`."""
-        inside = min([0, *(int(part.offsets.min()) for part in self.parts if not part.warm_up)])
-        return int(timeline.steps.searchsorted(timeline.steps[start] - self.before - inside))
+        return int(timeline.steps.searchsorted(timeline.steps[start] - self.warm_up))
 
     def reached(self, timeline: Timeline, ranges: list[Range]) -> list[Range]:
         """With the rows of the warm-up."""
-        if not any(part.warm_up for part in self.parts):
+        if not self.warm_up:
             return ranges
         return merged(
             [dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges]
@@ -131,9 +136,11 @@ class Window:
     def starts(self, timeline: Timeline, start: int, stop: int) -> tuple[Runs, dict[str, int]]:
         """The reference rows of the examples within rows `[start, stop)`, and those left out."""
         at = None if self.at is None else self.at[(self.at >= start) & (self.at < stop)]
-        offset, start = timeline.steps[start] + self.offset, self.first_row(timeline, start)
-        steps = timeline.steps[start:stop] - timeline.steps[start]
-        offset, total = int(offset - timeline.steps[start]), int(steps[-1]) + 1
+        origin = max(timeline.steps[start] - self.warm_up, timeline.steps[0])
+        offset = int(timeline.steps[start] + self.offset - origin)
+        start = self.first_row(timeline, start)
+        steps = timeline.steps[start:stop] - origin
+        total = int(steps[-1]) + 1
         asked = len(range(offset, total, self.shift)) if at is None else len(at)
         asked = 1 if self.is_whole else asked
         inside = self._sampler(at if at is None else steps[at - start], offset)._starts(total)
