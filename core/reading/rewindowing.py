@@ -1,17 +1,17 @@
 """Other windows on a split in the `frames` layout, planned as a build would plan them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.config.loading import load_window
 from shardmill.planning.frames import frame_plan, window_schema
 from shardmill.planning.keys import issued_keys
-from shardmill.planning.matching import alignment_of, hulls
+from shardmill.planning.matching import alignment_of, answered, hulls
 from shardmill.planning.outline import Outline
 from shardmill.planning.splits import short_members
 from shardmill.planning.static_data import after_ops
@@ -81,35 +81,39 @@ def _rewindowed(reader: SplitReader, window: Any) -> FramesReader:
         }
     )
     result = with_joined(version, name, entry, frame_plan(examples, windows, examples))
-    _require_stored(result, next(iter(windows.values())), examples, outline)
+    _require_stored(result, windows, outline)
     given = config.model_dump_json(exclude_none=True, exclude_unset=bool(outline.links))
     result.label = f"{name} {given}"
     return result
 
 
-def _require_stored(
-    reader: FramesReader, window: Window, examples: ExampleIndex, outline: Outline
-) -> None:
+def _require_stored(reader: FramesReader, windows: dict[int, Window], outline: Outline) -> None:
     """A warm-up and a joined source may reach beyond the steps that the split has stored."""
-    if not window.joined and not any(part.warm_up for part in window.parts):
-        return
-    ends = examples.stretches()
-    series, rows = examples.locate(np.r_[ends[:-1], ends[1:] - 1])
-    needs: list[tuple[str, FramesReader | None, Ints, Ints]] = [
-        ("source", reader, series, rows - window.before)
-    ]
-    for source, parts in window.joined.items():
-        link, name = outline.links[source], frames_name(reader.name, source)
-        entry = reader.version.manifest.joined.get(name)
-        stored = frames_reader(reader.version, name, entry) if entry else None
-        for hull in hulls(rows, parts, alignment_of(outline.links, source))[0]:
-            needs.append((f"join.{source}", stored, link.series[series, None], hull))
-    for source, frames, own, at in needs:
-        if frames is None or frames.places.of(own, at, 0 * at)[1].min() < 1:
+    for source, series, first, last in _reaches(reader.name, windows, outline):
+        name = frames_name(reader.name, source)
+        entry = reader.version.manifest.entries.get(name)
+        frames = entry and (frames_reader(reader.version, name, entry) if source else reader)
+        if frames is None or not frames.places.has(series, first, last):
             raise ShardmillError(
-                f"with_window: this window needs steps of `{source}` from further outside the "
-                "split than its frames reach. Build with the window that reaches furthest."
+                f"with_window: this window needs steps of `{'join.' * bool(source)}"
+                f"{source or 'source'}` from further outside the split than its frames reach. "
+                "Build with the window that reaches furthest."
             )
+
+
+def _reaches(
+    split: str, windows: dict[int, Window], outline: Outline
+) -> Iterator[tuple[str, Ints, int, int]]:
+    """For each range and source: the series, and the first and last row that examples use."""
+    for index, window in windows.items():
+        for own in outline.ranges[split][index] if window.joined or window.warm_up else ():
+            starts = window.starts(outline.timelines[index], own.start, own.stop)[0]
+            if not len(rows := answered(starts, window, own, outline.links)[0].values()):
+                continue
+            yield "", own.numbers, rows.min() - window.before, own.start
+            for source, parts in window.joined.items():
+                used = np.array(hulls(rows, parts, alignment_of(outline.links, source))[0])
+                yield source, outline.links[source].series[own.numbers], used.min(), used.max()
 
 
 def _as_patch(pane: Feature, patches: Patches) -> Feature:

@@ -69,3 +69,13 @@ class FramePlaces:
         inside = keys - self._starts[stretch]
         room = np.where(inside < 0, 0, self._counts[stretch] - inside)
         return self._firsts[stretch] + panes * self._apart[stretch] + inside, room
+
+    def has(self, series: Ints, first: int, last: int) -> bool:
+        """Whether each of these series has every row from `first` to `last`."""
+        rows = np.full(len(series), first)
+        while len(series := series[rows <= last]):
+            rows = rows[rows <= last]
+            if (room := self.of(series, rows, 0 * rows)[1]).min() < 1:
+                return False
+            rows = rows + room
+        return True
