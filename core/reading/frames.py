@@ -211,13 +211,14 @@ class FrameRecordsReader(FramesReader):
         if not (offsets := self._offsets[:size]):
             return {}
         frames = self.records.parts(self._positions(series, rows, panes, offsets))(ALL)
-        steps = self._at("steps", series[:, None], rows[:, None] + offsets)
-        expected = self._frames.ids.pack(series[:, None], steps, panes[:, None])
-        if not np.array_equal(frames["_id"], expected.ravel()):
-            raise self._misplaced()
+        if self.name in self.version.manifest.splits:  # a joined source's steps are not stored
+            steps = self._at("steps", series[:, None], rows[:, None] + offsets)
+            expected = self._frames.ids.pack(series[:, None], steps, panes[:, None])
+            if not np.array_equal(frames["_id"], expected.ravel()):
+                raise self._misplaced()
         found, used = {}, set()
         for key, (frame, own) in self._windowed.items():
-            values = frames[frame].reshape(*steps.shape, *frames[frame].shape[2:])
+            values = frames[frame].reshape(len(rows), len(offsets), *frames[frame].shape[2:])
             # No two keys share memory, as none do in the `windows` layout.
             is_all = own[:size] == offsets and frame not in used
             found[key] = values if is_all else values.take(np.searchsorted(offsets, own[:size]), 1)
