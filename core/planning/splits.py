@@ -157,9 +157,12 @@ def no_example(
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in left_out.items())
     longest = max(each.stop - each.start for own in ranges.values() for each in own)
     span = max(window.span for window in windows.values())
+    joined = " and ".join(f"join.{x}" for x in next(iter(windows.values())).joined)
+    hint = f"The steps of {joined} must lie in the range too, unless their part has `warm_up`. "
     return ShardmillError(
         f"splits.{name}: has no example. Its window spans {span:,} steps and its longest range "
         f"has {longest:,}; starts left out: {reasons or 'none'}. "
+        f"{hint * bool(joined and left_out['edge'])}"
         "Use a shorter window, a smaller offset or more data."
     )
 
@@ -177,7 +180,9 @@ def short_members(ranges: Ranges, windows: dict[int, Window]) -> list[int]:
 def names_of(catalog: Catalog) -> Names:
     alignments = {name: x.alignment for name, x in catalog.links.items() if x.alignment}
     steps = {name: each.own_step / each.step for name, each in alignments.items()}
-    return Names(catalog.owners, catalog.first.static_along(None), steps)
+    timelines = {name: catalog.sources[name].first.timeline for name in steps}
+    uneven = {name: each.months for name, each in timelines.items() if not each.is_even}
+    return Names(catalog.owners, catalog.first.static_along(None), steps, uneven)
 
 
 def plan_splits(config: model.Config, catalog: Catalog, patches: Patches) -> dict[str, SplitPlan]:

@@ -26,6 +26,7 @@ class Names:
     timed: dict[str, str]  # each with the name of its joined source, or nothing
     static: list[str] = dataclasses.field(default_factory=list)
     steps: dict[str, float] = dataclasses.field(default_factory=dict)  # by source, in the main's
+    uneven: dict[str, int] = dataclasses.field(default_factory=dict)  # the months in such a step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -257,18 +258,26 @@ def _part(name: str, config: model.Part, timeline: Timeline, names: Names, where
         given if isinstance(given, list) else [given.start, given.stop, given.stride]
     )
     if isinstance(given, model.OffsetRange) and sources and all(sources) and not given.has_stride:
-        values[-1] = names.steps[sources[0]]
+        values[-1] = _own_stride(given, sources[0], timeline, names, where)
     # Months and a clock that wobbles have no fixed step, so there the source's own rows count.
     is_by_rows = not all(sources) or (
         sources and not timeline.is_even and all(map(_is_whole, values))
     )
     steps = [_in_steps(each, timeline, bool(is_by_rows), where) for each in values]
+    for value, step in zip(values, steps, strict=True):
+        is_in_months = timeline.is_monthly and not isinstance(value, float) and _is_whole(value)
+        if is_in_months and step and sources and not is_by_rows:
+            raise ShardmillError(
+                f"{where}: {value} counts months, which have no fixed length, and other offsets "
+                "of this part do not. Write them all in days, or make a part of each kind."
+            )
     if isinstance(given, model.OffsetRange):
         start, stop, stride = steps
         if stop < start:
             raise ShardmillError(f"{where}: `from` is after `to`. Swap them.")
         _require_fit(int(stop - start) + 1 if is_by_rows else 0, timeline, where)
-        if (count := (stop - start) // stride + 1) > _MOST_OFFSETS and not is_by_rows:
+        count = math.floor((stop - start) / stride + 1e-9) + 1
+        if count > _MOST_OFFSETS and not is_by_rows:
             raise ShardmillError(f"{where}: gives {count:,}, and the limit is {_MOST_OFFSETS:,}.")
         scale = math.lcm(start.denominator, stride.denominator)
         offsets = (int(start * scale) + np.arange(count) * float(stride * scale)) / scale
@@ -280,6 +289,25 @@ def _part(name: str, config: model.Part, timeline: Timeline, names: Names, where
         raise ShardmillError(f"{where}: lie further away than any time can.")
     offsets = offsets.astype(np.int64) if is_by_rows else offsets
     return Part(f"{name}/", variables, offsets, bool(config.warm_up))
+
+
+def _own_stride(
+    given: model.OffsetRange, source: str, timeline: Timeline, names: Names, where: str
+) -> float:
+    """A joined source's step. That of a clock that wobbles is only near what divides the range."""
+    stride = names.steps[source]
+    if source not in names.uneven:
+        return stride
+    start, stop = (_in_steps(x, timeline, False, where) for x in (given.start, given.stop))
+    is_by_rows = timeline.is_monthly and all(map(_is_whole, (given.start, given.stop, stride)))
+    if names.uneven[source] and not is_by_rows and start != stop:
+        raise ShardmillError(
+            f"{where}: join.{source} has steps of months, which have no fixed length and are not "
+            "those of `source`. Give a `stride` in days, or list the offsets."
+        )
+    count = (stop - start) / stride
+    is_near = round(count) > 0 and abs(count - round(count)) <= min(0.05 * count, 0.25)
+    return float((stop - start) / round(count)) if is_near else stride
 
 
 def _is_whole(value: int | float | str) -> bool:

@@ -195,7 +195,7 @@ class Timeline:
         # A step read from floats is only near the decimal that it stands for.
         slack = 1e-4 if _is_float(self.axis) else 0
         if steps is None or abs(steps - round(steps)) > slack * abs(steps):
-            if steps is not None and not months and (mean := self._jittered_step()):
+            if steps is not None and not months and (mean := self.jittered_step()):
                 near = float(steps * self.step) / mean
                 if round(near) and abs(near - round(near)) <= 0.05:
                     return round(near)
@@ -205,7 +205,7 @@ class Timeline:
             )
         return round(steps)
 
-    def _jittered_step(self) -> float | None:
+    def jittered_step(self) -> float | None:
         """The mean step of a clock that wobbles: jitter moves the median, but cancels here."""
         differences = np.diff(self.axis.values.astype(np.float64))[np.diff(self.steps) == 1]
         return float(differences.mean()) if len(differences) and np.ptp(differences) else None

@@ -129,7 +129,7 @@ def _of_joined(catalog: Catalog, link: Link) -> str:
         for name, each in member.variables.items()
     }
     leads = None if alignment.issued is None else alignment.steps.times
-    return digest(variables, link.boxes.starts, member.timeline.step, leads)
+    return digest(variables, link.boxes.starts, leads)
 
 
 def of_static_file(static: Static) -> str:

@@ -28,13 +28,14 @@ def aligned(main: Timeline, member: Member, config: Join) -> tuple[Alignment, Ax
     steps = Steps(times, np.repeat(np.arange(len(stretch)), stretch), _after(own, ours))
     references = _ticks(main.axis.values, theirs)
     step, per_tick = float(main.step * theirs), int(theirs) if clock else 1
-    own_step = float(own.step * ours)
+    mean = None if config.step or own.is_monthly else own.jittered_step()
+    own_step = float((mean or own.step) * ours)
     found = Alignment(references, step, own_step, main.is_even, per_tick, config.align, steps)
     if not (config.forecast and member.leads and clock):
         return found, axis
 
     def waited(text: str) -> int:
-        return math.ceil(Duration.parse(text).amount * clock.per_second)
+        return min(math.ceil(Duration.parse(text).amount * clock.per_second), 2**61)
 
     delay, max_age = config.forecast.delay, config.forecast.max_age
     if delay and max_age and waited(max_age) < waited(delay):
