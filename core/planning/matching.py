@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from fractions import Fraction
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from shardmill.arithmetic.alignment import NONE, Alignment, in_batches
 from shardmill.arithmetic.examples import ExampleIndex
 from shardmill.arithmetic.links import Link
 from shardmill.arithmetic.runs import Ints, Runs
+from shardmill.basics.calendars import format_seconds
 from shardmill.planning.ranges import Range
 from shardmill.planning.windows import Part, Window
 from shardmill.sources.axis import Flags
@@ -146,12 +148,19 @@ def _in_time(name: str, parts: list[Part], rows: Ints, catalog: Catalog) -> str:
     is_within = (now + reach.min() >= times.min()) & (now + reach.max() <= times.max())
     row = rows[is_within][:1] if is_within.any() else rows[:1]
     example = f"the example at {main.axis.format(int(row[0]))} of `source`"
-    if alignment.issued is not None:
-        leads = alignment.steps.times / alignment.step
+    if (leads := catalog.sources[name].first.stored.leads) and (clock := own.axis.clock):
+        first, last, *apart = (
+            format_seconds(Fraction(int(x), clock.per_second)) if x else "0h"
+            for x in (
+                min(leads.values),
+                max(leads.values),
+                *np.unique(np.diff(np.sort(leads.values))),
+            )
+        )
+        every = f", {' or '.join(apart)} apart" * bool(apart)
         return (
             f"no run that is out, and young enough, has every time that {example} wants, with "
-            f"`align: {alignment.align}`. Its lead times are {leads[0]:g} to {leads[-1]:g} steps "
-            f"of {main.describe_step()}; {extents}"
+            f"`align: {alignment.align}`. Its lead times are {first} to {last}{every}; {extents}"
         )
     if is_within.mean() < 0.5:
         return f"the wanted times lie beyond its ends: {extents}"

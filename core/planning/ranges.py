@@ -66,8 +66,9 @@ def _of_split(name: str, split: model.Split, catalog: Catalog) -> Ranges:
                 is_empty = False
         if is_empty:
             span = f"from {config.start or 'the start'} to {config.stop or 'the end'}"
+            what = "step" if member.leads is None else "run with all its valid times"
             raise ShardmillError(
-                f"{where}: the range {span} holds no step{' of its files' * bool(split.path)}, "
+                f"{where}: the range {span} holds no {what}{' of its files' * bool(split.path)}, "
                 f"and so no example; the source is {member.timeline.axis.extent()}."
             )
     return dict(sorted(ranges.items()))
