@@ -57,3 +57,19 @@ def workspace(tmp_path_factory) -> Workspace:
 def space(tmp_path_factory) -> Workspace:
     """A workspace for the fixtures that a module's tests share."""
     return Workspace(tmp_path_factory.mktemp("w"))
+
+
+@pytest.fixture
+def before_commit(monkeypatch):
+    """Runs a function once, after the build has read everything."""
+    from shardmill.building import commit
+
+    waiting, history_of = [], commit.history_of
+
+    def late(*arguments):
+        while waiting:
+            waiting.pop()()
+        return history_of(*arguments)
+
+    monkeypatch.setattr(commit, "history_of", late)
+    return waiting.append

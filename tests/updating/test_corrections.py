@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.building import commit
 from support.errors import refused
 from support.sources import counting_source, with_nan
 from support.stored import in_time_order, shard_lengths, starts, windows
@@ -197,20 +196,6 @@ def test_lost_files_are_written_again(workspace):
         rebuilt(config, status)
         assert shardmill.verify(workspace.output) == []
     assert starts(train(config)) == list(range(18))
-
-
-@pytest.fixture
-def before_commit(monkeypatch):
-    """Runs a function once, after the build has read everything."""
-    waiting, history_of = [], commit.history_of
-
-    def late(*arguments):
-        while waiting:
-            waiting.pop()()
-        return history_of(*arguments)
-
-    monkeypatch.setattr(commit, "history_of", late)
-    return waiting.append
 
 
 @pytest.mark.parametrize(("name", "words"), [("t2m", "`t2m` differs"), ("height", "static data")])
