@@ -14,7 +14,7 @@ from shardmill.ops.scope import Scope
 def places(scope: Scope) -> tuple[Node, Node]:
     """In degrees, as float64. They have the same dimensions, and broadcast against each other."""
     latitude = _degrees(scope, is_latitude, "lat or latitude, or in degrees_north", 90)
-    longitude = _degrees(scope, is_longitude, "lon or longitude, or in degrees_east", 720)
+    longitude = longitudes(scope)
     sizes = {k: n for x in (latitude, longitude) for k, n in zip(x.dims, x.shape, strict=True)}
     fields = [x for x in scope.nodes.values() if x.offsets and sizes.keys() <= set(x.dims)]
     shapes = (zip(x.dims, x.shape, strict=True) for x in (latitude, *fields))
@@ -32,6 +32,10 @@ def places(scope: Scope) -> tuple[Node, Node]:
     return aligned(latitude), aligned(longitude)
 
 
+def longitudes(scope: Scope) -> Node:
+    return _degrees(scope, is_longitude, "lon or longitude, or in degrees_east", 720)
+
+
 def _degrees(scope: Scope, is_it: Callable[[str, Attrs], bool], words: str, limit: int) -> Node:
     """As the source has them, whatever ops have done to a key of that name."""
     sources = scope.context.static.layout["variable_attrs"]
@@ -43,7 +47,9 @@ def _degrees(scope: Scope, is_it: Callable[[str, Attrs], bool], words: str, limi
     ]
     if not found:
         raise ShardmillError(f"it needs a coordinate or a static variable {words}.")
-    name = min(found, key=lambda each: each not in sources)
+    joined = scope.context.static.joined  # of those, a site's place goes before the box around it
+    ranks = {x: 1 + len(scope.statics[x].dims) if x in joined else 0 for x in found}
+    name = min(found, key=lambda each: (each not in sources, ranks[each]))
     node = scope.coords.get(name, scope.statics[name])
     is_cut = node.level == Level.SERIES and scope.context.patches  # so the whole has not changed
     if scope.context.target != "build" and not is_cut:

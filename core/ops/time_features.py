@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardmill.basics.coordinates import is_longitude
-from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import NUMPY, Namespace
 from shardmill.ops.graph import Level, Node
+from shardmill.ops.places import longitudes
 from shardmill.ops.registry import op
 from shardmill.ops.scope import Scope
 from shardmill.ops.step_times import StepTimes
@@ -38,9 +38,10 @@ def time_features(scope: Scope, local: bool = False) -> None:
 
 def _longitude(scope: Scope) -> Node:
     for name, node in scope.coords.items():
-        if is_longitude(name, scope.attrs(name)) and not scope.is_bounds(name):
+        is_ours = name not in scope.context.static.joined
+        if is_ours and is_longitude(name, scope.attrs(name)) and not scope.is_bounds(name):
             return node
-    raise ShardmillError("local time needs a coordinate lon or longitude, or in degrees_east.")
+    return longitudes(scope)
 
 
 def _local(xp: Namespace, phase: Any, longitude: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.arithmetic.alignment import NONE
 from shardmill.basics.coordinates import is_latitude
+from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
 from shardmill.planning.reach import joined_ranges
 from shardmill.planning.splits import SplitPlan
@@ -35,10 +36,24 @@ def plan_statistics(
         counted = dataclasses.replace(
             split, ranges={0: joined_ranges(split, catalog, name, "count")}
         )
-        found[name] = StatisticsPlan.of(
+        plan = StatisticsPlan.of(
             config.model_copy(update={"statistics": share}), {split.name: counted}, own
         )
+        found[name] = _over_whole_boxes(plan, name, (config.join or {})[name], catalog)
     return found
+
+
+def _over_whole_boxes(
+    plan: StatisticsPlan, name: str, join: model.Join, catalog: Catalog
+) -> StatisticsPlan:
+    cut, variables = join.around or {}, plan.given.variables or {}
+    asked = {"per": plan.given.per} | {f"variables.{k}.per": x.per for k, x in variables.items()}
+    for key, dim in ((k, dim) for k, per in asked.items() for dim in per or () if dim in cut):
+        raise ShardmillError(
+            f"statistics.{key}: join.{name}.around cuts boxes along "
+            f"`{catalog.links[name].dims.get(dim, dim)}`, so it cannot be kept. Take it out."
+        )
+    return dataclasses.replace(plan, per=[dim for dim in plan.per if dim not in cut])
 
 
 def _spacing(split: SplitPlan, name: str) -> float:

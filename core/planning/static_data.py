@@ -52,8 +52,8 @@ def before_ops(
     named["steps"] = Ragged.of(steps) if isinstance(named["times"], Ragged) else steps[0]
     attrs = {str(name): each.attrs for name, each in member.dataset.variables.items()}
     attrs |= {name: catalog.variable(name).attrs for name in catalog.owners}
-    ragged = catalog.static.ragged
-    return Static.of(static, attrs, named, statistics, ragged, catalog.varying)
+    ragged, joined = catalog.static.ragged, member.joined_static
+    return Static.of(static, attrs, named, statistics, ragged, catalog.varying, joined)
 
 
 def _history(catalog: Catalog, name: str) -> Stack:
@@ -103,4 +103,6 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
         if name in kept or not name.startswith(("series/", "lanes/")):
             named[name] = values
     attrs, varying = static.layout["variable_attrs"], static.layout["varying"]
-    return Static.of(dataset, attrs, named, static.statistics, static.ragged, varying)
+    return Static.of(
+        dataset, attrs, named, static.statistics, static.ragged, varying, static.joined
+    )

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
@@ -23,6 +24,7 @@ from shardmill.sources.catalog import Catalog
 from shardmill.sources.member import Member
 from shardmill.sources.reads import read_static
 from shardmill.sources.trajectories import TRAJECTORY
+from shardmill.store.lanes import PATCH
 from shardmill.store.statistics import LOG, Statistics
 
 # A variable, the prefix of its figures, the order of its differences (0 for its values), and the
@@ -40,7 +42,7 @@ class StatisticsPlan:
     lag: int
     orders: int  # of differences
     periods: dict[str, np.ndarray]  # by variable, over its last axis; 0 where there is none
-    latitudes: list[xarray.Variable]  # of each member, to weight by; the series first, if any
+    latitudes: list[list[xarray.Variable]]  # of each member; the series first, if any
     given: model.Statistics
     logged: frozenset[str] = frozenset()  # the variables whose `log1p` is measured too
 
@@ -74,7 +76,7 @@ class StatisticsPlan:
         orders = given.differences or (2 if config.source.trajectories else 1)
         periods = {key: _period(key, x, catalog) for key, x in (given.period or {}).items()}
         weighs = given.weights or "latitude" in (x.weights for x in variables.values())
-        latitudes = list(map(_latitude, catalog.members)) if weighs else []
+        latitudes = list(map(_latitudes, catalog.members)) if weighs else []
         return cls(catalog, splits[name], per, lag, orders, periods, latitudes, given)
 
     def per_of(self, name: str) -> list[str]:
@@ -100,6 +102,8 @@ class StatisticsPlan:
                     values, series = catalog.static.dataset[name].values[None], series[:1]
                 else:
                     values = stack[member.first_series][None] if member.name else stack[series]
+                if PATCH in member.dataset.variables[name].dims:
+                    values = _in_matched_patches(values, catalog)
                 counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
                 series += member.first_series
                 for prefix in self.prefixes(name):
@@ -132,6 +136,14 @@ class StatisticsPlan:
             dims[name] = [str(self.catalog.series_dim)] * by_series + list(kept)
             values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
         return Statistics(self.split.name, self.lag, self.given.weights, dims, values)
+
+
+def _in_matched_patches(values: np.ndarray, catalog: Catalog) -> np.ndarray:
+    """`[series, patches, ...]`, with NaN in the others, where whole numbers have had zeros."""
+    for link in catalog.links.values():
+        flags = link.box != NONE if len(values) > 1 else (link.box != NONE).any(0, keepdims=True)
+        values = np.where(flags.reshape(*flags.shape, *[1] * (values.ndim - 2)), values, np.nan)
+    return values
 
 
 def _measurable(catalog: Catalog) -> list[str]:
@@ -182,7 +194,10 @@ class Measure:
         self.member = wanted.catalog.members[index]
         self._sizes, self._cells = self.member.step_sizes(name, cells), cells or {}
         self._dims = self.member.dataset.variables[name].dims
-        self._latitude = wanted.latitudes[index] if wanted.weighs(name) else None
+        is_by_series = not set(self.member.series_dims).isdisjoint(self._dims)
+        own = {*self._sizes, is_by_series and self.member.stored_series_dim}
+        latitudes = wanted.latitudes[index] if wanted.weighs(name) else ()
+        self._latitude = next((x for x in latitudes if own.issuperset(x.dims)), None)
         self._per = wanted.per_of(name)
         self.kept = {dim: size for dim, size in self._sizes.items() if dim in self._per}
 
@@ -208,19 +223,13 @@ class Measure:
             return None
         if self._weighs_series:
             latitude = latitude[series]
-        if not set(latitude.dims) <= set(self._sizes):
-            return None
         latitude = latitude.isel(self._cells, missing_dims="ignore")
         cosines = np.cos(np.radians(latitude.set_dims(self._sizes).values.astype(np.float64)))
         return self._arranged(np.nan_to_num(cosines).clip(0)[None])[0]
 
     @property
     def _weighs_series(self) -> bool:
-        return (
-            bool(set(self.member.series_dims) & set(self._dims))
-            and self._latitude is not None
-            and self.member.stored_series_dim in self._latitude.dims
-        )
+        return self._latitude is not None and self.member.stored_series_dim in self._latitude.dims
 
     def ranges(self) -> list[Range]:
         """A variable that several series share counts once, as the first of them."""
@@ -343,16 +352,19 @@ def _period(name: str, lengths: list[float], catalog: Catalog) -> np.ndarray:
     return np.array(lengths).squeeze()
 
 
-def _latitude(member: Member) -> xarray.Variable:
-    static = read_static(member)
+def _latitudes(member: Member) -> list[xarray.Variable]:
+    """Its own, and then those for the static data of joined sources."""
+    static, joined = read_static(member), member.joined_static
     bounds = {each.attrs.get("bounds") for each in static.variables.values()}
-    for name, variable in static.variables.items():
-        if (
-            is_latitude(name, variable.attrs)
-            and name not in bounds
-            and member.dim not in variable.dims
-        ):
-            return variable.to_base_variable()
-    raise ShardmillError(
-        "statistics.weights: the source has no coordinate lat or latitude, or in degrees_north."
-    )
+    found = {
+        name: variable.to_base_variable()
+        for name, variable in static.variables.items()
+        if is_latitude(name, variable.attrs)
+        if name not in bounds and member.dim not in variable.dims
+    }
+    if not found:
+        raise ShardmillError(
+            "statistics.weights: the source has no coordinate lat or latitude, or in degrees_north."
+        )
+    own = [x for name, x in found.items() if name not in joined]
+    return own[:1] + sorted((found[x] for x in joined if x in found), key=lambda x: x.ndim)

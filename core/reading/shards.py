@@ -153,6 +153,8 @@ class SplitReader:
         }
 
     def _with_static(self, arrays: Arrays) -> Arrays:
-        lanes = lane_of(arrays, self.version.manifest.patches) if self.static_features else None
+        lanes = None
+        if self.static_features:  # of each example, even if there is but one
+            lanes = lane_of(arrays, self.version.manifest.patches) + 0 * arrays["_id"]
         static = {k: np.array(of_lanes(x, lanes))[()] for k, x in self.static_features.items()}
         return {key: static[key] if key in static else arrays[key] for key in self.entry.features}

@@ -120,6 +120,10 @@ class Member(Value):
         data = {str(name): self.dataset.variables[name] for name in self.view.variables}
         return {name: each for name, each in data.items() if self.dim in each.dims}
 
+    @property
+    def joined_static(self) -> list[str]:
+        return [] if self.view.joined is None else list(map(str, self.view.joined.variables))
+
     def origin(self, name: str) -> Origin | None:
         """Where a windowed variable's rows are. After `prepare`, any may depend on any file."""
         found = None if self.view.prepare else self.view.origins.get(name)

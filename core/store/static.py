@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -45,6 +45,7 @@ class Static:
         statistics: Statistics | None = None,
         ragged: Mapping[str, RaggedCoordinate] | None = None,
         varying: Mapping[str, int] | None = None,
+        joined: Sequence[str] = (),
     ) -> Self:
         """`attrs` are those of the windowed variables, and `named` are further plain arrays."""
         arrays: Arrays = {}
@@ -79,6 +80,8 @@ class Static:
             },
             "varying": dict(varying or {}),
         }
+        if joined:
+            layout["joined"] = list(joined)
         if statistics:
             layout["statistics"] = statistics.stored() | {
                 "values": {
@@ -94,6 +97,11 @@ class Static:
         return type(self)(
             self.layout | {"files": dict(zip(files, arrays, strict=True))}, self.arrays | arrays
         )
+
+    @property
+    def joined(self) -> list[str]:
+        """The variables and coordinates that joined sources have given."""
+        return list(self.layout.get("joined", ()))
 
     @property
     def files(self) -> dict[str, bytes]:

@@ -10,7 +10,7 @@ HOUR = 3600
 
 def dates(hours) -> np.ndarray:
     """The times that many hours after 2020-01-01. NaN gives NaT."""
-    return START + (np.asarray(hours, "float64") * HOUR).astype("timedelta64[s]")
+    return START + np.rint(np.asarray(hours, "float64") * HOUR).astype("timedelta64[s]")
 
 
 def counting_source(steps=None, *, hours=None, cells=None, members=None) -> xr.Dataset:

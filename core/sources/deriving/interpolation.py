@@ -30,10 +30,16 @@ class Weights:
     places: dict[str, int]  # the dimensions that stand in for those, and their sizes
     matrix: scipy.sparse.csr_array  # places by cells; a place outside the grid has no entry
     is_nearest: bool
+    series: list[str]  # the main source's dimensions of them
 
     @classmethod
     def of(
-        cls, found: Positions, sizes: Mapping[str, int], places: dict[str, int], how: str
+        cls,
+        found: Positions,
+        sizes: Mapping[str, int],
+        places: dict[str, int],
+        how: str,
+        series: list[str],
     ) -> Self:
         if how == "linear" and not found.is_regular:
             raise ShardmillError(
@@ -58,12 +64,19 @@ class Weights:
             shares = np.prod([share for _, share in corner], axis=0)
             matrix = matrix + scipy.sparse.csr_array((shares, entries), shape)
         matrix.eliminate_zeros()  # or a NaN beside an exact hit would count
-        return cls(dict(zip(found.along, cells, strict=True)), places, matrix, how == "nearest")
+        by_dim = dict(zip(found.along, cells, strict=True))
+        return cls(by_dim, places, matrix, how == "nearest", series)
 
     @functools.cached_property
     def inside(self) -> xarray.Variable:
         flags = np.diff(self.matrix.indptr) > 0
         return xarray.Variable(list(self.places), flags.reshape(list(self.places.values())))
+
+    @functools.cached_property
+    def has_holes(self) -> bool:
+        """In a series that lies in the grid. One that lies wholly outside it is unmatched."""
+        cells = [dim for dim in self.places if dim not in self.series]
+        return bool((self.inside.any(cells) != self.inside.all(cells)).any())
 
     def applies_to(self, name: object, variable: xarray.Variable) -> bool:
         if 0 < len(self.cells.keys() & set(variable.dims)) < len(self.cells):
@@ -73,7 +86,7 @@ class Weights:
         return self.cells.keys() <= set(variable.dims)
 
     def dtype(self, stored: np.dtype) -> np.dtype:
-        is_kept = self.is_nearest and self.inside.values.all()
+        is_kept = self.is_nearest and not self.has_holes
         return stored if is_kept or stored.kind in "fc" else np.result_type(stored, np.float32)
 
     def of_static(self, variable: xarray.Variable) -> xarray.Variable:
@@ -90,9 +103,12 @@ class Weights:
             return values.take(matrix.indices, axis=-1).astype(dtype, copy=False)
         rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
         result = np.empty((len(rows), matrix.shape[0]), dtype)
-        for start in range(0, len(rows), length := max(1, 2**18 // max(matrix.shape))):
-            result[start : start + length] = (matrix @ rows[start : start + length].T).T
-        result[:, ~is_inside] = np.nan
+        if self.is_nearest:
+            result[:, is_inside] = rows.take(matrix.indices, axis=-1)
+        else:
+            for start in range(0, len(rows), length := max(1, 2**18 // max(matrix.shape))):
+                result[start : start + length] = (matrix @ rows[start : start + length].T).T
+        result[:, ~is_inside] = np.nan if dtype.kind in "fc" else 0
         return result.reshape(*values.shape[:-1], -1)
 
 

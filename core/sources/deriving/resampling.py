@@ -24,6 +24,10 @@ _UFUNCS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 _CELL_METHODS = {"sum": "sum", "mean": "mean", "max": "maximum", "min": "minimum"}
 
 
+class NoPeriodError(ShardmillError):
+    """Which only leaves a trajectory out."""
+
+
 def resampled(base: Member, config: Resample) -> Member:
     for name in config.reductions.keys() - base.variables.keys():
         raise ShardmillError(
@@ -48,7 +52,7 @@ def resampled(base: Member, config: Resample) -> Member:
         if how:
             attrs["cell_methods"] = f"{base.dim}: {_CELL_METHODS[how]}"
         if how in ("sum", "mean") and dtype.kind in "biu":
-            dtype = np.dtype(np.int64) if how == "sum" else np.result_type(dtype, np.float32)
+            dtype = _wide(dtype) if how == "sum" else np.result_type(dtype, np.float32)
         if not how and (method := base.accumulation(name)) and (stop - first).max() > 1:
             base.notes.warnings.append(
                 f"`{name}` is a {method} over each step, and source.resample takes only one step "
@@ -102,7 +106,7 @@ def _whole_periods(
     is_whole = stop - first == np.rint(counts[first])
     is_whole &= old.stretches[old.stretches.searchsorted(first, "right")] >= stop
     if not is_whole.any():
-        raise ShardmillError(
+        raise NoPeriodError(
             f"{_WHERE}: the source, which is {axis.extent()}, has no whole period of {config.step}."
         )
     first, stop = first[is_whole], stop[is_whole]
@@ -119,23 +123,28 @@ def _reduced(
     cells = np.prod([len(at) for own, at in wanted.items() if own != dim]) * variable.dtype.itemsize
     rows = max(PIECE_BYTES // int(cells), 2 * chunks_of(variable)[dim])
     axis, length, parts = variable.dims.index(dim), max(1, rows // int(counts.max())), []
-    wide = np.result_type(variable.dtype, np.float64 if variable.dtype.kind in "fc" else np.int64)
     for at in (slice(n, n + length) for n in range(0, len(first), length)):
         starts = np.cumsum(counts[at]) - counts[at]
         own = np.repeat(first[at] - starts, counts[at]) + np.arange(counts[at].sum())
         values = read_values(base, name, wanted | {dim: own})
         with np.errstate(invalid="ignore"):
-            parts.append(_periods(_UFUNCS[how], values, counts[at], axis, wide))
+            parts.append(_periods(_UFUNCS[how], values, counts[at], axis))
     total = xarray.Variable(variable.dims, np.concatenate(parts, axis))
     return (total / xarray.Variable(dim, counts) if how == "mean" else total).values
 
 
-def _periods(
-    ufunc: np.ufunc, values: np.ndarray, counts: Ints, axis: int, wide: np.dtype
-) -> np.ndarray:
+def _wide(dtype: np.dtype) -> np.dtype:
+    if dtype.kind in "fc":
+        return np.result_type(dtype, np.float64)
+    return np.dtype(np.int64 if np.can_cast(dtype, np.int64) else np.uint64)
+
+
+def _periods(ufunc: np.ufunc, values: np.ndarray, counts: Ints, axis: int) -> np.ndarray:
     """Step by step, so that the last bits do not depend on the cells that are read together."""
     starts = np.cumsum(counts) - counts
-    total = values.take(starts, axis).astype(wide if ufunc is np.add else values.dtype)
+    total = values.take(starts, axis).astype(
+        _wide(values.dtype) if ufunc is np.add else values.dtype
+    )
     for step in range(1, int(counts.max())):
         has = (step < counts).reshape(-1, *[1] * (values.ndim - axis - 1))
         more = values.take(starts + step, axis, mode="clip")

@@ -9,7 +9,7 @@ from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.links import Boxes
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.coordinates import is_vertical
+from shardmill.basics.coordinates import is_latitude, is_vertical
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.sources.axis import Axis
 from shardmill.sources.deriving.interpolation import Weights, interpolated
@@ -53,7 +53,7 @@ def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
             f"{', '.join(main.series) or 'none'}. Use `rename`, or take it out."
         )
     found = {}
-    for dim in (dim for dim in main.series if dim in opened.sizes):
+    for dim in (x for x in main.series if x in opened.sizes.keys() - (opened.config.around or {})):
         own = _places(Axis.of(main.member.dataset, dim), opened.labels(dim))
         _narrow(opened, {dim: own[own != NONE]})
         found[dim] = xarray.Variable(dim, np.where(own == NONE, NONE, np.cumsum(own != NONE) - 1))
@@ -94,51 +94,16 @@ def _comparable(axis: Axis, as_numbers: bool) -> list[object]:
 
 def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | None]:
     """Puts it on the main source's places. Gives each lane's box, and any boxes."""
-    how, grid, sizes = str(opened.config.interpolate), opened.static, opened.sizes
-    if (ours := places.on_earth(grid)) and places.on_earth(main.static):
-        dims = [dim for dim in sizes if dim in (*ours[0].dims, *ours[1].dims)]
-    else:
-        shared = (x for x in sizes if x in grid and x in main.static and x not in main.series)
-        dims = [x for x in shared if not is_vertical(x, grid[x].attrs)]
-    if not dims or main.series.keys() & dims:
-        raise ShardmillError(
-            "needs a grid with latitudes and longitudes here, and those of the cells or series in "
-            "`source`. Coordinates that have one name in both, such as x and y, do as well."
-        )
-    found = places.positions(dims, grid, main.static, lambda x, _: x.compute(), how == "linear")
-    largest = max(main.member.variables.values(), key=lambda each: each.ndim)
-    used = [dim for each in found.along.values() for dim in each.dims]
-    targets = {str(x): main.member.dataset.sizes[x] for x in (*largest.dims, *used) if x in used}
-    for dim in targets.keys() & sizes.keys() - set(dims):
-        raise ShardmillError(f"it has `{dim}` already, along which `source` has its places.")
-    weights = Weights.of(found, sizes, targets, how)
-    if not weights.inside.values.any():
-        raise _no_overlap(dims, opened, main)
-    labels = {
-        str(name): x.compute()
-        for name, x in main.static.items()
-        if x.dims and set(x.dims) <= targets.keys() and name in main.member.dataset.coords
-    }
-    labels |= {
-        x: main.member.dataset.variables[x] for x in targets if x in main.member.dataset.coords
-    }
-    opened.static = {
-        name: weights.of_static(x) if set(dims) & set(x.dims) else x
-        for name, x in grid.items()
-        if not set(dims) & set(x.dims)
-        or (name not in opened.coords and x.dtype.kind in "biufc" and weights.applies_to(name, x))
-    }
-    opened.static |= {dim: labels[dim] for dim in targets if dim in labels}
-    opened.coords, opened.on_main = opened.coords | targets.keys(), tuple(targets)
-    opened.member = opened.member and interpolated(opened.member, weights, labels)
-    cells = [dim for dim in targets if dim not in main.series]
-    if cells and (outside := int((~weights.inside).sum())):
+    weights = _weights(opened, main)
+    _move(opened, weights, main)
+    if weights.has_holes:
         opened.notes.warnings.append(
-            f"{outside:,} of the {weights.inside.size:,} cells of `source` lie outside its grid, "
-            "and are NaN."
+            f"{int((~weights.inside).sum()):,} of the {weights.inside.size:,} cells of `source` "
+            "lie outside its grid, and are NaN."
             + " `interpolate: nearest` reaches half a cell further."
-            * (how == "linear")
+            * (not weights.is_nearest)
         )
+    cells = [dim for dim in weights.places if dim not in main.series]
     box = xarray.Variable((), 0).where(weights.inside.any(cells), NONE)
     if not (cuts := [cut for cut in main.patches.cuts if cut.dim in cells]):
         return box, None
@@ -153,11 +118,55 @@ def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | No
     return xarray.Variable(list(boxes.sizes), numbers).where(box != NONE, NONE), boxes
 
 
+def _weights(opened: Opened, main: Main) -> Weights:
+    how, grid, sizes = str(opened.config.interpolate), opened.static, opened.sizes
+    if (ours := places.on_earth(grid)) and places.on_earth(main.static):
+        dims = [dim for dim in sizes if dim in (*ours[0].dims, *ours[1].dims)]
+    else:
+        shared = (x for x in sizes if x in grid and x in main.static and x not in main.series)
+        dims = [x for x in shared if not is_vertical(x, grid[x].attrs)]
+    if not dims or (len(dims) == 1 and dims[0] in main.series):
+        raise ShardmillError(
+            "needs a grid with latitudes and longitudes here, and those of the cells or series in "
+            "`source`. Coordinates that have one name in both, such as x and y, do as well."
+        )
+    found = places.positions(dims, grid, main.static, lambda x, _: x.compute(), how == "linear")
+    largest = max(main.member.variables.values(), key=lambda each: each.ndim)
+    used = [dim for each in found.along.values() for dim in each.dims]
+    targets = {str(x): main.member.dataset.sizes[x] for x in (*largest.dims, *used) if x in used}
+    for dim in targets.keys() & sizes.keys() - set(dims):
+        raise ShardmillError(f"it has `{dim}` already, along which `source` has its places.")
+    weights = Weights.of(found, sizes, targets, how, list(main.series))
+    if not weights.inside.values.any():
+        raise _no_overlap(dims, opened, main)
+    return weights
+
+
+def _move(opened: Opened, weights: Weights, main: Main) -> None:
+    """The grid's coordinates make way for those of the places."""
+    coords, targets = main.member.dataset.coords, weights.places.keys()
+    own = {dim: coords.variables[dim] for dim in targets if dim in coords}
+    labels = {
+        str(name): x.compute()
+        for name, x in main.static.items()
+        if x.dims and set(x.dims) <= targets and (name in coords or is_latitude(name, x.attrs))
+    }
+    static = {}
+    for name, x in opened.static.items():
+        if weights.cells.keys().isdisjoint(x.dims):
+            static[name] = x
+        elif name not in opened.coords and x.dtype.kind in "biufc" and weights.applies_to(name, x):
+            static[name] = weights.of_static(x)
+    opened.static = {**static, **own}
+    opened.coords, opened.on_main = opened.coords | targets, tuple(targets)
+    opened.member = opened.member and interpolated(opened.member, weights, labels | own)
+
+
 def around(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes]:
     """Keeps the cells that boxes touch. Gives each lane's box, and the boxes."""
     asked, totals = opened.config.around or {}, opened.sizes
     for dim, size in asked.items():
-        if dim not in totals or dim in main.series:
+        if dim not in totals:
             known = [each for each in totals if each not in main.series]
             raise ShardmillError(f"its grid has no dimension {dim!r}. {suggest(dim, known)}")
         if size > totals[dim]:
@@ -195,9 +204,8 @@ def _no_overlap(dims: list[str], opened: Opened, main: Main) -> ShardmillError:
     def extent(variables: places.Variables) -> str:
         earth = dict(zip(("latitude", "longitude"), places.on_earth(variables) or (), strict=False))
         own = earth or {dim: variables[dim] for dim in dims if dim in variables}
-        return " and ".join(
-            f"{x} {np.nanmin(y.values):g} to {np.nanmax(y.values):g}" for x, y in own.items()
-        )
+        ends = {x: [f.reduce(y.values, None) for f in (np.fmin, np.fmax)] for x, y in own.items()}
+        return " and ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in ends.items())
 
     return ShardmillError(
         f"its grid and `source` do not overlap{' by a whole box' * bool(opened.config.around)}: "

@@ -10,8 +10,9 @@ import xarray
 from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.links import Boxes, Link
 from shardmill.arithmetic.patches import Patches
+from shardmill.basics.coordinates import is_latitude, is_longitude, is_vertical
 from shardmill.basics.errors import ShardmillError
-from shardmill.config.model import Config
+from shardmill.config.model import Config, Join
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.catalog import Catalog, Joined
@@ -25,6 +26,12 @@ from shardmill.sources.member import Member
 from shardmill.store.lanes import PATCH
 
 Variables = dict[Hashable, xarray.Variable]
+# Attributes that say what a coordinate's name said, once that has a prefix.
+_MEANINGS = {
+    is_latitude: {"standard_name": "latitude"},
+    is_longitude: {"standard_name": "longitude"},
+    is_vertical: {"axis": "Z"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,47 +51,26 @@ def with_joins(config: Config, catalog: Catalog, patches: Patches) -> Catalog:
     main = Main(member, patches, {k: x for k, x in own.items() if x.dtype.kind in "iuf"})
     placed = {}
     # Those that need places come last, since the others may give them.
-    for name, join in sorted(
-        config.join.items(), key=lambda x: bool(x[1].around or x[1].interpolate)
-    ):
+    for name, join in sorted(config.join.items(), key=lambda x: _needs_places(x[1])):
         with naming(name):
             opened = open_joined(name, join, catalog.files.of_join(name, join.group), member.dim)
-        placed[name] = each = _placed(opened, main)
-        for key, variable in opened.static.items() if not (join.around or join.interpolate) else ():
-            if (
-                variable.dims
-                and set(variable.dims) <= main.series.keys()
-                and variable.dtype.kind == "f"
-            ):
-                main = dataclasses.replace(
-                    main,
-                    static={
-                        **main.static,
-                        key: main.static.get(key, _by_lane(variable, each, main)),
-                    },
-                )
-    added, coords, joined = Variables(), set[Hashable](), {}
-    owners = dict.fromkeys(member.dataset.variables, "source")
+        placed[name] = _placed(opened, main)
+        main = main if _needs_places(join) else _with_places_from(placed[name], main)
+    names, joined = _Names(main, list(placed.values())), {}
     for name in config.join:
-        each, others = placed[name], [x for key, x in placed.items() if key != name]
-        dims = _new_dims(each, others, main)
+        each = placed[name]
+        dims = _new_dims(each, [x for x in placed.values() if x is not each], main)
         with naming(name):
             joined[name] = _joined(each, dims, main)
-            for key, variable in _static_data(each, dims, main).items():
-                is_label = key in dims.values() or key in each.opened.coords
-                before = added.get(key, member.dataset.variables.get(key))
-                if before is not None and _are_same(before, variable):
-                    continue
-                key = f"{name}_{key}" if key in owners and is_label else key
-                _claim(owners, key, name)
-                added[key] = variable
-                coords |= {key} if is_label else set()
-            for key in each.opened.member.variables if each.opened.member else ():
-                _claim(owners, key, name)
-    view = dataclasses.replace(member.view, joined=dataset_of(added, coords, {}))
+            names.add(each, dims)
+    view = dataclasses.replace(member.view, joined=dataset_of(names.static, names.coords, {}))
     warnings = [about(x, text) for x in config.join for text in placed[x].opened.notes.warnings]
     catalog = catalog.with_first(view=view)
     return dataclasses.replace(catalog, joined=joined, warnings=[*catalog.warnings, *warnings])
+
+
+def _needs_places(join: Join) -> bool:
+    return bool(join.around or join.interpolate)
 
 
 def _placed(opened: Opened, main: Main) -> _Placed:
@@ -100,19 +86,66 @@ def _placed(opened: Opened, main: Main) -> _Placed:
     return _Placed(opened, series, main.by_lane(box).astype(np.int64), boxes or Boxes())
 
 
-def _claim(owners: dict[Hashable, str], key: Hashable, name: str) -> None:
-    if (owner := owners.setdefault(key, f"join.{name}")) != f"join.{name}":
-        raise ShardmillError(
-            f"it has a variable `{key}`, and so has `{owner}`. Give one another name, as in "
-            f"`rename: {{{key}: {name}_{key}}}`, or leave it out of `variables`."
+def _with_places_from(placed: _Placed, main: Main) -> Main:
+    """Any number for each series may say where that is."""
+    given = {
+        key: _by_lane(x.astype(np.result_type(x.dtype, np.float32)), placed, {}, main)
+        for key, x in placed.opened.static.items()
+        if x.dims and set(x.dims) <= main.series.keys() and x.dtype.kind in "iuf"
+        if key not in (*main.static, *main.series)
+    }
+    return dataclasses.replace(main, static={**main.static, **given})
+
+
+class _Names:
+    """The one set that all sources share, and the static data that it gains."""
+
+    def __init__(self, main: Main, every: list[_Placed]) -> None:
+        self._main, self._owners = main, dict.fromkeys(main.member.dataset.variables, "source")
+        self._matched = {dim: np.ones(size, bool) for dim, size in main.series.items()}
+        for dim, own in (pair for each in every for pair in each.series.items()):
+            self._matched[dim] &= own.values != NONE
+        self.static, self.coords = Variables(), set[Hashable]()
+
+    def add(self, placed: _Placed, dims: dict[str, str]) -> None:
+        opened = placed.opened
+        for own, stored in opened.static.items():
+            if own in placed.series:
+                continue
+            key, variable = dims.get(str(own), own), _by_lane(stored, placed, dims, self._main)
+            if self._has(key, variable):
+                continue
+            if own in dims or own in opened.coords:
+                key = f"{opened.name}_{key}" if key in self._owners else key
+                self.coords.add(key)
+            for test, attrs in _MEANINGS.items():
+                if test(own, variable.attrs) and not test(key, variable.attrs):
+                    variable.attrs |= attrs
+            self._claim(key, opened.name)
+            self.static[key] = variable
+        for key in opened.member.variables if opened.member else ():
+            self._claim(key, opened.name)
+
+    def _has(self, key: Hashable, variable: xarray.Variable) -> bool:
+        """With the same values, in the series that all sources have."""
+        before = self.static.get(key, self._main.member.dataset.variables.get(key))
+        return before is not None and _are_same(
+            *(x.isel(self._matched, missing_dims="ignore") for x in (before, variable))
         )
+
+    def _claim(self, key: Hashable, name: str) -> None:
+        if (owner := self._owners.setdefault(key, f"join.{name}")) != f"join.{name}":
+            raise ShardmillError(
+                f"it has a variable `{key}`, and so has `{owner}`. Give one another name, as in "
+                f"`rename: {{{key}: {name}_{key}}}`, or leave it out of `variables`."
+            )
 
 
 def _are_same(first: xarray.Variable, second: xarray.Variable) -> bool:
     if first.sizes != second.sizes or first.dims != second.dims:
         return False
     values = as_numbers(first).values, as_numbers(second).values
-    if {each.dtype.kind for each in values} <= set("iuf"):
+    if (kinds := {each.dtype.kind for each in values}) <= set("iuf") and "f" in kinds:
         return bool(np.allclose(*values, 2e-7, 0, equal_nan=True))
     return bool(np.array_equal(values[0].astype(str), values[1].astype(str)))
 
@@ -132,7 +165,7 @@ def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, s
         )
 
     def is_ours(dim: str, each: _Placed) -> bool:
-        return dim not in main.series and dim not in each.opened.on_main
+        return dim not in each.series and dim not in each.opened.on_main
 
     return {
         dim: f"{opened.name}_{dim}"
@@ -142,44 +175,34 @@ def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, s
         or any(
             differs(dim, x.opened.names, x.opened.sizes, dim in x.boxes.sizes)
             for x in others
-            if is_ours(dim, x)
+            if is_ours(dim, x) and dim not in dataset.sizes
         )
     }
 
 
-def _by_lane(variable: xarray.Variable, placed: _Placed, main: Main) -> xarray.Variable:
+def _by_lane(
+    stored: xarray.Variable, placed: _Placed, dims: dict[str, str], main: Main
+) -> xarray.Variable:
     """Loaded, by the main source's series and patches. A lane that it lacks has NaN, or a zero."""
-    variable = as_numbers(variable.to_base_variable().compute())
-    places = {dim: own for dim, own in placed.series.items() if dim in variable.dims}
-    lacking = [own == NONE for own in places.values()]
-    if placed.opened.config.around and (dims := placed.boxes.dims_of(variable.dims)):
+    own = as_numbers(stored.to_base_variable().compute())
+    attrs = {name: x for name, x in own.attrs.items() if name != "bounds"}
+    variable = xarray.Variable([dims.get(str(x), x) for x in own.dims], own.values, attrs)
+    places = {dim: at for dim, at in placed.series.items() if dim in own.dims}
+    lacking = [at == NONE for at in places.values()]
+    if placed.opened.config.around and (cut := placed.boxes.dims_of(own.dims)):
         lanes = main.series if placed.box.shape[0] > 1 else {}
         lanes |= {PATCH: placed.box.shape[1]} if placed.box.shape[1] > 1 else {}
         box = placed.box.reshape(list(lanes.values()))
-        places |= {
-            x: xarray.Variable(
-                [*lanes, x], placed.boxes.cells(x, box.ravel()).reshape(*box.shape, -1)
-            )
-            for x in dims
-        }
+        for dim in cut:
+            cells = placed.boxes.cells(dim, box.ravel()).reshape(*box.shape, -1)
+            places[dims.get(dim, dim)] = xarray.Variable([*lanes, dims.get(dim, dim)], cells)
         lacking.append(xarray.Variable(list(lanes), box == NONE))
-    order = (x for x in (*main.series, PATCH, *variable.dims))
-    result = variable.isel(places).transpose(*dict.fromkeys(order), missing_dims="ignore").copy()
+    order = dict.fromkeys((*main.series, PATCH, *variable.dims))
+    result = variable.isel(places).transpose(*order, missing_dims="ignore").copy()
     for flags in lacking:
         blank = np.nan if result.dtype.kind in "fc" else "" if result.dtype.kind in "OSUT" else 0
         result.values[flags.set_dims(result.sizes).values] = blank
     return result
-
-
-def _static_data(placed: _Placed, dims: dict[str, str], main: Main) -> Variables:
-    found = Variables()
-    for key, variable in placed.opened.static.items():
-        if key not in main.series:
-            own = _by_lane(variable, placed, main)
-            attrs = {name: x for name, x in own.attrs.items() if name != "bounds"}
-            renamed = [dims.get(str(dim), dim) for dim in own.dims]
-            found[dims.get(str(key), key)] = xarray.Variable(renamed, own.values, attrs)
-    return found
 
 
 def _joined(placed: _Placed, dims: dict[str, str], main: Main) -> Joined:

@@ -13,7 +13,7 @@ from shardmill.sources.axis import Axis, as_numbers
 from shardmill.sources.files import Files
 from shardmill.sources.member import Member
 from shardmill.sources.notes import Notes
-from shardmill.sources.opening.members import member_from, open_files
+from shardmill.sources.opening.members import check_names, member_from, open_files
 from shardmill.sources.opening.mending import mended
 from shardmill.sources.opening.variables import choose_variables, require_known
 from shardmill.sources.prepare import prepared, with_numbers
@@ -73,6 +73,7 @@ def open_joined(name: str, config: Join, files: Files, time_dim: str) -> Opened:
         timed = {member.dim, member.leads and member.leads.dim}
     else:
         member, notes, timed = None, Notes(warnings), set()
+        check_names(list(datasets.values()), config, notes)
         dataset = _selected(choose_variables(dataset, config, "", (), notes), config)
     static = {key: x for key, x in dataset.variables.items() if not timed & set(x.dims)}
     return Opened(name, config, files, member, static, set(dataset.coords), notes)

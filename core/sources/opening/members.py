@@ -94,7 +94,7 @@ def member_of(
     if config.forecast and config.forecast.issued:
         config = config.model_copy(update={"sample_dim": config.forecast.issued})
     datasets = {path: mended(each, path, part, config, files) for path, each in stored.items()}
-    _check_names(list(stored.values()), config, notes)
+    check_names(list(stored.values()), config, notes)
     dim = _raw_dim(list(datasets.values()), config)
     if config.trajectories and dim and not any(each.sizes[dim] for each in datasets.values()):
         raise NoStepsError
@@ -128,7 +128,7 @@ def member_of(
     return resampled(member, config.resample) if config.resample else member, lacking
 
 
-def _check_names(datasets: list[xarray.Dataset], config: model.Source, notes: Notes) -> None:
+def check_names(datasets: list[xarray.Dataset], config: model.Source, notes: Notes) -> None:
     """Of the keys that name what the files hold."""
     known = dict.fromkeys(name for each in datasets for name in (*each.variables, *each.dims))
     renames = config.rename or {}

@@ -9,6 +9,7 @@ import xarray
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
+from shardmill.sources.deriving.resampling import NoPeriodError
 from shardmill.sources.edges import check_graph
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset, with_dims
@@ -62,6 +63,7 @@ def open_trajectories(
     kept = [place for place in places if place.name in opener.members]
     if not kept:
         within = " within source.select" if select else ""
+        within += " after source.resample" if config.resample else ""
         raise ShardmillError(
             f"source: no trajectory in {_listed(paths)} has a step{within}. Check source.path"
             f"{' and the selection' if select else ''}."
@@ -106,7 +108,7 @@ class _Opener:
         try:
             member = self._open(place, dataset)
             check_graph(member, self._config.select)
-        except NoStepsError:
+        except (NoStepsError, NoPeriodError):
             self._empty.append(place.name)
         except ShardmillError as error:
             if place.name in str(error):
@@ -135,6 +137,7 @@ class _Opener:
             )
         if self._empty:
             within = " within source.select" if self._config.select else ""
+            within += " after source.resample" if self._config.resample else ""
             warnings.append(
                 f"Trajectories that have no step{within} are left out ({len(self._empty):,}): "
                 f"{_listed(self._empty)}."
