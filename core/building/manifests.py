@@ -138,6 +138,10 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
         ids=plan.ids,
         splits={name: _entry(planned, name, receipt) for name in plan.splits},
         joined={x: _entry(planned, x, receipt) for x, own in plan.frames.items() if own.source},
+        joined_variables={
+            name: [*(own.catalog.first.variables if own.catalog else ()), *own.static]
+            for name, own in catalog.joined.items()
+        },
         static=planned.files["static"],
         deferred=planned.files.get("deferred"),
         outline=planned.files.get("outline"),

@@ -15,6 +15,7 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
 from shardmill.config.model import Selection
 from shardmill.sources.axis import Axis, Flags
+from shardmill.sources.decoding import Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.member import Member
 from shardmill.sources.notes import Notes
@@ -44,6 +45,8 @@ class Joined(Value):
     notes: Notes
     catalog: "Catalog | None" = None  # of its variables along time, if it has any
     axis: Axis | None = None  # when each of that catalog's rows is valid
+    # Its static variables, each with how its file stores it, where one does.
+    static: dict[str, Decoding | None] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

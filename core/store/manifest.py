@@ -152,6 +152,7 @@ class Manifest(Stored):
     ids: Ids
     splits: dict[str, SplitEntry]
     joined: dict[str, SplitEntry] = pydantic.Field({})  # the frames of joined sources
+    joined_variables: dict[str, list[str]] = pydantic.Field({})  # by source, static ones too
     static: File
     deferred: File | None = None  # the static data before the ops, where a reader runs those
     outline: File | None = None  # in the `frames` layout, to plan other windows with

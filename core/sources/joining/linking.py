@@ -20,6 +20,7 @@ from shardmill.sources.joining import in_space
 from shardmill.sources.joining.in_space import Main
 from shardmill.sources.joining.in_time import aligned
 from shardmill.sources.joining.opened import Opened, about, naming, open_joined
+from shardmill.sources.lazy import PIECE
 from shardmill.sources.listing import listed
 from shardmill.sources.member import Member
 from shardmill.store.lanes import PATCH
@@ -193,13 +194,16 @@ def _joined(placed: _Placed, dims: dict[str, str], main: Main) -> Joined:
         is_matched = is_matched & (own != NONE)
     series = numbers.where(is_matched, NONE).set_dims(main.series).values.astype(np.int64).ravel()
     link = Link(series, placed.box, placed.boxes, dims)
+    pieces = {str(k): x.encoding.get(PIECE) for k, x in opened.static.items()}
+    static = {key: x and x.decoding for key, x in pieces.items() if key not in opened.coords}
     if member is None:
-        return Joined(link, opened.notes)
+        return Joined(link, opened.notes, static=static)
     alignment, axis = aligned(main.member.timeline, member, opened.config)
     member = _timed_alone(dataclasses.replace(member, series_dims=series_dims))
     catalog = Catalog(opened.files, [end_to_end(member) if member.leads else member], [])
     catalog = listed(catalog) if main.member.listing else catalog
-    return Joined(dataclasses.replace(link, alignment=alignment), opened.notes, catalog, axis)
+    link = dataclasses.replace(link, alignment=alignment)
+    return Joined(link, opened.notes, catalog, axis, static)
 
 
 def _timed_alone(member: Member) -> Member:
