@@ -8,9 +8,19 @@ import xarray
 
 from shardmill.basics.dates import with_dates
 from shardmill.basics.errors import ShardmillError
+from shardmill.store.lanes import PATCH
 from shardmill.store.manifest import Manifest
-from shardmill.store.schema import Schema
+from shardmill.store.schema import ISSUED, Schema, are_rows
 from shardmill.store.static import Static
+
+
+def times_after(time: Any, offsets: Any, step: float) -> np.ndarray:
+    """At lengths of time, in steps, from one value of the time axis. Whole numbers stay whole."""
+    ahead = np.multiply(offsets, step)
+    if time.dtype.kind == "f":
+        return np.asarray(float(time) + ahead, time.dtype)
+    whole = np.rint(ahead).astype(np.int64)
+    return np.asarray(int(time) + (whole if np.allclose(ahead, whole, 1e-9, 1e-6) else ahead))
 
 
 def label_example(
@@ -32,9 +42,21 @@ def label_example(
         {name: (x.dims, x.values[series], x.attrs) for name, x in static.ragged.items()}
     )
     timed = [name for name, coord in stored.coords.items() if time_dim in coord.dims]
-    whole = [name for name, x in stored.variables.items() if manifest.patches.cuts_any(x.dims)]
+    whole = [
+        name
+        for name, x in stored.variables.items()
+        if manifest.patches.cuts_any(x.dims) or PATCH in x.dims
+    ]
+    stored = stored.isel({PATCH: patch}, missing_dims="ignore")
     result = stored.drop_vars([*timed, *whole])
+    for name in [x for x in result.dims if x in result.variables and x not in result.xindexes]:
+        box = result.variables[name]  # which had the series' dimension too
+        result.coords[name] = (box.dims, box.values, box.attrs)
     for key, feature in schema.items():
+        if key.startswith(ISSUED) and key in example:
+            clock = {"units": manifest.time.units, "calendar": manifest.time.calendar}
+            attrs = {"standard_name": "forecast_reference_time", **clock}
+            result.coords[key] = ((), np.asarray(example[key]), attrs)
         if key not in example or (
             key.startswith("_") and not feature.shape and not feature.variable
         ):
@@ -47,6 +69,12 @@ def label_example(
         result[key] = (feature.dims, np.asarray(example[key]), attrs)
         if feature.offsets is not None and time_dim in feature.dims[0]:
             dim, offsets = feature.dims[0], np.array(feature.offsets[: len(example[key])])
+            if not are_rows(feature.offsets):  # no other coordinate has a value between steps
+                if time_dim in timed:
+                    axis = stored.variables[time_dim]
+                    values = times_after(axis.values[row], offsets, manifest.time.step)
+                    result.coords[dim] = (dim, values, axis.attrs)
+                continue
             for name in timed:
                 steps = stored.variables[name].isel({time_dim: row + offsets})
                 dims = [dim if each == time_dim else each for each in steps.dims]
