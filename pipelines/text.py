@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from shardmill.basics.text import counted, format_size, reasons
+from shardmill.basics.text import counted, format_size, reasons, shape_of
 from shardmill.reading import tables
 from shardmill.store.folders import Folder
 from shardmill.store.manifest import Manifest
@@ -12,7 +12,7 @@ from shardmill.store.schema import Feature, Schema
 from shardmill.store.versions import Pruned, Version
 
 if TYPE_CHECKING:  # it loads xarray, which `inspect` and `verify` do without
-    from shardmill.planning.summary import Summary
+    from shardmill.planning.summary import JoinedSummary, Summary
 
 Lines = Iterator[str | tables.Table]
 
@@ -26,22 +26,38 @@ def _steps_left_out(counts: Mapping[str, int]) -> Iterable[str]:
     return [f"steps left out: {reasons(counts)}"] * bool(counts)
 
 
-def describe_plan(plan: "Summary") -> Lines:
-    series = f"{plan.series:,} series of up to " * (plan.series > 1)
-    yield f"source: {series}{counted(plan.steps, 'step')} of {plan.step}, {plan.extent}"
-    if plan.patches > 1:
-        yield f"patches: {plan.patches:,} in each step"
-    yield f"time: {plan.time}"
-    yield from _steps_left_out(plan.steps_left_out)
-    for why in dict.fromkeys(plan.variables_left_out.values()):
-        names = [name for name, own in plan.variables_left_out.items() if own == why]
+def _steps(source: "Summary | JoinedSummary") -> str:
+    return f"{counted(source.steps, 'step')} of {source.step}, {source.extent}"
+
+
+def _as_read(source: "Summary | JoinedSummary") -> Lines:
+    yield from [f"time: {source.time}"] * bool(source.steps)
+    yield from _steps_left_out(source.steps_left_out)
+    for why in dict.fromkeys(source.variables_left_out.values()):
+        names = [name for name, own in source.variables_left_out.items() if own == why]
         yield f"left out: {', '.join(names)}, as {why}"
     read = [
-        [name, x.time or "static", x.units, x.packing, x.missing]
-        for name, x in plan.variables.items()
+        [name, x.time or "static", x.units, x.packing, x.missing, x.resample]
+        for name, x in source.variables.items()
     ]
-    yield ""
-    yield tables.Table(["variable", "time", "units", "packing", "missing"], read).filled()
+    headings = ["variable", "time", "units", "packing", "missing", "resample"]
+    yield from ("", tables.Table(headings, read).filled()) if read else ()
+
+
+def describe_plan(plan: "Summary") -> Lines:
+    series = f"{plan.series:,} series of up to " * (plan.series > 1)
+    yield f"source: {series}{_steps(plan)}"
+    if plan.patches > 1:
+        yield f"patches: {plan.patches:,} in each step"
+    yield from _as_read(plan)
+    for name, own in plan.joined.items():
+        facts = [
+            f"{_steps(own)}; align: {own.align}" if own.steps else "static",
+            f"around: {shape_of(own.around)}" if own.around else "",
+            own.interpolate and f"interpolate: {own.interpolate}",
+        ]
+        yield from ("", f"join.{name}: {'; '.join(filter(None, facts))}")
+        yield from _as_read(own)
     rows = {
         name: tables.SplitRow(
             x.examples, x.shards, x.bytes, x.left_out, x.short_trajectories, x.exact
@@ -118,8 +134,8 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
         name: {
             "examples": split.examples,
             "segments": len(split.segments),
-            "shards": len(split.shards),
-            "bytes": sum(shard.size for shard in split.shards),
+            "shards": len(shards := tables.shards_of(manifest, name)),
+            "bytes": sum(shard.size for shard in shards),
             "left_out": split.left_out,
             "series": split.series,
             "short_trajectories": split.short_trajectories,
@@ -128,7 +144,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> dict[str, Any]:
         for name, split in manifest.splits.items()
     }
     facts = manifest.model_dump(
-        mode="json", exclude={"splits", "static", "ids", "outline", "history"}
+        mode="json", exclude={"splits", "joined", "static", "deferred", "ids", "outline", "history"}
     )
     return {"path": folder.location, **facts, "splits": splits}
 
@@ -151,7 +167,9 @@ def describe_dataset(folder: Folder, manifest: Manifest) -> Lines:
             "`build --full` computes them anew"
         )
     yield from _steps_left_out(manifest.steps_left_out)
-    rows = {name: tables.SplitRow.of(split) for name, split in splits.items()}
+    if (sources := tables.of_sources(manifest)).rows:
+        yield from ("", sources)
+    rows = {x: tables.SplitRow.of(own, tables.shards_of(manifest, x)) for x, own in splits.items()}
     yield from _tables(rows, {name: split.features for name, split in splits.items()})
     yield from [""] * bool(manifest.warnings)
     yield from (f"warning: {warning}" for warning in manifest.warnings)

@@ -2,13 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
+from fractions import Fraction
 
+import xarray
+
+from shardmill.basics.calendars import format_seconds
 from shardmill.basics.processes import thread_count
+from shardmill.basics.text import counted
+from shardmill.config import model
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan, short_members
+from shardmill.sources.catalog import Catalog
+from shardmill.sources.decoding import Decoding
 from shardmill.sources.member import Member
 from shardmill.store.pieces import room_in
 from shardmill.store.schema import Schema
@@ -35,19 +43,23 @@ class VariableSummary:
     units: str
     packing: str
     missing: str  # the stored values that become NaN
+    resample: str = ""  # sum, mean, max or min
 
-    @classmethod
-    def of(cls, member: Member, name: str) -> "VariableSummary":
-        variable, pieces = member.dataset.variables[name], member.stored.pieces(name)
-        if member.stored.view.prepare:
-            pieces = [piece for piece in pieces if piece.name == name]
-        packing = {piece.decoding.packing(): None for piece in pieces}
-        missing = {piece.decoding.missing(): None for piece in pieces}
-        first, second = (
-            next(iter(x), "") + " (by file)" * (len(x) > 1) for x in (packing, missing)
-        )
-        time = member.dim * (name in member.variables)
-        return cls(time, str(variable.attrs.get("units", "")), first.strip(), second.strip())
+
+@dataclasses.dataclass(frozen=True)
+class JoinedSummary:
+    """A source under `join`. A static one has no steps, and a forecast's steps are its runs."""
+
+    steps: int
+    step: str
+    extent: str
+    time: str
+    align: str
+    around: dict[str, int] | None
+    interpolate: str | None
+    steps_left_out: dict[str, int]
+    variables: dict[str, VariableSummary]
+    variables_left_out: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,11 +80,83 @@ class Summary:
     steps_left_out: dict[str, int]
     warnings: list[str]
     bytes_to_write: int
-    time: str  # where it was found, and in what form
+    time: str  # where it was found, and in what form; and any resampling or lead times
     variables: dict[str, VariableSummary]
     variables_left_out: dict[str, str]  # and why
+    joined: dict[str, JoinedSummary]
     status: str = "built"  # that a build would end with
     reasons: list[str] = dataclasses.field(default_factory=list)  # why it has work to do
+
+
+def _as_read(
+    variable: xarray.Variable, decodings: list[Decoding], time: str = "", resample: str = ""
+) -> VariableSummary:
+    packing, missing = (
+        (next(iter(x), "") + " (by file)" * (len(set(x)) > 1)).strip()
+        for x in ([x.packing() for x in decodings], [x.missing() for x in decodings])
+    )
+    return VariableSummary(time, str(variable.attrs.get("units", "")), packing, missing, resample)
+
+
+def _variables(member: Member, config: model.Source) -> dict[str, VariableSummary]:
+    found, stored = {}, member.stored
+    for name in map(str, member.view.variables):
+        pieces = [x for x in stored.pieces(name) if x.name == name or not stored.view.prepare]
+        found[name] = _as_read(
+            member.dataset.variables[name],
+            [piece.decoding for piece in pieces],
+            member.dim * (name in member.variables),
+            config.resample.reductions.get(name, "") if config.resample else "",
+        )
+    return found
+
+
+def _time(member: Member, config: model.Source) -> str:
+    facts, timeline, leads = [member.notes.time], member.stored.timeline, member.stored.leads
+    if config.resample:
+        facts.append(
+            f"resampled from {counted(len(timeline), 'step')} of {timeline.describe_step()}, "
+            f"each period named by its {config.resample.label}"
+        )
+    if config.forecast and leads and (clock := timeline.axis.clock):
+        first, last = (
+            format_seconds(Fraction(int(x), clock.per_second)) if x else "0h"
+            for x in (leads.values.min(), leads.values.max())
+        )
+        facts.append(
+            f"forecast runs with {counted(len(leads), 'lead time')} along `{leads.dim}`, "
+            f"{first} to {last}"
+        )
+        if isinstance(config, model.Join):
+            waits = config.forecast.delay or "0h", config.forecast.max_age or "any"
+            facts.append("delay: {}; max_age: {}".format(*waits))
+    return "; ".join(filter(None, facts))
+
+
+def _joined(name: str, config: model.Join, catalog: Catalog) -> JoinedSummary:
+    joined, static = catalog.joined[name], catalog.first.dataset.variables
+    member = joined.catalog and joined.catalog.first
+    timeline = member and (member.stored if config.forecast else member).timeline
+    return JoinedSummary(
+        steps=len(timeline or ()),
+        step=timeline.describe_step() if timeline else "",
+        extent=timeline.axis.extent() if timeline else "",
+        time=_time(member, config) if member else "",
+        align=config.align if member else "",
+        around=config.around,
+        interpolate=config.interpolate,
+        steps_left_out=dict(+joined.notes.steps_left_out),
+        variables=(_variables(member, config) if member else {})
+        | {
+            k: _as_read(static[k], [x] if x else [])
+            for k, x in joined.static.items()
+            if k in static
+        },
+        variables_left_out={
+            key: why.replace(" source.", f" join.{name}.")
+            for key, why in joined.notes.variables_left_out.items()
+        },
+    )
 
 
 def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
@@ -125,10 +209,9 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
         splits=splits,
         steps_left_out=dict(catalog.steps_left_out),
         warnings=warnings_of(plan),
-        time=catalog.first.notes.time,
-        variables={
-            x: VariableSummary.of(catalog.first, x) for x in map(str, catalog.first.view.variables)
-        },
+        time=_time(catalog.first, plan.config.source),
+        variables=_variables(catalog.first, plan.config.source),
+        joined={name: _joined(name, x, catalog) for name, x in (plan.config.join or {}).items()},
         variables_left_out=catalog.first.notes.variables_left_out,
         bytes_to_write=sum(split.nbytes for split in written),
     )

@@ -112,7 +112,8 @@ class Dataset(Mapping[str, "Split"]):
 
     def _repr_html_(self) -> str:
         title = f"shardmill.Dataset {self._folder.location}, version {self.version}"
-        return tables.page(f"{title}, built {self._manifest.created}", self._manifest.splits)
+        manifest = self._manifest
+        return tables.page(f"{title}, built {manifest.created}", manifest, manifest.splits)
 
 
 class Split:
@@ -124,8 +125,9 @@ class Split:
 
     @property
     def files(self) -> list[str]:
-        """The shards' paths, in order."""
-        return [self._stored.folder.path(shard.path) for shard in self._reader.shards]
+        """The shards' paths, in order. Those of the joined sources' frames come last."""
+        shards = tables.shards_of(self._stored.manifest, self._name)
+        return [self._stored.folder.path(shard.path) for shard in shards]
 
     @property
     def schema(self) -> Schema:
@@ -365,4 +367,4 @@ class Split:
 
     def _repr_html_(self) -> str:
         title = f"shardmill.Split of {self._stored.folder.location}"
-        return tables.page(title, {self._name: self._entry})
+        return tables.page(title, self._stored.manifest, {self._name: self._entry})

@@ -2,21 +2,33 @@
 
 import dataclasses
 import html
-from collections.abc import Iterator, Mapping
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from shardmill.basics.text import format_size, reasons, shape_of
-from shardmill.store.manifest import SplitEntry
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.manifest import Manifest, Shard, SplitEntry, frames_name
+from shardmill.store.schema import ISSUED, Feature, Schema
 
-_CHANNELS = 12
-MEANINGS = {
+_LISTED = 12
+_MEANINGS = {
     "_id": "unique in the dataset",
     "_time": "its first step, or reference time",
     "_series": "its index in the static data",
     "_patch": "its number in the step",
     "_inside": "true for real cells",
 }
+
+
+def meaning_of(key: str) -> str:
+    """Of shardmill's own keys."""
+    return "its forecast run's time" if key.startswith(ISSUED) else _MEANINGS.get(key, "")
+
+
+def shards_of(manifest: Manifest, split: str) -> list[Shard]:
+    """With those of the joined sources' frames."""
+    names = (frames_name(split, source) for source in ("", *manifest.config.get("join", ())))
+    entries = manifest.entries
+    return [shard for name in names if name in entries for shard in entries[name].shards]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +67,40 @@ class SplitRow:
     segments: int = 1
 
     @classmethod
-    def of(cls, entry: SplitEntry) -> Self:
-        size, shards = sum(shard.size for shard in entry.shards), len(entry.shards)
+    def of(cls, entry: SplitEntry, shards: list[Shard]) -> Self:
+        size = sum(shard.size for shard in shards)
         short, segments = entry.short_trajectories, len(entry.segments)
-        return cls(entry.examples, shards, size, entry.left_out, short, segments=segments)
+        return cls(entry.examples, len(shards), size, entry.left_out, short, segments=segments)
+
+
+def of_sources(manifest: Manifest) -> Table:
+    """Without rows where there is one source, which is taken as it is."""
+    sources = {"": manifest.config.get("source", {}), **manifest.config.get("join", {})}
+    rows = [
+        [
+            f"join.{name}" if name else "source",
+            _listed(manifest.joined_variables.get(name, [])),
+            "; ".join(
+                f"{key}: {_setting(own[key])}"
+                for key in ("resample", "forecast", "align", "around", "interpolate")
+                if own.get(key, "exact") != "exact"
+            ),
+            _listed(own.get("path", []), 3),
+        ]
+        for name, own in sources.items()
+    ]
+    is_plain = len(rows) == 1 and not rows[0][2]
+    return Table(["source", "variables", "taken with", "path"], [] if is_plain else rows).filled()
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{key}: {_setting(x)}' for key, x in value.items() if x)}}}"
+    return f"[{_listed(value)}]" if isinstance(value, list) else str(value)
+
+
+def _listed(names: Sequence[str], most: int = _LISTED) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def of_splits(splits: Mapping[str, SplitRow]) -> Table:
@@ -91,15 +133,12 @@ def of_keys(schemas: Mapping[str, Schema]) -> Iterator[Table]:
 
 def _key(key: str, feature: Feature) -> tuple[str, ...]:
     shape = shape_of(dict(zip(feature.dims, feature.shape, strict=True))) if feature.shape else ""
-    note = MEANINGS.get(key, "stored once" * feature.is_static)
-    if feature.channels:
-        more = f" and {len(feature.channels) - _CHANNELS} more"
-        note = ", ".join(feature.channels[:_CHANNELS]) + more * (len(feature.channels) > _CHANNELS)
+    note = _listed(feature.channels or ()) or meaning_of(key) or "stored once" * feature.is_static
     return key, feature.dtype, shape, note
 
 
-def page(title: str, entries: Mapping[str, SplitEntry]) -> str:
+def page(title: str, manifest: Manifest, entries: Mapping[str, SplitEntry]) -> str:
     """For a notebook."""
-    splits = of_splits({name: SplitRow.of(entry) for name, entry in entries.items()})
+    splits = of_splits({x: SplitRow.of(own, shards_of(manifest, x)) for x, own in entries.items()})
     keys = of_keys({name: entry.features for name, entry in entries.items()})
     return f"<div><b>{html.escape(title)}</b>{''.join(x.to_html() for x in (splits, *keys))}</div>"

@@ -7,12 +7,10 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from click.testing import CliRunner
 
 import shardmill
 from shardmill.assist.proposing import proposal
-from shardmill.config.yaml_text import parse_yaml
-from shardmill.pipelines.cli import main
+from support.assisting import built, init, planned, run
 from support.sources import counting_source, dates, with_nan
 from support.stored import windows
 
@@ -20,27 +18,6 @@ from support.stored import windows
 @pytest.fixture(autouse=True)
 def in_the_workspace(workspace, monkeypatch):
     monkeypatch.chdir(workspace.root)
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def init(*arguments):
-    """The config, and its comments as one line."""
-    result = run("init", *arguments)
-    assert result.exit_code == 0, result.stderr
-    Path("config.yaml").write_bytes(result.stdout_bytes)
-    comments = " ".join(x.partition("# ")[2] for x in result.stdout.splitlines() if "# " in x)
-    return parse_yaml(result.stdout, "init"), comments
-
-
-def built():
-    return shardmill.open_dataset(shardmill.build("config.yaml").path)
-
-
-def planned():
-    return {name: x.examples for name, x in shardmill.plan("config.yaml").splits.items()}
 
 
 # Windows of 4 steps lose 3 in each split and stretch: steps less that, times the series.

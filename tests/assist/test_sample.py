@@ -5,20 +5,12 @@ import pytest
 import xarray as xr
 
 from shardmill.assist.reporting import sample
-from shardmill.assist.reporting.places import Places
-from shardmill.reading.readers import reader_of
-from shardmill.reading.shards import StoredVersion
-from shardmill.store.folders import Folder, open_folder
+from shardmill.store.folders import Folder
+from support.assisting import drawn
 from support.sources import dates
 from support.trajectories import particles, write_hdf5
 
 PIECES = {"max_record_size": 100_000}
-
-
-def drawn(path, budget):
-    folder = open_folder(path)
-    reader = reader_of(StoredVersion(folder, folder.manifest()), "train")
-    return sample.draw_sample(reader, Places(reader, 1, budget), budget)
 
 
 def assert_leading_parts(found, split, keys):

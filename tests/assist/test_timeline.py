@@ -8,23 +8,10 @@ import pytest
 import xarray as xr
 
 from shardmill.assist.reporting import places
-from shardmill.assist.reporting.coverage import DROPPED, UNFIT
+from support.assisting import band, tags
 from support.sources import counting_on, counting_source, with_nan
 
 RELEASED = Path(__file__).parents[1] / "released" / "1"
-
-
-def band(page, split, steps) -> str:
-    """For each step: `#` an example starts, `u` left out at an edge or gap, `m` dropped."""
-    paths = page.one(id="timeline").one("div", data_split=split).one("div", "band").all("path")
-    letters = [{UNFIT: "u", DROPPED: "m"}.get(path.get("color"), "#") for path in paths]
-    columns = zip(*(path.heights(steps) for path in paths), strict=True)
-    tops = ([x for x, height in zip(letters, own, strict=True) if height] for own in columns)
-    return "".join(own[-1] if own else "." for own in tops)
-
-
-def tags(page):
-    return [each.words for each in page.one(id="timeline").all("span", "tag")]
 
 
 @pytest.mark.parametrize("layout", ["windows", "frames"])

@@ -11,10 +11,12 @@ from shardmill.assist.reporting.starts import (
     format_row,
     has_trajectories,
     starts_of,
+    timeline_at,
     timeline_of,
 )
 from shardmill.assist.reporting.time_scales import time_scale
 from shardmill.reading.shards import StoredVersion
+from shardmill.store.schema import are_rows
 
 SOURCE, UNFIT, DROPPED = "#8792a2", "#e69f00", "#d1361b"
 _BINS, _ROUGH_BINS = 500, 50
@@ -30,6 +32,7 @@ class Band:
     is_exact: bool = True
     is_located: bool = True  # whether the starts left out are drawn
     extent: str = ""
+    has_dropped: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +134,7 @@ def split_band(places: Places, scale: Scale, colour: str) -> Band:
     paths = [bars(x, density / asked.max(), own) for density, own in layers]
     lacking = [*[(fit - kept, DROPPED)] * is_exact, (asked - fit, UNFIT)]
     marks = [bars(x, (n * np.diff(edges) > 0.01) * 1.0, own, "mark") for n, own in lacking]
-    return Band(paths, marks, is_exact, True, extent)
+    return Band(paths, marks, is_exact, True, extent, not is_planned)
 
 
 def _extent(places: Places, first: int, last: int) -> str:
@@ -141,10 +144,23 @@ def _extent(places: Places, first: int, last: int) -> str:
     if has_trajectories(stored) or not offsets:
         return ""
     timeline = timeline_of(stored)
-    rows = timeline.steps.searchsorted([first + min(offsets), last + max(offsets)])
-    ends = " to ".join(format_row(timeline, min(row, len(timeline) - 1)) for row in rows)
-    ranges = len(stored.manifest.config["splits"][places.reader.name].get("ranges", ()))
-    return ends + f", in {ranges:,} ranges" * (ranges > 1)
+
+    def at(start: int, offset: float) -> str:
+        if are_rows((offset,)):
+            row = int(timeline.steps.searchsorted(start + offset))
+            return format_row(timeline, min(row, len(timeline) - 1))
+        row = int(timeline.steps.searchsorted(start))
+        return format_row(timeline_at(timeline, row, [offset]), 0)
+
+    split = stored.manifest.config["splits"][places.reader.name]
+    parts = split.get("window", {}).get("parts") or stored.manifest.config["window"].get("parts")
+    ranges = len(split.get("ranges", ()))
+    warms_up = min(offsets) < 0 and any(x.get("warm_up") for x in (parts or {}).values())
+    return (
+        f"{at(first, min(offsets))} to {at(last, max(offsets))}"
+        + f", in {ranges:,} ranges" * (ranges > 1)
+        + ", with the warm-up" * warms_up
+    )
 
 
 def order_of(places: Places, colour: str) -> Order:

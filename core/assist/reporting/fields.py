@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import xarray
 
-from shardmill.assist.reporting.starts import timeline_of
+from shardmill.assist.reporting.starts import timeline_at, timeline_of
 from shardmill.assist.reporting.values import attrs_of, data_keys, units_of
 from shardmill.reading.labelled import label_example
 from shardmill.reading.shards import SplitReader
 from shardmill.sources.timeline import Timeline
 from shardmill.store.records import Arrays
+from shardmill.store.schema import Offsets, are_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Field:
     units: str
     values: np.ndarray  # `[steps, *dims]`; one step if it has no window axis
     dims: tuple[str, ...]
-    rows: list[int] | None  # of its steps, where the schema has them
+    offsets: Offsets  # of its steps, where the schema has them
     has_steps: bool
 
 
@@ -35,6 +36,14 @@ class Labelled:
     labels: xarray.Dataset  # the static data of its series and patch
     timeline: Timeline
     row: int  # of `_time`
+
+    def times(self, fields: list[Field]) -> tuple[Timeline, list[np.ndarray]]:
+        """A timeline that has the steps of these fields, and the rows of each."""
+        offsets = tuple(offset for field in fields for offset in field.offsets)
+        if are_rows(offsets):
+            return self.timeline, [self.row + np.array(field.offsets, int) for field in fields]
+        own = timeline_at(self.timeline, self.row, offsets)
+        return own, [own.steps.searchsorted(field.offsets) for field in fields]
 
 
 def labelled(reader: SplitReader, example: Arrays) -> Labelled:
@@ -52,20 +61,20 @@ def labelled(reader: SplitReader, example: Arrays) -> Labelled:
         if cut.edge == "pad" and labels.sizes.get(cut.dim) == cut.size
     }
     keys = [key for key in data_keys(stored, schema) if key in example and example[key].size]
-    fields = [x for key in keys for x in _fields(reader, key, example[key], row, real)]
+    fields = [x for key in keys for x in _fields(reader, key, example[key], real)]
     return Labelled(fields, labels.isel(real), timeline_of(stored, series), row)
 
 
 def _fields(
-    reader: SplitReader, key: str, values: np.ndarray, row: int, real: dict[str, slice]
+    reader: SplitReader, key: str, values: np.ndarray, real: dict[str, slice]
 ) -> Iterator[Field]:
     stored, feature = reader.version, reader.entry.features[key]
-    dims, rows = list(feature.dims), None
+    dims, offsets = list(feature.dims), Offsets()
     values = np.asarray(values)[tuple(real.get(dim, slice(None)) for dim in dims)]
     time = stored.manifest.time.dim
     timed = [n for n, x in enumerate(dims) if x == time or x.endswith((f"/{time}", f"_{time}"))]
     if feature.offsets:
-        timed, rows = [0], [row + offset for offset in feature.offsets[: len(values)]]
+        timed, offsets = [0], feature.offsets[: len(values)]
     if timed:
         values = np.moveaxis(values, timed[0], 0)
         del dims[timed[0]]
@@ -74,7 +83,7 @@ def _fields(
     about = str(attrs_of(stored, feature.variable).get("long_name", ""))
     whole = Field(
         key, "", feature.variable, about, units_of(stored, feature),
-        values, tuple(dims), rows, bool(timed),
+        values, tuple(dims), offsets, bool(timed),
     )  # fmt: skip
     if not feature.channels:
         yield whole

@@ -22,6 +22,7 @@ from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.remote.locating import reason_of
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Manifest, SplitEntry
+from shardmill.store.schema import Offsets, are_rows
 
 _MOST_PICTURES = 30
 _MOST_VERSIONS = 10
@@ -33,6 +34,7 @@ class _Split:
     name: str
     entry: SplitEntry
     colour: str
+    shards: int
     bytes: int
     band: coverage.Band
     order: coverage.Order
@@ -84,15 +86,16 @@ def _split(reader: SplitReader, number: int, scale: plots.Scale) -> _Split:
     windows = [window_of(reader, drawn.positions[0], drawn.examples[0], most)] if most else []
     if number == 0 and len(drawn.examples) > 1 and 2 * len(windows[0].pictures) <= most:
         windows.append(window_of(reader, drawn.positions[1], drawn.examples[1], most))
-    size = sum(shard.size for shard in reader.shards)
+    shards = tables.shards_of(stored.manifest, reader.name)
+    size = sum(shard.size for shard in shards)
     band, order = coverage.split_band(places, scale, colour), coverage.order_of(places, colour)
-    return _Split(reader.name, reader.entry, colour, size, band, order, drawn, windows)
+    return _Split(reader.name, reader.entry, colour, len(shards), size, band, order, drawn, windows)
 
 
 def _versions(stored: StoredVersion, numbers: list[int]) -> list[Manifest]:
     """The newest first: this one, and as many of the others as are quick to read."""
     own = stored.manifest
-    shards = sum(len(each.shards) for each in own.splits.values())
+    shards = sum(len(each.shards) for each in own.entries.values())
     count = min(_MOST_VERSIONS - 1, _SHARDS_IN_OTHER_VERSIONS // shards)
     others = [number for number in reversed(numbers) if number != own.version][:count]
     return sorted([own, *map(stored.folder.manifest, others)], key=lambda each: -each.version)
@@ -106,6 +109,15 @@ def _without_credentials(value: Any) -> Any:
 def _shortened(value: object, most: int = 600) -> str:
     text = urls.public(str(value))  # first, since the half of a URL would pass
     return text if len(text) <= most else f"{text[:most]}…"
+
+
+def _offsets(stored: StoredVersion, offsets: Offsets) -> str:
+    few, is_rows = offsets if len(offsets) <= 8 else (*offsets[:3], offsets[-1]), are_rows(offsets)
+    texts = [
+        str(x) if is_rows else starts.format_length(starts.timeline_of(stored), x) for x in few
+    ]
+    texts[-1] = "… " * (len(few) < len(offsets)) + texts[-1]
+    return f"{'steps' if is_rows else 'times'} {', '.join(texts)}"
 
 
 def render(stored: StoredVersion) -> str:
@@ -131,6 +143,7 @@ def render(stored: StoredVersion) -> str:
         "size": format_size,
         "whole": "{:,}".format,
         "short": _shortened,
+        "offsets": lambda offsets: _offsets(stored, offsets),
     }
     return environment.get_template("page.html").render(
         gradient=plots.GRADIENT,
@@ -141,7 +154,9 @@ def render(stored: StoredVersion) -> str:
         static=stored.static,
         has_trajectories=starts.has_trajectories(stored),
         timeline=starts.timeline_of(stored),
-        meanings=tables.MEANINGS,
+        meaning_of=tables.meaning_of,
+        sources=tables.of_sources(manifest),
+        owners={x: name for name, own in manifest.joined_variables.items() for x in own},
         splits=splits,
         schemas=schemas,
         scale=scale,

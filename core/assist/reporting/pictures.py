@@ -50,7 +50,8 @@ def window_of(reader: SplitReader, position: int, example: Arrays, most: int) ->
         if field.has_steps or (field.dims and not graphs.holds_node_indices(field.key)):
             name = field.key.rpartition("/")[2] if joins else field.key
             likeness = (name, field.channel, field.units, field.values.shape[1:], field.has_steps)
-            groups.setdefault(likeness, []).append(field)
+            if field.has_steps or likeness not in groups:  # or a part repeats it
+                groups.setdefault(likeness, []).append(field)
     chosen = list(groups.values())
     if len(chosen) > most and chosen[0][0].channel:  # the first would be one variable's levels
         chosen = [chosen[number * len(chosen) // most] for number in range(most)]
@@ -69,17 +70,22 @@ def window_of(reader: SplitReader, position: int, example: Arrays, most: int) ->
     return Window(position, facts, pictures, len(groups) - len(pictures))
 
 
+def _own(name: Hashable) -> str:
+    """Without a joined source's name, as in `sat_lat`."""
+    return str(name).rpartition("_")[2]
+
+
 def _is_x(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
-    return is_longitude(name, attrs) or _is_along("x", name, attrs)
+    return is_longitude(_own(name), attrs) or _is_along("x", name, attrs)
 
 
 def _is_y(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
-    return is_latitude(name, attrs) or _is_along("y", name, attrs)
+    return is_latitude(_own(name), attrs) or _is_along("y", name, attrs)
 
 
 def _is_along(axis: str, name: Hashable, attrs: Mapping[Any, Any]) -> bool:
     return (
-        str(name).lower().rpartition("_")[2] == axis
+        _own(name).lower() == axis
         or str(attrs.get("axis")).lower() == axis
         or attrs.get("standard_name") == f"projection_{axis}_coordinate"
     )
@@ -159,10 +165,9 @@ def _steps(fields: list[Field], own: Labelled) -> tuple[list[tuple[str, np.ndarr
         count = min(len(field.values), share + spare)
         spare -= max(0, count - share)
         part = f"{field.key.rpartition('/')[0]} " * (len(fields) > 1)
+        timeline, [rows] = own.times([field])
         for step in np.linspace(0, len(field.values) - 1, count).round().astype(int).tolist():
-            when = (
-                format_row(own.timeline, field.rows[step]) if field.rows else f"window step {step}"
-            )
+            when = format_row(timeline, rows[step]) if field.offsets else f"window step {step}"
             found.append((part + when if field.has_steps else "", field.values[step]))
     return found, f"{len(found)} of {total:,} steps" * (len(found) < total)
 
@@ -179,7 +184,7 @@ def _centres(labels: xarray.Dataset, dim: str, size: int, test: _Test) -> tuple[
     if name and len(centres := real(labels[name].values)[:size]) == size:
         moves = np.diff(centres)
         has_seam = np.ptp(np.sign(moves)) if size > 2 else (np.abs(moves) > 270).any()
-        if has_seam and is_longitude(name, labels[name].attrs):
+        if has_seam and is_longitude(_own(name), labels[name].attrs):
             centres = np.unwrap(centres, period=360)
             centres -= 360 * (centres.max() > 360)
         if np.isfinite(centres).all() and abs(np.sign(np.diff(centres)).sum()) == size - 1:
@@ -280,13 +285,14 @@ def _lines(fields: list[Field], own: Labelled) -> Picture:
         steps, note = _steps(fields, own)
         curves = [(title, centres, values) for title, values in steps]
         x = Scale.of(centres, name, 0.02, whole=name.endswith("(index)"))
-    elif all(field.rows for field in fields):
-        steps_of = own.timeline.steps
+    elif all(field.offsets for field in fields):
+        timeline, rows = own.times(fields)
         curves = [
-            (each.key * (len(fields) > 1), steps_of[each.rows], each.values) for each in fields
+            (each.key * (len(fields) > 1), timeline.steps[at], each.values)
+            for each, at in zip(fields, rows, strict=True)
         ]
         at = np.concatenate([at for _, at, _ in curves])
-        x = time_scale(own.timeline, [at.min(), at.max()], 0.03)
+        x = time_scale(timeline, [at.min(), at.max()], 0.03)
     else:
         curves = [(each.key, np.arange(len(each.values)), each.values) for each in fields]
         x = Scale.of([0, max(len(each.values) for each in fields) - 1], "step", 0.03, whole=True)

@@ -10,6 +10,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.assist.reporting.excerpts import RecordExcerpts
 from shardmill.assist.reporting.starts import all_steps, has_trajectories
 from shardmill.basics.errors import DamagedDatasetError
+from shardmill.reading.deferred import DeferredOps
 from shardmill.reading.frames import FramesReader
 from shardmill.reading.shards import SplitReader
 
@@ -59,8 +60,9 @@ class Places:
 
     def look_up(self, ranks: Ints) -> tuple[Ints, Ints, Ints]:
         """The series, start and patch of each."""
-        if isinstance(self.reader, FramesReader):
-            return self._from_plans(self.reader, ranks)
+        frames = self.reader.frames if isinstance(self.reader, DeferredOps) else self.reader
+        if isinstance(frames, FramesReader):
+            return self._from_plans(frames, ranks)
         ids = self.reader.version.manifest.ids
         found = RecordExcerpts(self.reader).ids(self.reader.in_time_order(ranks))
         lanes, patches = np.divmod(found, 1 << ids.patch_bits)

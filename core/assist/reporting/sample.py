@@ -31,7 +31,7 @@ def draw_sample(reader: SplitReader, places: Places, budget: int) -> Sample:
     size = max(1, reader.example_bytes)
     most = _MOST_EXAMPLES if reader.version.folder.is_local else _MOST_REMOTE_EXAMPLES
     if reader.entry.frames:
-        steps = max(len(each.offsets or ()) for each in reader.entry.features.values())
+        steps = max(len(each.offsets or (0,)) for each in reader.entry.features.values())
         most = max(1, most * min(_MOST_RECORDS // _MOST_EXAMPLES, steps) // steps)
     count = min(len(reader), most, max(1, budget // size))
     ranks = permute(np.arange(count), len(reader), "report")
@@ -61,21 +61,32 @@ def _excerpts(
     excerpts, schema = excerpts_of(reader), reader.entry.features
     patches, examples, any_is_cut = reader.version.manifest.patches, [], False
     for rank, position in zip(ranks.tolist(), positions.tolist(), strict=True):
-        if not isinstance(reader, FramesReader):
+        if not reader.entry.frames:
             example, is_cut = excerpts.leading(position, _allowances(schema, budget))
         elif reader.example_bytes <= budget:
             example, is_cut = reader.examples(np.array([position]))[0], False
         else:
             place = places.look_up(np.array([rank]))
             example, is_cut = _from_frames(reader, excerpts, *place, budget), True
+            example = _from_joined(reader, position, budget) | example
         lane = lane_of(example, patches)
         examples.append(example | {k: of_lanes(x, lane) for k, x in reader.static_features.items()})
         any_is_cut |= is_cut
     return Sample(positions.tolist(), examples, any_is_cut)
 
 
+def _from_joined(reader: SplitReader, position: int, budget: int) -> Arrays:
+    """The keys of joined sources are read whole or not at all."""
+    if not (isinstance(reader, FramesReader) and reader.joined and reader.entry.frames):
+        return {}
+    own, features = reader.entry.frames.features, reader.entry.features
+    keys = [key for key, x in features.items() if x.frame and x.frame not in own]
+    keys = [key for key in keys if features[key].nbytes * len(keys) <= budget]
+    return reader.with_keys(keys).examples(np.array([position]))[0] if keys else {}
+
+
 def _from_frames(
-    reader: FramesReader,
+    reader: SplitReader,
     excerpts: ColumnExcerpts | RecordExcerpts,
     series: np.ndarray,
     starts: np.ndarray,
@@ -89,9 +100,12 @@ def _from_frames(
     steps = steps if isinstance(steps, np.ndarray) else steps[own]
     row = int(steps.searchsorted(starts[0]))
     example = {"_time": stored.static.times(own)[row], "_series": series[0], "_patch": patch[0]}
-    if frames.panes != stored.manifest.patches:  # a step of it lies in several frames
+    windowed = {key: x for key, x in reader.entry.features.items() if x.frame in frames.features}
+    # Ops that a reader runs need the whole example, and a step may lie in several frames.
+    if not (
+        isinstance(reader, FramesReader) and windowed and frames.panes == stored.manifest.patches
+    ):
         return example
-    windowed = {key: x for key, x in reader.entry.features.items() if x.frame and x.offsets}
     offsets = sorted({offset for each in windowed.values() for offset in each.offsets or ()})
     frame_bytes = max(1, reader.example_bytes // len(offsets))
     offsets = offsets[: min(_EXCERPT_FRAMES, len(steps) - row, max(1, budget // frame_bytes))]

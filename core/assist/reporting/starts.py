@@ -10,12 +10,13 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Runs
-from shardmill.basics.calendars import DAY
+from shardmill.basics.calendars import DAY, unit_seconds
 from shardmill.config import model
 from shardmill.planning.ranges import Range
 from shardmill.planning.windows import Names, resolve_windows
+from shardmill.reading.labelled import times_after
 from shardmill.reading.shards import SplitReader, StoredVersion
-from shardmill.sources.axis import Axis
+from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.timeline import Timeline
 from shardmill.store.ragged import Ragged
 
@@ -61,6 +62,49 @@ def format_row(timeline: Timeline, row: int) -> str:
     return f"{axis.format(row)} {axis.units}".strip()
 
 
+def timeline_at(timeline: Timeline, row: int, offsets: Sequence[float]) -> Timeline:
+    """Of lengths of time from a row, which may lie off the axis. Its `steps` are the offsets."""
+    steps, axis = np.unique(offsets), timeline.axis
+    values = times_after(axis.values[row], steps, float(timeline.step))
+    values = values.round().astype(np.int64) if axis.clock else values
+    step = timeline.step * Fraction(np.diff(steps).min(initial=1))
+    axis = dataclasses.replace(axis, values=values)
+    return dataclasses.replace(timeline, axis=axis, steps=steps, step=step)
+
+
+def format_length(timeline: Timeline, steps: float) -> str:
+    length = Fraction(steps * float(timeline.step)).limit_denominator(1000)
+    length = length if timeline.axis.clock else Fraction(steps) * timeline.step
+    return dataclasses.replace(timeline, step=length).format_step() if steps else "0"
+
+
+def _names(stored: StoredVersion) -> Names:
+    """Enough to tell which parts need rows of the main source."""
+    joined, static = stored.manifest.joined_variables, stored.static.layout["variables"]
+    timed = dict.fromkeys(stored.static.layout["variable_attrs"], "")
+    timed |= {name: source for source, names in joined.items() for name in names}
+    timed = {name: source for name, source in timed.items() if name not in static}
+    return Names(timed, list(static), dict.fromkeys(joined, 1))
+
+
+def _inside(stored: StoredVersion, axis: Axis, bounds: model.Range) -> Flags:
+    """A forecast's run is in a range only if all its valid times are."""
+    forecast = stored.manifest.config["source"].get("forecast")
+    if forecast is None or not axis.clock:
+        return axis.between(bounds, "splits")
+    [leads] = (
+        stored.static.arrays[x["array"]] * float(unit * axis.clock.per_second)
+        for name, x in stored.static.layout["variables"].items()
+        if name == forecast.get("lead", name) and x["coordinate"] and len(x["dims"]) == 1
+        if (unit := unit_seconds(str(x["attrs"].get("units", ""))))
+    )
+    first, last = (
+        dataclasses.replace(axis, values=axis.values + round(x)).between(bounds, "splits")
+        for x in (leads.min(), leads.max())
+    )
+    return first & last
+
+
 def _split_config(reader: SplitReader) -> tuple[model.Split, model.Window]:
     config = reader.version.manifest.config
     split = model.Split.model_validate(config["splits"].get(reader.name, {}))
@@ -94,19 +138,21 @@ def starts_of(reader: SplitReader, members: Sequence[int]) -> Starts | None:
     It does not where the source's files decided, as for a split with a `path`.
     """
     entry, asked, whole, left_out = reader.entry, [], [], Counter[str]()
+    stored = reader.version
     try:
         split, config = _split_config(reader)
-        parts = {
-            k: x.model_copy(update={"variables": None}) for k, x in (config.parts or {}).items()
-        }
-        config, bounds = config.model_copy(update={"parts": parts or None}), split.all_ranges()
-        timelines = [timeline_of(reader.version, member) for member in members]
+        names, bounds = _names(stored), split.all_ranges()
+        if not stored.manifest.joined_variables:  # ops may have left no trace of a variable
+            parts = (config.parts or {}).items()
+            plain = {k: x.model_copy(update={"variables": None}) for k, x in parts}
+            config, names = config.model_copy(update={"parts": plain or None}), Names({"": ""})
+        timelines = [timeline_of(stored, member) for member in members]
         ranges = {}
         for number, timeline in enumerate(timelines):
-            rows = Runs.joined(Runs.where(timeline.axis.between(x, "splits")) for x in bounds)
+            rows = Runs.joined(Runs.where(_inside(stored, timeline.axis, x)) for x in bounds)
             ends = zip(rows.first.tolist(), rows.stop.tolist(), strict=True)
             ranges[number] = [Range(start, stop, np.ones(1, bool)) for start, stop in ends]
-        windows = resolve_windows(config, timelines, ranges, Names({"": ""}), "window")
+        windows = resolve_windows(config, timelines, ranges, names, "window")
     except (ValueError, LookupError):
         return None
     for number, timeline in enumerate(timelines):
@@ -126,7 +172,9 @@ def starts_of(reader: SplitReader, members: Sequence[int]) -> Starts | None:
         rest += lanes != reader.version.manifest.patches.count
     elif any(each.get("path") for each in reader.version.manifest.config["splits"].values()):
         return None
-    agrees = all(entry.left_out.get(x, 0) == lanes * left_out[x] for x in ("edge", "gap"))
+    edge, gap = (entry.left_out.get(x, 0) - lanes * left_out[x] for x in ("edge", "gap"))
+    # A joined source's steps may pass a range's edge where the main one's do not.
+    agrees = not gap and (edge >= 0 if stored.manifest.joined_variables else not edge)
     is_alike = all(each.series == bounds[0].series for each in bounds)
     if rest or not (agrees and is_alike):
         return None

@@ -7,8 +7,9 @@ import numpy as np
 
 from shardmill.assist.reporting.plots import Plot, Scale, bars, colour, format_number, real
 from shardmill.assist.reporting.sample import Sample
+from shardmill.assist.reporting.starts import format_length, timeline_of
 from shardmill.reading.shards import StoredVersion
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.schema import Feature, Schema, is_own
 
 MOST_HISTOGRAMS = 120
 MOST_VALUES = 200_000  # of one key in one split
@@ -61,8 +62,7 @@ def data_keys(stored: StoredVersion, schema: Schema) -> list[str]:
     """Without coordinates and shardmill's own keys."""
     variables = stored.static.layout["variables"]
     labels = {name for name, each in variables.items() if each["coordinate"]}
-    labels |= {"_id", "_time", "_series", "_patch", "_inside"}
-    return [key for key, x in schema.items() if not (key in labels and not x.offsets)]
+    return [key for key, x in schema.items() if x.offsets or not (key in labels or is_own(key))]
 
 
 def format_share(share: float) -> str:
@@ -95,10 +95,14 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
         units = str(attrs_of(stored, variable).get("units", ""))
         # What has no steps has no differences, and NaN would look like a fault in the data.
         shown = [x for x in own if x != "diff_std" or not np.isnan(own[x]).all()]
+        lag = statistics.lags.get(variable, statistics.lag)
+        has_own_lag = lag != statistics.lag and "diff_std" in shown
+        over = format_length(timeline_of(stored), lag) if lag else "lead times"
         for group, at in groups.items():
+            note = ", ".join(filter(None, [group, f"diff over {over}" * has_own_lag]))
             cells = [cell(own[name][at]) if name in shown else "" for name in _COLUMNS]
             cells.append(cell(missing[at], format_share))
-            rows.append(StoredRow(variable, group, units, cells))
+            rows.append(StoredRow(variable, note, units, cells))
     return rows
 
 
