@@ -66,6 +66,7 @@ def main() -> None:
 def init(sources: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     """Print a commented config for a file, folder, glob or URL.
 
+    Of different sources, the first gives the reference times, and the others are joined to it.
     Save it with `shardmill init data/ > config.yaml`.
     """
     from shardmill.assist.proposing.proposal import propose

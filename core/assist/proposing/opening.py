@@ -29,6 +29,7 @@ _SERIES = re.compile(
     r"(n_?)?(member|ensemble|ensemble_member|ens|realization|number|station|site|location|gauge"
     r"|basin|catchment|buoy|platform|run|trajectory|simulation)s?(_?(id|name|number|code|index))?"
 )
+_REMEDY = re.compile(r"[ `]source\.(?!path)[a-z]")  # an error's advice to set a key
 # Up to this share of steps, or one, a time that is repeated with other values is a slip.
 _MOST_SLIPS = 0.001
 
@@ -63,14 +64,10 @@ class Archive:
             self.keys[key], self.reasons[key] = value, reason
 
 
-def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archive, Catalog]:
-    for each in overrides:
-        if not each.strip().startswith("source.") or each.strip().startswith("source.path"):
-            raise ShardmillError(
-                f"--set {each.partition('=')[0]}: `init` takes only keys of `source`, other than "
-                "its path. Edit the rest in the config that it prints."
-            )
-    archive = Archive({"path": list(paths)}, overrides)
+def open_archive(
+    paths: Sequence[str], overrides: Sequence[str], **keys: Any
+) -> tuple[Archive, Catalog]:
+    archive = Archive({"path": list(paths), **keys}, overrides)
     source = archive.config().source
     with contextlib.closing(Files(source.group, source.storage_options)) as files:
         patterns = [patterns_for(path, files) for path in paths]
@@ -96,6 +93,13 @@ def open_archive(paths: Sequence[str], overrides: Sequence[str]) -> tuple[Archiv
         catalog = catalog.with_first(series_dims=archive.config().source.series_dims)
     archive.warnings += time_axes.other_times(catalog.first)
     return archive, catalog
+
+
+def with_remedy(error: ShardmillError) -> ShardmillError:
+    needs_it = _REMEDY.search(str(error)) and "--set" not in str(error)
+    return ShardmillError(
+        f"{error}" + " `init` takes such keys as `--set source.KEY=VALUE`." * bool(needs_it)
+    )
 
 
 def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[str, xarray.Dataset]:
@@ -239,5 +243,9 @@ def _series_dims(source: Member) -> list[str]:
     return [
         str(dim)
         for dim in largest.dims
-        if dim != source.dim and (dim in (*marked, *runs) or _SERIES.fullmatch(str(dim).lower()))
+        if dim != source.dim and (dim in (*marked, *runs) or is_series_name(str(dim)))
     ]
+
+
+def is_series_name(dim: str) -> bool:
+    return bool(_SERIES.fullmatch(dim.lower()))

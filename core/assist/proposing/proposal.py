@@ -4,14 +4,15 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from shardmill.assist.proposing import splits
-from shardmill.assist.proposing.opening import Archive, open_archive
+from shardmill.assist.proposing.grouping import Found, Grouping
+from shardmill.assist.proposing.joins import Entry, common_rows, propose_joins
+from shardmill.assist.proposing.opening import Archive, open_archive, with_remedy
 from shardmill.basics.errors import ShardmillError
 from shardmill.planning import missing, survey
 from shardmill.planning.layouts import Layouts, compare_layouts
@@ -19,8 +20,9 @@ from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.opening.catalogs import open_catalog
 
-_REMEDY = re.compile(r"[ `]source\.(?!path)[a-z]")  # an error's advice to set a key
 _SIZES = (4, 2, 1)
+# With one of these the user may be making one source of unlike files.
+_UNITING = ("trajectories", "prepare", "prepare_file", "rename", "group", "step", "resample")
 SURVEYED_BYTES = 500_000_000  # of a larger source, no value is read
 _SHARD_BYTES, _MOST_SHARDS = 256_000_000, 20_000
 
@@ -39,6 +41,7 @@ class Values:
 @dataclasses.dataclass(frozen=True)
 class Proposal:
     archive: Archive
+    joins: list[Entry]
     splits: splits.Splits
     plan: Plan
     values: Values | None
@@ -47,31 +50,61 @@ class Proposal:
 
 
 def propose(paths: Sequence[str], overrides: Sequence[str] = ()) -> Proposal:
+    for each in overrides:
+        if not each.strip().startswith("source.") or each.strip().startswith("source.path"):
+            raise ShardmillError(
+                f"--set {each.partition('=')[0]}: `init` takes only keys of `source`, other than "
+                "its path. Edit the rest in the config that it prints."
+            )
+    grouping, groups, failures = Grouping(paths, overrides), [list(paths)], []
+    with contextlib.suppress(ShardmillError):  # which opening them as one will raise too
+        groups = grouping.alike() if len(paths) > 1 else groups
+    ways = [[list(paths)]]
+    if len(groups) > 1:
+        try:
+            sources, apart = grouping.sources(groups), grouping.timed_first(groups)
+            is_united = any(map(Archive({"path": paths}, overrides).is_given, _UNITING))
+            ways = [*ways, sources, apart] if is_united else [sources, *ways, apart]
+        except ShardmillError as error:
+            failures.append(error)
+    for way in (x for n, x in enumerate(ways) if x not in ways[:n]):
+        try:
+            return _propose(way[0], [grouping.open(each) for each in way[1:]], overrides)
+        except ShardmillError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _propose(paths: Sequence[str], others: list[Found], overrides: Sequence[str]) -> Proposal:
     try:
         archive, catalog = open_archive(paths, overrides)
     except ShardmillError as error:
-        if "--set" in str(error) or not _REMEDY.search(str(error)):
-            raise
-        raise ShardmillError(
-            f"{error} `init` takes such keys as `--set source.KEY=VALUE`."
-        ) from None
-    chosen, plan = _first_that_plans(archive, catalog)
-    values = _survey(plan) if catalog.nbytes <= SURVEYED_BYTES else None
+        raise with_remedy(error) from error.__cause__
+    with contextlib.closing(catalog.files):
+        joins = propose_joins(archive, catalog, others) if others else []
+    chosen, plan = _first_that_plans(archive, catalog, joins)
+    # What is interpolated is small, but has to be read from its grid.
+    read = (x for _, own in plan.catalog.all_members for x in own.stored.variables.values())
+    values = _survey(plan) if sum(x.nbytes for x in read) <= SURVEYED_BYTES else None
     layouts = compare_layouts(plan)
     output = {"path": _unused("dataset"), "layout": layouts.recommended}
     gigabytes = getattr(layouts, layouts.recommended) / _MOST_SHARDS / 1e9
     if gigabytes > _SHARD_BYTES / 1e9:
         output["shard_size"] = f"{int(gigabytes) + 1}GB"
-    return Proposal(archive, chosen, plan, values, layouts, output)
+    return Proposal(archive, joins, chosen, plan, values, layouts, output)
 
 
-def _first_that_plans(archive: Archive, catalog: Catalog) -> tuple[splits.Splits, Plan]:
-    # Trajectories are opened anew, as their splits decide which of them there are.
-    is_reopened = archive.config().source.trajectories
+def _first_that_plans(
+    archive: Archive, catalog: Catalog, joins: list[Entry]
+) -> tuple[splits.Splits, Plan]:
+    # Splits decide which trajectories there are, and the files have the joins' credentials.
+    is_reopened = archive.config().source.trajectories or joins
+    join = {each.name: each.keys for each in joins} or None
+    usable = common_rows(joins, catalog.first) if joins else None
     for size in _SIZES:
-        for own in splits.candidates(catalog, size):
+        for own in splits.candidates(catalog, size, usable):
             config = archive.config(
-                window={"size": size}, splits=own, missing="drop", statistics=True
+                join=join, window={"size": size}, splits=own, missing="drop", statistics=True
             )
             try:
                 opened = open_catalog(config) if is_reopened else (config, catalog)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.config.model import Between
-from shardmill.sources.axis import Axis
+from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.opening.join import on_one_clock
 from shardmill.sources.trajectories import TRAJECTORY
@@ -19,8 +19,8 @@ _NAMES = ("train", "valid", "test")
 _PERIODS = (r"-?\d+", r"-?\d+-\d+", r"-?\d+-\d+-\d+")  # a date's year, month and day
 
 
-def candidates(catalog: Catalog, span: int) -> Iterator[Splits]:
-    """From three splits down to one, for windows of `span` steps."""
+def candidates(catalog: Catalog, span: int, usable: Flags | None = None) -> Iterator[Splits]:
+    """From three splits down to one, for windows of `span` steps. They share the `usable` rows."""
     if len(catalog.rows_by_split) > 1:  # a folder has a file for each
         yield {name: _in_order(name) for name in catalog.rows_by_split}
     elif len(catalog.members) > 1 and not catalog.first.timeline.axis.clock:
@@ -28,6 +28,7 @@ def candidates(catalog: Catalog, span: int) -> Iterator[Splits]:
     else:
         axes = on_one_clock({str(n): x.axis for n, x in enumerate(catalog.timelines)})
         times = np.unique(np.concatenate([axis.values for axis in axes.values()]))
+        times = times if usable is None else times[usable]
         yield from _by_time(dataclasses.replace(axes["0"], values=times), span)
     yield {"train": {}}
 

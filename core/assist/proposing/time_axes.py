@@ -76,6 +76,19 @@ def are_forecasts(datasets: list[xarray.Dataset], dim: str) -> bool:
     return len(datasets) > 1 and len(issued) > 1
 
 
+def lead_times(dataset: xarray.Dataset) -> str | None:
+    """The one coordinate of durations, in a file that has dates beside it."""
+    coords = {str(name): dataset.variables[name] for name in dataset.coords}
+    dated = [x for x in coords.values() if holds_dates(x)]
+    found = [
+        name
+        for name, x in coords.items()
+        if x.ndim == 1 and (x.dtype.kind == "m" or unit_seconds(str(x.attrs.get("units", ""))))
+        if any(x.dims[0] not in each.dims for each in dated)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
 def require_no_step_groups(path: str, groups: list[str]) -> None:
     if all(_STEP_GROUP.fullmatch(each.rpartition("/")[2].lower()) for each in groups):
         raise ShardmillError(
@@ -94,6 +107,8 @@ def other_times(member: Member) -> list[str]:
     dataset, warnings = member.dataset, []
     for dim in map(str, dataset.dims):
         if dim in (member.dim, *member.series_dims) or not _is_like_time(dataset, dim):
+            continue
+        if member.leads and dim == member.leads.dim:
             continue
         if dim in _windowed_dims(member):
             warnings.append(

@@ -1,0 +1,194 @@
+"""Which of several paths are pieces of one source, and which are sources of their own."""
+
+import contextlib
+import dataclasses
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import xarray
+
+from shardmill.assist.proposing import time_axes
+from shardmill.assist.proposing.opening import Archive, open_archive, with_remedy
+from shardmill.assist.proposing.paths import patterns_for
+from shardmill.basics import urls
+from shardmill.basics.coordinates import is_latitude, is_longitude
+from shardmill.basics.errors import ShardmillError
+from shardmill.config.model import Join
+from shardmill.sources.axis import as_numbers
+from shardmill.sources.files import Files
+from shardmill.sources.joining.opened import open_joined
+from shardmill.sources.joining.places import on_earth
+from shardmill.sources.lazy import lazy_dataset
+from shardmill.sources.member import Member
+
+Paths = list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """Some paths, opened as one source."""
+
+    paths: Paths
+    archive: Archive
+    member: Member | None  # None if it has no time
+    # Coordinates are loaded. A later read would leave a file open, and NetCDF may crash on that.
+    variables: dict[Hashable, xarray.Variable]
+    data: list[str]
+
+    @property
+    def static(self) -> dict[Hashable, xarray.Variable]:
+        dim = self.member and self.member.dim
+        return {name: each for name, each in self.variables.items() if dim not in each.dims}
+
+
+class Grouping:
+    """Opens each set of paths once. Of the user's keys, only `storage_options` serve all."""
+
+    def __init__(self, paths: Sequence[str], overrides: Sequence[str]) -> None:
+        self._paths, self._given = list(dict.fromkeys(paths)), overrides
+        self._overrides = [x for x in overrides if x.strip().startswith("source.storage_options")]
+        self._found: dict[tuple[str, ...], Found] = {}
+        self._leads: dict[str, str | None] = {}
+
+    def _files(self, archive: Archive) -> contextlib.closing[Files]:
+        return contextlib.closing(Files(None, archive.config().source.storage_options))
+
+    def alike(self) -> list[Paths]:
+        """By what the first file of each holds. Plain HDF5 and records say too little."""
+        groups: dict[Hashable, Paths] = {}
+        for path in self._paths:
+            archive = Archive({"path": [path]}, self._overrides)
+            with self._files(archive) as files:
+                archive.keys["path"] = patterns_for(path, files)[0]
+                first = files.expand((source := archive.config().source).path or [])[0]
+                parts = list(files.parts(first).by_label.values())
+                if len(parts) > 1 or not files.kind(first).names_dims:
+                    return [self._paths]
+                dataset = lazy_dataset(files, first, next(iter(parts), ""), source)
+                self._leads[path] = time_axes.lead_times(dataset)
+                dims = frozenset((name, x.dims) for name, x in dataset.data_vars.items())
+                groups.setdefault((dims, _spacing(dataset)), []).append(path)
+        return list(groups.values())
+
+    def open(self, paths: Paths) -> Found:
+        if tuple(paths) not in self._found:
+            self._found[tuple(paths)] = self._open(paths)
+        return self._found[tuple(paths)]
+
+    def _open(self, paths: Paths) -> Found:
+        keys = {"forecast": {"lead": lead}} if (lead := self._leads.get(paths[0])) else {}
+        try:
+            archive, catalog = open_archive(paths, self._overrides, **keys)
+        except ShardmillError as error:
+            # The user's keys may be what gives the first source its time.
+            is_settled = self._paths[0] in paths and len(self._given) > len(self._overrides)
+            with contextlib.suppress(ShardmillError):
+                if not is_settled and (found := self._static(paths)):
+                    return found
+            if self._paths[0] not in paths:
+                raise ShardmillError(
+                    f"{urls.public(paths[0])}: {error} To join it, run `init` on it alone, and "
+                    "copy its `source` under `join`."
+                ) from None
+            try:
+                archive, catalog = open_archive(paths, self._given)
+            except ShardmillError as error:
+                raise with_remedy(error) from error.__cause__
+        dataset = catalog.first.dataset
+        data = list(map(str, dataset.data_vars))
+        variables = {**dataset.variables, **catalog.static.dataset.variables}
+        return Found(paths, archive, catalog.first, variables, data)
+
+    def _static(self, paths: Paths) -> Found | None:
+        archive = Archive({"path": paths}, self._overrides)
+        with self._files(archive) as files:
+            archive.keys["path"] = [x for path in paths for x in patterns_for(path, files)[0]]
+        with self._files(archive) as files:
+            opened = open_joined("", Join(path=archive.config().source.path or []), files, "time")
+            variables = {
+                k: x.compute() if k in opened.coords or _is_place(k, x) else x
+                for k, x in opened.static.items()
+            }
+        data = [str(name) for name in variables if name not in opened.coords]
+        return None if opened.member else Found(paths, archive, None, variables, data)
+
+    def timed_first(self, groups: list[Paths]) -> list[Paths]:
+        first = next((each for each in groups if self.open(each).member), groups[0])
+        return [first, *(each for each in groups if each != first)]
+
+    def sources(self, groups: list[Paths]) -> list[Paths]:
+        """Puts together the groups that one `source` holds without loss."""
+        first, *others = map(self.open, self.timed_first(groups))
+        sources = [[first]]
+        # Static data goes first, as it may say where the series are.
+        for each in sorted(others, key=lambda each: each.member is not None):
+            fitting = (
+                own
+                for own in sources
+                if any(_are_pieces(each, x) for x in own) or all(_agree(each, x) for x in own)
+            )
+            if (own := next(fitting, None)) is None:
+                sources.append(own := [])
+            own.append(each)
+        order = {path: number for number, path in enumerate(self._paths)}.__getitem__
+        merged = [sorted((x for each in own for x in each.paths), key=order) for own in sources]
+        return [merged[0], *sorted(merged[1:], key=lambda own: order(own[0]))]
+
+
+def _is_place(name: Hashable, variable: xarray.Variable) -> bool:
+    return is_latitude(name, variable.attrs) or is_longitude(name, variable.attrs)
+
+
+def _spacing(dataset: xarray.Dataset) -> str:
+    """Of a regular grid. Runs that follow a storm differ in their place, but not in this."""
+    earth = on_earth({k: x for k, x in dataset.variables.items() if x.dtype.kind in "iuf"})
+    if not earth or earth[0].dims == earth[1].dims or earth[0].ndim != 1 or earth[0].size < 2:
+        return ""
+    return f"{np.median(np.abs(np.diff(earth[0].values))):.2g}"
+
+
+def _seconds(member: Member) -> tuple[np.ndarray, float]:
+    """Its times and its step."""
+    timeline = member.timeline
+    unit = timeline.axis.clock.per_second if timeline.axis.clock else 1
+    return timeline.axis.values / unit, float(timeline.step) / unit
+
+
+def _are_pieces(first: Found, second: Found) -> bool:
+    """Of a variable: other periods of it, or runs."""
+    if not (first.member and second.member):
+        return False
+    if not first.member.variables.keys() & second.member.variables.keys():
+        return False
+    (one, _), (other, _) = _seconds(first.member), _seconds(second.member)
+    are_dated = first.member.timeline.axis.clock and second.member.timeline.axis.clock
+    are_apart = one[-1] <= other[0] or other[-1] <= one[0]
+    return not are_dated or (are_apart and bool(first.member.leads) == bool(second.member.leads))
+
+
+def _agree(first: Found, second: Found) -> bool:
+    """In their steps, their cells and their series."""
+    if first.member and second.member:
+        (one, step), (other, own) = _seconds(first.member), _seconds(second.member)
+        is_single = min(len(one), len(other)) == 1
+        is_in_step = np.isclose(step, own) and np.isin(one, other).any()
+        if not (is_single or is_in_step) or bool(first.member.leads) != bool(second.member.leads):
+            return False
+    ours, theirs = first.static, second.static
+    labels = (ours.keys() & theirs.keys()) - {*first.data, *second.data}
+    pairs = [(ours[name], theirs[name]) for name in labels if ours[name].ndim]
+    if (earth := on_earth(ours)) and (others := on_earth(theirs)):
+        pairs += zip(earth, others, strict=True)
+    sizes = {dim: n for x in first.variables.values() for dim, n in x.sizes.items()}
+    sizes.pop(first.member and first.member.dim, None)
+    return all(are_same(*pair) for pair in pairs) and all(
+        sizes.get(dim, n) == n for x in second.variables.values() for dim, n in x.sizes.items()
+    )
+
+
+def are_same(first: xarray.Variable, second: xarray.Variable) -> bool:
+    one, other = as_numbers(first).values, as_numbers(second).values
+    if one.shape == other.shape and {one.dtype.kind, other.dtype.kind} <= set("iuf"):
+        has_floats = "f" in one.dtype.kind + other.dtype.kind
+        return bool(np.allclose(one, other, 2e-7 * has_floats, 0, equal_nan=True))
+    return bool(np.array_equal(one.astype(str), other.astype(str)))
