@@ -253,3 +253,19 @@ def test_runs_whose_valid_times_pass_a_split_are_not_drawn_in_it(workspace, repo
     )
     page = report(workspace.output)
     assert (band(page, "train", 8), band(page, "test", 8)) == ("#u......", "....###u")
+
+
+def test_days_and_months_of_one_variable_are_drawn_at_their_own_times(workspace, report):
+    months, days = (
+        xr.Dataset(
+            {name: ("time", np.zeros(count))}, {"time": xr.date_range("2021-02", None, count, step)}
+        )
+        for name, count, step in (("a", 2, "MS"), ("b", 40, "D"))
+    )
+    parts = {"months": {"offsets": [0, 1]}, "days": {"offsets": ["1D"], "variables": ["b"]}}
+    workspace.build(months, join={"daily": {"path": workspace.save(days)}}, window={"parts": parts})
+    picture = report(workspace.output).all("div", "picture")[-1]
+    assert re.findall(r"2021-\S+", picture.one("div", "across-name").words) == [
+        "2021-02-01",
+        "2021-03-01",
+    ]

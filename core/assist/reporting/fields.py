@@ -39,11 +39,19 @@ class Labelled:
 
     def times(self, fields: list[Field]) -> tuple[Timeline, list[np.ndarray]]:
         """A timeline that has the steps of these fields, and the rows of each."""
-        offsets = tuple(offset for field in fields for offset in field.offsets)
-        if are_rows(offsets):
+        if all(are_rows(field.offsets) for field in fields):
             return self.timeline, [self.row + np.array(field.offsets, int) for field in fields]
-        own = timeline_at(self.timeline, self.row, offsets)
-        return own, [own.steps.searchsorted(field.offsets) for field in fields]
+        lengths = [self._lengths(field.offsets) for field in fields]
+        own = timeline_at(self.timeline, self.row, np.concatenate(lengths).tolist())
+        return own, list(map(own.steps.searchsorted, lengths))
+
+    def _lengths(self, offsets: Offsets) -> np.ndarray:
+        """In steps. Rows may not be one step apart, as months are not."""
+        if not are_rows(offsets):
+            return np.array(offsets)
+        times = self.timeline.axis.values
+        apart = times[self.row + np.array(offsets, int)] - times[self.row]
+        return np.asarray(apart / float(self.timeline.step))
 
 
 def labelled(reader: SplitReader, example: Arrays) -> Labelled:

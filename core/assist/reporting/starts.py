@@ -66,7 +66,8 @@ def timeline_at(timeline: Timeline, row: int, offsets: Sequence[float]) -> Timel
     """Of lengths of time from a row, which may lie off the axis. Its `steps` are the offsets."""
     steps, axis = np.unique(offsets), timeline.axis
     values = times_after(axis.values[row], steps, float(timeline.step))
-    values = values.round().astype(np.int64) if axis.clock else values
+    digits = 0 if axis.clock else 9 - int(np.log10(float(timeline.step)))
+    values = values.round(digits).astype(np.int64 if axis.clock else values.dtype)
     step = timeline.step * Fraction(np.diff(steps).min(initial=1))
     axis = dataclasses.replace(axis, values=values)
     return dataclasses.replace(timeline, axis=axis, steps=steps, step=step)
