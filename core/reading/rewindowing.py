@@ -92,8 +92,8 @@ def _require_stored(reader: FramesReader, windows: dict[int, Window], outline: O
     for source, series, first, last in _reaches(reader.name, windows, outline):
         name = frames_name(reader.name, source)
         entry = reader.version.manifest.entries.get(name)
-        frames = entry and (frames_reader(reader.version, name, entry) if source else reader)
-        if frames is None or not frames.places.has(series, first, last):
+        frames = frames_reader(reader.version, name, entry) if source and entry else reader
+        if entry is None or not frames.places.has(series, first, last):
             raise ShardmillError(
                 f"with_window: this window needs steps of `{'join.' * bool(source)}"
                 f"{source or 'source'}` from further outside the split than its frames reach. "

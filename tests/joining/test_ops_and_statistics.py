@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import shardmill
-from support.errors import refused, warnings_with
+from support.errors import refused
 from support.layouts import (
     assert_same_examples,
     by_id,
@@ -19,7 +19,6 @@ from support.layouts import (
     train_of,
 )
 from support.sources import dates, with_nan
-from support.stored import assert_same_arrays
 
 BY_BASIN, BY_SITE = {"series_dims": ["basin"]}, {"series_dims": ["site"]}
 FLOW = field("q", 8, basin=["a", "b", "c"])
@@ -134,7 +133,8 @@ def test_a_river_flow_job(space):
             "test": {"series": {"basin": ["c"]}},
         },
         "statistics": {"variables": {"q": {"per": ["basin"]}, "rain": {"per": []}}},
-        "preprocess": "log1p(key=['q', 'rain']) | normalize | stack_channels('inputs/*', fold='level')",
+        "preprocess": "log1p(key=['q', 'rain']) | normalize"
+        " | stack_channels('inputs/*', fold='level')",
     }
     flow, rain = np.log1p(FLOW.q.values), np.log1p(RAIN.rain.sel(basin=FLOW.basin).values)
     for dataset in in_both(space, FLOW, 1e-6, **sections):

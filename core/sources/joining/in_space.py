@@ -157,7 +157,7 @@ def _move(opened: Opened, weights: Weights, main: Main) -> None:
             static[name] = x
         elif name not in opened.coords and x.dtype.kind in "biufc" and weights.applies_to(name, x):
             static[name] = weights.of_static(x)
-    opened.static = {**static, **own}
+    opened.static = dict([*static.items(), *own.items()])
     opened.coords, opened.on_main = opened.coords | targets, tuple(targets)
     opened.member = opened.member and interpolated(opened.member, weights, labels | own)
 
