@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, distinct
 
 NONE = -1
 _AT_ONCE = 2**20  # answers
@@ -175,8 +175,8 @@ class Alignment:
                 continue
             for own in in_batches(np.arange(len(rows)), len(offsets)):
                 found = self.answers(rows[own], offsets, _at(runs, own))
-                starts.append(each := np.union1d(found.low, found.high))
-                stops.append(each + 1)
+                for each in map(distinct, [found.low, *[found.high] * (self.align == "linear")]):
+                    starts, stops = [*starts, each], [*stops, each + 1]
         start, stop = np.concatenate(starts), np.concatenate(stops)
         first, length = start.min(), stop.max() - start.min() + 1
         depth = np.bincount(start - first, None, length) - np.bincount(stop - first, None, length)

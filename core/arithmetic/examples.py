@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints, Runs, interval_of
+from shardmill.arithmetic.runs import Ints, Runs, distinct, interval_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ExampleIndex:
 
     def start_rows(self) -> Ints:
         """Those of the candidates of any series, ascending."""
-        return np.unique(self.starts.values() % self.rows)
+        return distinct(self.starts.values() % self.rows)
 
     def _starts_before(self, series: Ints, rows: Ints | int) -> Ints:
         lane = np.searchsorted(self.series, series)

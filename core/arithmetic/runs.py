@@ -99,3 +99,12 @@ def as_slice(indices: Ints) -> slice | Ints:
     if len(indices) and (np.diff(indices) == 1).all():
         return slice(int(indices[0]), int(indices[-1]) + 1)
     return indices
+
+
+def distinct(values: Ints) -> Ints:
+    """As `np.unique`, whose hash table takes 20 times as long where they lie close together."""
+    if not values.size or np.ptp(values) > 16 * values.size:
+        return np.unique(values)
+    flags = np.zeros(np.ptp(values) + 1, bool)
+    flags[values - (first := values.min())] = True
+    return np.asarray(first + np.flatnonzero(flags))

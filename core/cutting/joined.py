@@ -14,7 +14,7 @@ import xarray
 
 from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.patches import Box
-from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.arithmetic.runs import Ints, as_slice, distinct
 from shardmill.basics.errors import ShardmillError
 from shardmill.planning import missing
 from shardmill.planning.job import Job, Task
@@ -66,32 +66,33 @@ class Share:
 
     def read(self, digests: list[Digest]) -> dict[str, xarray.Variable]:
         ranks, examples, own = self._task.ranks, self._split.examples, self._source
-        rows = self.assembly.used(np.unique(examples.locate(ranks.values())[1]))
+        rows = self.assembly.used(distinct(examples.locate(ranks.values())[1]))
+        member, found, reads = self._member, {f"{own}/row": xarray.Variable(f"{own}/row", rows)}, []
         with concurrent.futures.ThreadPoolExecutor(_READS) as pool:
-            parts = {
-                name: [
-                    pool.submit(self._read, name, x, digests)
-                    for x in _runs(self._member, name, rows)
-                ]
-                for name in self.names
-            }
-        found = {f"{own}/row": xarray.Variable(f"{own}/row", rows)}
-        for name, each in parts.items():
-            values = [part.result() for part in each]
-            dims = [f"{own}/{dim}" for dim in ("series", "row", *self._others(name))]
-            whole = values[0] if len(values) == 1 else np.concatenate(values, axis=1)
-            found[name] = xarray.Variable([*dims, f"{name}/cell"], whole)
+            for name in self.names:
+                sizes = {"series": len(self._series), "row": len(rows)}
+                sizes |= {dim: member.step_sizes(name)[dim] for dim in self._others(name)}
+                shape = [*sizes.values(), len(self._cells(name)[1])]
+                whole = np.empty(shape, member.variables[name].dtype.newbyteorder("="))
+                found[name] = xarray.Variable(
+                    [*(f"{own}/{dim}" for dim in sizes), f"{name}/cell"], whole
+                )
+                for at in _runs(member, name, rows):
+                    reads.append(pool.submit(self._read, name, rows[at], digests, whole[:, at]))
+        for each in reads:
+            each.result()
         return found
 
-    def _read(self, name: str, rows: Ints, digests: list[Digest]) -> np.ndarray:
+    def _read(self, name: str, rows: Ints, digests: list[Digest], out: np.ndarray) -> None:
         member, (dims, cells, _) = self._member, self._cells(name)
         box = self._box | {member.dim: slice(int(rows[0]), int(rows[-1]) + 1)}
         read = read_cells(member, name, box, dims, cells, digests)
-        read = read.isel({member.dim: as_slice(rows - rows[0])})
+        step = int(np.gcd.reduce(rows - rows[0])) or 1
+        read = read[{member.dim: slice(None, None, step)}]
+        read = read[{member.dim: as_slice((rows - rows[0]) // step)}]
         sizes = {dim: at.stop - at.start for dim, at in self._box.items()}
         sizes |= {dim: read.sizes[dim] for dim in (member.dim, *self._others(name), CELL)}
-        values = read.set_dims(sizes).values
-        return values.reshape(len(self._series), *values.shape[len(self._box) :])
+        out[...] = read.set_dims(sizes).values.reshape(out.shape)
 
     def load(self, chunk: xarray.Dataset) -> missing.Found:
         """Takes its values from a block's chunk, and fills or counts the missing ones."""
@@ -159,14 +160,14 @@ class Share:
 
 
 def _cut(values: np.ndarray, places: Ints, boxes: Ints, box: int) -> np.ndarray:
-    return values.take(places[boxes.searchsorted(box)], axis=-1)
+    return values.take(places[boxes.searchsorted(box)], -1) if places.ndim > 1 else values[..., 0]
 
 
-def _runs(member: Member, name: str, rows: Ints) -> Iterator[Ints]:
+def _runs(member: Member, name: str, rows: Ints) -> Iterator[slice]:
     """Of rows that follow each other, or share a chunk."""
     chunks = member.chunk_numbers(name, member.dim, slice(rows[0], rows[-1] + 1))[rows - rows[0]]
     edges = np.flatnonzero((np.diff(rows) > 1) & (np.diff(chunks) != 0)) + 1
-    return (rows[a:b] for a, b in itertools.pairwise([0, *edges.tolist(), len(rows)]))
+    return itertools.starmap(slice, itertools.pairwise([0, *edges.tolist(), len(rows)]))
 
 
 def with_joined(
