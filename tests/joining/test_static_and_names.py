@@ -251,3 +251,28 @@ def test_a_part_of_static_variables_alone(space):
         np.testing.assert_allclose(train.denormalize(train[0])["fixed/orog"], GRID.orog, atol=1e-4)
         batch = next(iter(train.loader(2, ops="clip(0, 1, key='orog')")))
         np.testing.assert_array_equal(batch["fixed/orog"][1], train[0]["fixed/orog"].clip(0, 1))
+
+
+@pytest.mark.parametrize("is_counted", [False, True])
+@pytest.mark.parametrize(
+    ("labels", "attrs", "name"),
+    [("abc", {"cf_role": "timeseries_id"}, "code"), ("abc", {}, "id"), ([7, 8, 9], {}, "id")],
+)
+def test_series_are_matched_by_an_identifier_beside_a_bare_dimension(
+    space, labels, attrs, name, is_counted
+):
+    main = FLOW.drop_vars("basin").assign_coords(
+        land=("basin", list("xxy")), id=("basin", list(labels), attrs)
+    )
+    other = main.rename(q="rain", id=name).isel(basin=[2, 0, 1])
+    if is_counted:
+        main, other = (x.assign_coords(basin=range(3)) for x in (main, other))
+    train = train_of(space, main, source=BY_BASIN, join={"other": {"path": other}})
+    assert len(train) == 6
+    assert by_series(train, "rain") == by_series(train, "q")
+
+
+def test_series_without_any_labels_are_matched_by_position_with_a_warning(space):
+    main = FLOW.drop_vars("basin")
+    config = saved(space, main, source=BY_BASIN, join={"other": {"path": main.rename(q="rain")}})
+    assert warnings_with(shardmill.plan(config), "join.other", "`basin`", "by position")

@@ -1,6 +1,7 @@
 """Which series and which cells of a joined source each of the main source's lanes takes."""
 
 import dataclasses
+from collections.abc import Hashable
 
 import numpy as np
 import xarray
@@ -54,10 +55,43 @@ def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
         )
     found = {}
     for dim in (x for x in main.series if x in opened.sizes.keys() - (opened.config.around or {})):
-        own = _places(Axis.of(main.member.dataset, dim), opened.labels(dim))
+        theirs, ours = _labels(dim, opened, main)
+        own = _places(theirs, ours)
+        if ours.kind == "position" and len(ours) > 1:
+            opened.notes.warnings.append(
+                f"`{dim}` has no labels here or in `source`, so its series are matched by position."
+            )
         _narrow(opened, {dim: own[own != NONE]})
         found[dim] = xarray.Variable(dim, np.where(own == NONE, NONE, np.cumsum(own != NONE) - 1))
     return found
+
+
+def _labels(dim: str, opened: Opened, main: Main) -> tuple[Axis, Axis]:
+    """The main source's and its own. Station files often have theirs in another variable."""
+    sizes = main.series[dim], opened.sizes[dim]
+    both = [
+        {name: x for name, x in variables.items() if x.dims == (dim,)}
+        for variables in (main.member.dataset.variables, opened.static)
+    ]
+
+    def axes(*names: Hashable) -> tuple[Axis, Axis]:
+        found = ({dim: x[name]} if name in x else {} for x, name in zip(both, names, strict=True))
+        theirs, ours = (
+            Axis.of(xarray.Dataset({"_": (dim, range(size)), **own}), dim)
+            for own, size in zip(found, sizes, strict=True)
+        )
+        return theirs, ours
+
+    marked = [next((x for x in own if "cf_role" in own[x].attrs), None) for own in both]
+    plain = axes(*(dim if dim in own else x for own, x in zip(both, marked, strict=True)))
+    if not all(np.array_equal(x.values, range(len(x))) for x in plain):
+        return plain
+    texts = [x for x, own in both[0].items() if x in both[1] and own.dtype.kind in "OSUT"]
+    numbers = [x for x, own in both[0].items() if x in opened.coords and own.dtype.kind in "iu"]
+    for pair in (axes(*x) for x in (marked, *((x, x) for x in (*texts, *numbers) if x != dim))):
+        if all(x.kind != "position" and len(np.unique(x.values)) == len(x) for x in pair):
+            return pair
+    return plain
 
 
 def _places(theirs: Axis, ours: Axis) -> Ints:

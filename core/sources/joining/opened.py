@@ -45,10 +45,6 @@ class Opened:
         timed = (member.dim, member.leads and member.leads.dim) if member else ()
         return {str(x): n for each in variables for x, n in each.sizes.items() if x not in timed}
 
-    def labels(self, dim: str) -> Axis:
-        own = {dim: self.static[dim]} if dim in self.static else {}
-        return Axis.of(xarray.Dataset({"_": (dim, range(self.sizes[dim])), **own}), dim)
-
 
 def about(name: str, text: str) -> str:
     """A message about `source`, or about no key, as one about a joined source."""
