@@ -276,3 +276,19 @@ def test_series_without_any_labels_are_matched_by_position_with_a_warning(space)
     main = FLOW.drop_vars("basin")
     config = saved(space, main, source=BY_BASIN, join={"other": {"path": main.rename(q="rain")}})
     assert warnings_with(shardmill.plan(config), "join.other", "`basin`", "by position")
+
+
+@pytest.mark.parametrize("labels", [[], ["y", "x"]])
+@pytest.mark.parametrize(
+    ("east", "dims"), [(0, ("y", "x")), (360, ("y", "x")), (3, ("other_y", "other_x"))]
+)
+def test_curvilinear_grids_of_one_shape_share_dimensions_only_in_one_place(
+    space, labels, east, dims
+):
+    main = field("t", y=[0, 1], x=[0, 1]).drop_vars(labels)
+    cells = xr.Variable(("y", "x"), [[0.0, 1], [2, 3]])
+    other = main.rename(t="u").assign_coords(latitude=cells, longitude=cells + east)
+    train = train_of(
+        space, main.assign_coords(lat=cells, lon=cells), join={"other": {"path": other}}
+    )
+    assert train.schema["u"].dims == ("time", *dims)

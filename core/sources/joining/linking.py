@@ -21,6 +21,7 @@ from shardmill.sources.joining import in_space
 from shardmill.sources.joining.in_space import Main
 from shardmill.sources.joining.in_time import aligned
 from shardmill.sources.joining.opened import Opened, about, naming, open_joined
+from shardmill.sources.joining.places import on_earth
 from shardmill.sources.lazy import PIECE
 from shardmill.sources.listing import listed
 from shardmill.sources.member import Member
@@ -151,6 +152,16 @@ def _are_same(first: xarray.Variable, second: xarray.Variable) -> bool:
     return bool(np.array_equal(values[0].astype(str), values[1].astype(str)))
 
 
+def _lies_elsewhere(dim: str, ours: Variables, theirs: Variables) -> bool:
+    """By latitudes and longitudes along a dimension whose own labels do not tell."""
+    for first, second in zip(on_earth(ours) or (), on_earth(theirs) or (), strict=False):
+        if dim in first.dims and first.sizes == second.sizes:
+            apart = first.compute().astype(np.float64) - second.compute()
+            if (np.abs((apart.values + 180) % 360 - 180) > 1e-3).any():
+                return True
+    return False
+
+
 def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, str]:
     """For the dimensions that another source labels differently, or cuts."""
     opened, dataset = placed.opened, main.member.dataset
@@ -161,9 +172,12 @@ def _new_dims(placed: _Placed, others: list[_Placed], main: Main) -> dict[str, s
         is_labelled = dim in variables, dim in opened.static
         if is_cut or dim in placed.boxes.sizes or sizes[dim] != opened.sizes[dim]:
             return True
-        return any(is_labelled) and not (
+        if any(is_labelled) and not (
             all(is_labelled) and _are_same(variables[dim], opened.static[dim])
-        )
+        ):
+            return True
+        is_counted = not any(is_labelled) or variables[dim].dtype.kind in "iu"
+        return is_counted and _lies_elsewhere(dim, opened.static, variables)
 
     def is_ours(dim: str, each: _Placed) -> bool:
         return dim not in each.series and dim not in each.opened.on_main
