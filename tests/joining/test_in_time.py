@@ -398,3 +398,12 @@ def test_two_worker_processes_write_the_same_bytes_as_one(workspace, three_sourc
     config = workspace.config(path, **sections)
     run_script(script, config, cwd=workspace.root, prefix=on_loopback_only())
     assert all_shards(workspace.open()) == all_shards(workspace.dataset(path, **sections))
+
+
+@LAYOUTS
+@pytest.mark.parametrize("calendar", ["360_day", "noleap", "standard"])
+def test_a_forecast_with_many_leads_in_any_calendar(space, layout, calendar):
+    times = xr.date_range("2001-02-28", periods=4, freq="h", calendar=calendar, use_cftime=True)
+    other = runs([0, 2], range(240)).assign_coords(time=times[::2])
+    found = joined(space, counting_on(times), other, rain_at([0]), layout, forecast={"delay": "1h"})
+    assert found == [[1], [2], [201]]

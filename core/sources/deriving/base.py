@@ -43,6 +43,7 @@ def derived(
                 else computed_variable(read, each.sizes, each.dtype, each.attrs, chunks_of(each))
             )
     attrs = {key: x for key, x in source[base.dim].attrs.items() if key != "bounds"}
+    attrs = attrs if timeline.axis.kind == base.timeline.axis.kind else {}  # no dates any more
     labels = {**(coords or {}), base.dim: timeline.axis.as_variable(attrs)}
     data: list[Hashable] = [name for name in base.view.variables if name in variables]
     raw = dataset_of(variables | labels, (variables | labels).keys() - data, source.attrs)
