@@ -294,3 +294,20 @@ def test_each_cell_of_a_grid_may_be_a_series_with_a_box(space):
     train = train_of(space, source, source={"series_dims": ["lat", "lon"]}, join=join)
     places = enumerate(itertools.product(source.lat.values, source.lon.values))
     assert_boxes(train, {(n, 0): under(grid, place, sizes) for n, place in places})
+
+
+@pytest.mark.parametrize(
+    ("patches", "centres"),
+    [
+        (None, [(4.5, -0.5)]),
+        ({"size": {"site": 3}, "edge": "pad"}, [(4.5, -0.5), (5.5, 0.5)]),
+    ],
+)
+def test_the_box_of_a_list_of_places_lies_amid_them(space, patches, centres):
+    main = sites([1, 8, 7, 5, 6], [357, 2, 2, 0, 1])
+    grid = field("ir", lat=np.arange(10.0), lon=np.arange(-5.0, 5))
+    sizes = {"lat": 2, "lon": 2}
+    train = train_of(space, main, patches=patches, join={"sat": {"path": grid, "around": sizes}})
+    for example in train:
+        expected = under(grid, centres[example.get("_patch", 0)], sizes).ir[hour_of(example) :][:2]
+        np.testing.assert_array_equal(example["ir"], expected)

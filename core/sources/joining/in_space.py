@@ -206,11 +206,13 @@ def around(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes]:
         if size > totals[dim]:
             raise ShardmillError(f"{size:,} is above the {totals[dim]:,} cells of its `{dim}`.")
     sizes = {dim: asked[dim] for dim in totals if dim in asked}
+    pair = places.on_earth(main.static) or [main.static[x] for x in sizes if x in main.static]
+    is_list = len(pair) > 1 and len({x for own in pair for x in own.dims} - main.series.keys()) == 1
     found = places.positions(
         list(sizes),
         opened.static,
         main.static,
-        lambda x, is_round: places.centres(x, is_round, list(main.series), main.patches),
+        lambda x, is_round: places.centres(x, is_round, list(main.series), main.patches, is_list),
     )
     lanes = {dim: size for each in found.along.values() for dim, size in each.sizes.items()}
     starts = np.empty((np.prod([1, *lanes.values()]), len(sizes)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.patches import Patches
+from shardmill.arithmetic.patches import Cut, Patches
 from shardmill.basics.coordinates import is_latitude, is_longitude
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.opening.agreement import are_same_units
@@ -28,15 +28,23 @@ def on_earth(variables: Variables) -> tuple[xarray.Variable, xarray.Variable] | 
     return None if latitude is None or longitude is None else (latitude, longitude)
 
 
-def _turn(degrees: np.ndarray) -> np.ndarray:
+def _turn(degrees: Any) -> Any:
     return (degrees + 180) % 360 - 180
 
 
-def centres(variable: xarray.Variable, is_round: bool, series: list[str], patches: Patches) -> Any:
-    """Of each patch, or of the whole step. The dimensions that are left are the series' and cut."""
+def centres(
+    variable: xarray.Variable, is_round: bool, series: list[str], patches: Patches, is_list: bool
+) -> Any:
+    """Of each patch, or of the whole step. The dimensions that are left are the series' and cut.
+
+    A list of places, such as a mesh, has no middle entry, so there it is halfway between the ends.
+    """
     cuts, result = {cut.dim: cut for cut in patches.cuts}, variable.compute().astype(np.float64)
     for dim, size in variable.sizes.items():
         if dim in series:
+            continue
+        if is_list:
+            result = _halfway(result, str(dim), cuts.get(str(dim)), is_round)
             continue
         middles = np.array([(size - 1) / 2])
         if cut := cuts.get(str(dim)):
@@ -49,6 +57,17 @@ def centres(variable: xarray.Variable, is_round: bool, series: list[str], patche
         result = start + step * xarray.Variable(dim, middles - low)
         result = result if cut else result.squeeze(dim)
     return result
+
+
+def _halfway(values: xarray.Variable, dim: str, cut: Cut | None, is_round: bool) -> xarray.Variable:
+    if cut:
+        cells = np.add.outer([cut.start(n) for n in range(cut.count)], np.arange(cut.size))
+        cells = cells % cut.total if cut.edge == "wrap" else cells.clip(max=cut.total - 1)
+        values, dim = values.isel({dim: xarray.Variable((dim, "_"), cells)}), "_"
+    if is_round:
+        any_one = values.max(dim)
+        values = any_one + _turn(values - any_one)
+    return (values.min(dim) + values.max(dim)) / 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +150,10 @@ def _on_axis(labels: np.ndarray, targets: np.ndarray, is_round: bool, dim: str) 
     sign = np.sign(labels[-1] - labels[0])
     labels, targets = labels * sign, targets * sign
     if not (steps := np.diff(labels)).min() > 0:
-        raise ShardmillError(f"the labels of `{dim}` are not in order. Sort them in `prepare`.")
+        how = "from west to east, as in 358, 359, 0, 1, " * is_round
+        raise ShardmillError(
+            f"the labels of `{dim}` are not in order. Sort them {how}in `prepare`."
+        )
     if is_round:
         lacking = (360 - np.ptp(labels)) / np.median(steps)  # 0 if the first column is repeated
         period = len(labels) - (lacking < 0.5) if abs(lacking - 0.5) < 0.6 else 0
