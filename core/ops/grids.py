@@ -31,15 +31,19 @@ def coarsen(
     spatial = [scope.nodes[each].dims[bool(scope.nodes[each].offsets) :] for each in keys]
     factors = dict(by_dim)
     if isinstance(factor, int):
-        grids = (
-            [
-                dim
-                for dim in dims
-                if dim and dim != "channel" and not is_vertical(dim, scope.attrs(dim))
-            ]
+        grids = [
+            [x for x in dims if x and x != "channel" and not is_vertical(x, scope.attrs(x))]
             for dims in spatial
-        )
+        ]
         factors = dict.fromkeys(max(grids, key=len)[-2:], factor) | factors
+        joined = scope.context.static.joined
+        for grid in (set(x[-2:]) for x in grids if len(x) > 1):
+            is_apart = grid - factors.keys() and not grid.union(factors).isdisjoint(joined)
+            if is_apart and any(x.offsets and grid <= set(x.dims) for x in scope.nodes.values()):
+                raise ShardmillError(
+                    f"the keys lie on several grids ({', '.join(sorted(grid.union(factors)))}). "
+                    "Give a factor for each dimension to coarsen, as in coarsen(lat=2, lon=2)."
+                )
     else:
         factors |= factor or {}
     known = dict.fromkeys(itertools.chain(*spatial))

@@ -311,3 +311,12 @@ def test_the_box_of_a_list_of_places_lies_amid_them(space, patches, centres):
     for example in train:
         expected = under(grid, centres[example.get("_patch", 0)], sizes).ir[hour_of(example) :][:2]
         np.testing.assert_array_equal(example["ir"], expected)
+
+
+def test_coarsen_does_not_choose_between_the_grids_of_two_sources(space):
+    fine = field("t", lat=np.arange(4.0), lon=np.arange(4.0))
+    join = {"coarse": {"path": field("u", lat=[0.5, 2.5], lon=[0.5, 2.5])}}
+    with refused("several grids", "coarse_lat"):
+        shardmill.plan(saved(space, fine, join=join, preprocess="coarsen(2)"))
+    example = train_of(space, fine, join=join, preprocess="coarsen(lat=2, lon=2)")[0]
+    assert example["t"].shape == example["u"].shape == (2, 2, 2)
