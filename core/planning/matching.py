@@ -141,9 +141,9 @@ def _in_time(name: str, parts: list[Part], rows: Ints, catalog: Catalog) -> str:
         alignment.references[rows],
     )
     extents = f"it is {own.axis.extent()}, and `source` is {main.axis.extent()}"
+    constant = ". If it is constant, take out its time in `prepare`" * (len(own) == 1)
     if times.min() > alignment.references[-1] or times.max() < alignment.references[0]:
-        hint = " If it is constant, take out its time in `prepare`" * (len(own) == 1)
-        return f"it has no time in common with `source`: {extents}{'.' * bool(hint)}{hint}"
+        return f"it has no time in common with `source`: {extents}{constant}"
     reach = np.concatenate([alignment.lengths(part.offsets) for part in parts])
     is_within = (now + reach.min() >= times.min()) & (now + reach.max() <= times.max())
     row = rows[is_within][:1] if is_within.any() else rows[:1]
@@ -163,7 +163,7 @@ def _in_time(name: str, parts: list[Part], rows: Ints, catalog: Catalog) -> str:
             f"`align: {alignment.align}`. Its lead times are {first} to {last}{every}; {extents}"
         )
     if is_within.mean() < 0.5:
-        return f"the wanted times lie beyond its ends: {extents}"
+        return f"the wanted times lie beyond its ends: {extents}{constant}"
     hint = ". Set `align`, or change the offsets" * (alignment.align == "exact")
     return (
         f"it has no step for a time that {example} wants. It has one every {own.describe_step()} "

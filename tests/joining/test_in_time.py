@@ -407,3 +407,14 @@ def test_a_forecast_with_many_leads_in_any_calendar(space, layout, calendar):
     other = runs([0, 2], range(240)).assign_coords(time=times[::2])
     found = joined(space, counting_on(times), other, rain_at([0]), layout, forecast={"delay": "1h"})
     assert found == [[1], [2], [201]]
+
+
+def test_runs_that_are_joined_without_forecast_get_a_warning(space):
+    for keys, count in (({}, 1), ({"forecast": {}}, 0)):
+        plan = space.plan(hourly(range(4)), join=join(space, runs(range(4)), **keys))
+        assert len(warnings_with(plan, "join.other", "`lead`", "Without `forecast`")) == count
+
+
+def test_a_constant_field_at_the_first_time_of_the_source_gets_a_hint(space):
+    with refused("join.other", "If it is constant"):
+        space.plan(hourly(range(4)), join=join(space, hourly([0])))

@@ -19,22 +19,30 @@ from shardmill.sources.member import Derivation, Member
 from shardmill.sources.stamps import hashed
 
 
-def with_leads(member: Member, config: Forecast) -> Member:
-    if not (clock := member.timeline.axis.clock):
-        raise ShardmillError(f"source.forecast.issued: `{member.dim}` has no dates.")
-    coords = {
+def _coords(member: Member) -> dict[str, xarray.Variable]:
+    return {
         str(name): as_numbers(each)
         for name in member.dataset.coords
         if (each := member.dataset.variables[name]).ndim == 1 and each.dims != (member.dim,)
     }
-    units = {name: unit_seconds(str(x.attrs.get("units", ""))) for name, x in coords.items()}
-    durations = [name for name in coords if units[name]]
-    if (name := config.lead or (durations[0] if len(durations) == 1 else None)) not in coords:
+
+
+def lead_times(member: Member) -> dict[str, Fraction]:
+    """The coordinates that have durations, each with the seconds in its unit."""
+    units = {k: unit_seconds(str(x.attrs.get("units", ""))) for k, x in _coords(member).items()}
+    return {name: unit for name, unit in units.items() if unit}
+
+
+def with_leads(member: Member, config: Forecast) -> Member:
+    if not (clock := member.timeline.axis.clock):
+        raise ShardmillError(f"source.forecast.issued: `{member.dim}` has no dates.")
+    coords, units = _coords(member), lead_times(member)
+    if (name := config.lead or (min(units) if len(units) == 1 else None)) not in coords:
         raise ShardmillError(
             f"source.forecast.lead: name the coordinate that has the lead times. "
             f"{suggest(name or '', coords)}"
         )
-    if not (unit := units[name]):
+    if not (unit := units.get(name)):
         raise ShardmillError(
             f"source.forecast.lead: `{name}` has no unit of time. Give it the attribute `units`, "
             "such as 'hours', in `source.prepare`."

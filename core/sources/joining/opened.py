@@ -10,6 +10,7 @@ import xarray
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config.model import Join
 from shardmill.sources.axis import Axis, as_numbers
+from shardmill.sources.deriving.forecasts import lead_times
 from shardmill.sources.files import Files
 from shardmill.sources.member import Member
 from shardmill.sources.notes import Notes
@@ -67,6 +68,11 @@ def open_joined(name: str, config: Join, files: Files, time_dim: str) -> Opened:
         member = dataclasses.replace(member_from(datasets, warnings, config, files), name=name)
         dataset, notes = member.dataset, member.notes
         timed = {member.dim, member.leads and member.leads.dim}
+        for dim in () if member.leads else lead_times(member):
+            notes.warnings.append(
+                f"`{dim}` looks like lead times. Without `forecast`, an example takes the runs "
+                "that were issued at its wanted times, which may not be out at its reference time."
+            )
     else:
         member, notes, timed = None, Notes(warnings), set()
         check_names(list(datasets.values()), config, notes)
