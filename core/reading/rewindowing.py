@@ -30,8 +30,9 @@ def with_window(reader: SplitReader, window: Any) -> SplitReader:
     result = _rewindowed(reader, window)
     if not reader.has_chosen_keys:
         return result
-    frames = {None, *(feature.frame for feature in reader.entry.features.values())}
-    kept = {key for key, feature in result.entry.features.items() if feature.frame in frames}
+    chosen = {None, *(x.frame or x.variable for x in reader.entry.features.values())}
+    features = result.entry.features.items()
+    kept = {key for key, x in features if (x.frame or x.variable) in chosen}
     return result.with_keys(kept - reader.hidden)
 
 

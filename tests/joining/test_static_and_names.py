@@ -292,3 +292,13 @@ def test_curvilinear_grids_of_one_shape_share_dimensions_only_in_one_place(
         space, main.assign_coords(lat=cells, lon=cells), join={"other": {"path": other}}
     )
     assert train.schema["u"].dims == ("time", *dims)
+
+
+@pytest.mark.parametrize("key", ["t", "orog"])
+def test_another_window_has_a_static_variable_only_if_it_was_chosen(space, key):
+    def window(part):
+        return {"parts": {part: {"offsets": [0], "variables": ["t", "orog"]}}}
+
+    train = space.train(GRID, window=window("a"), output={"layout": "frames"})
+    example = train.with_keys([f"a/{key}"]).with_window(window("b"))[0]
+    assert [x for x in example if x[0] != "_"] == [f"b/{key}"]
