@@ -204,3 +204,15 @@ def test_a_forecast_at_sites_whose_places_another_join_gives(space):
 def test_places_that_cannot_be_found_are_refused(space, source, grid, words):
     with refused("join.era5.interpolate: ", *words):
         to_sites(space, source, grid, "linear")
+
+
+@pytest.mark.parametrize("attrs", [{}, {"cf_role": "timeseries_id"}])
+def test_to_stations_along_a_bare_dimension(space, attrs):
+    main = sites([1, 0], [0, 1]).drop_vars("site").assign_coords(id=("site", ["a", "b"], attrs))
+    grid = field("t", lat=[0.0, 1], lon=[0.0, 1])
+    join = {"era5": {"path": grid, "interpolate": "linear"}}
+    config = saved(space, main, source={"series_dims": ["site"]}, join=join)
+    assert not shardmill.build(config).warnings
+    for example in space.open()["train"]:
+        series, hour = example["_series"], hour_of(example)
+        np.testing.assert_array_equal(example["t"], grid.t[hour : hour + 2, 1 - series, series])

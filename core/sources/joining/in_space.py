@@ -55,12 +55,8 @@ def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
         )
     found = {}
     for dim in (x for x in main.series if x in opened.sizes.keys() - (opened.config.around or {})):
-        theirs, ours = _labels(dim, opened, main)
-        own = _places(theirs, ours)
-        if ours.kind == "position" and len(ours) > 1:
-            opened.notes.warnings.append(
-                f"`{dim}` has no labels here or in `source`, so its series are matched by position."
-            )
+        is_theirs = dim in opened.on_main
+        own = np.arange(main.series[dim]) if is_theirs else _places(*_labels(dim, opened, main))
         _narrow(opened, {dim: own[own != NONE]})
         found[dim] = xarray.Variable(dim, np.where(own == NONE, NONE, np.cumsum(own != NONE) - 1))
     return found
@@ -91,6 +87,10 @@ def _labels(dim: str, opened: Opened, main: Main) -> tuple[Axis, Axis]:
     for pair in (axes(*x) for x in (marked, *((x, x) for x in (*texts, *numbers) if x != dim))):
         if all(x.kind != "position" and len(np.unique(x.values)) == len(x) for x in pair):
             return pair
+    if {x.kind for x in plain} == {"position"} and min(sizes) > 1:
+        opened.notes.warnings.append(
+            f"`{dim}` has no labels here or in `source`, so its series are matched by position."
+        )
     return plain
 
 
