@@ -320,3 +320,10 @@ def test_coarsen_does_not_choose_between_the_grids_of_two_sources(space):
         shardmill.plan(saved(space, fine, join=join, preprocess="coarsen(2)"))
     example = train_of(space, fine, join=join, preprocess="coarsen(lat=2, lon=2)")[0]
     assert example["t"].shape == example["u"].shape == (2, 2, 2)
+
+
+def test_a_padded_patch_of_one_row_has_its_box_under_its_middle(space):
+    main = field("t", lon=[21.0, 22, 23, 24]).assign_coords(lat=2.5)
+    join = {"sat": {"path": field("ir", **SQUARE), "around": {"lat": 2, "lon": 3}}}
+    train = train_of(space, main, patches={"size": {"lon": 3}, "edge": "pad"}, join=join)
+    assert {tuple(x["sat_lon"]) for x in train} == {(21, 22, 23), (24, 25, 26)}

@@ -207,7 +207,8 @@ def around(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes]:
             raise ShardmillError(f"{size:,} is above the {totals[dim]:,} cells of its `{dim}`.")
     sizes = {dim: asked[dim] for dim in totals if dim in asked}
     pair = places.on_earth(main.static) or [main.static[x] for x in sizes if x in main.static]
-    is_list = len(pair) > 1 and len({x for own in pair for x in own.dims} - main.series.keys()) == 1
+    spans = [set(x.dims) - main.series.keys() for x in pair]
+    is_list = len(spans) > 1 and len(spans[0]) == 1 and spans[0] == spans[1]
     found = places.positions(
         list(sizes),
         opened.static,
