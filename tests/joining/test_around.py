@@ -294,3 +294,36 @@ def test_each_cell_of_a_grid_may_be_a_series_with_a_box(space):
     train = train_of(space, source, source={"series_dims": ["lat", "lon"]}, join=join)
     places = enumerate(itertools.product(source.lat.values, source.lon.values))
     assert_boxes(train, {(n, 0): under(grid, place, sizes) for n, place in places})
+
+
+@pytest.mark.parametrize(
+    ("patches", "centres"),
+    [
+        (None, [(4.5, -0.5)]),
+        ({"size": {"site": 3}, "edge": "pad"}, [(4.5, -0.5), (5.5, 0.5)]),
+    ],
+)
+def test_the_box_of_a_list_of_places_lies_amid_them(space, patches, centres):
+    main = sites([1, 8, 7, 5, 6], [357, 2, 2, 0, 1])
+    grid = field("ir", lat=np.arange(10.0), lon=np.arange(-5.0, 5))
+    sizes = {"lat": 2, "lon": 2}
+    train = train_of(space, main, patches=patches, join={"sat": {"path": grid, "around": sizes}})
+    for example in train:
+        expected = under(grid, centres[example.get("_patch", 0)], sizes).ir[hour_of(example) :][:2]
+        np.testing.assert_array_equal(example["ir"], expected)
+
+
+def test_coarsen_does_not_choose_between_the_grids_of_two_sources(space):
+    fine = field("t", lat=np.arange(4.0), lon=np.arange(4.0))
+    join = {"coarse": {"path": field("u", lat=[0.5, 2.5], lon=[0.5, 2.5])}}
+    with refused("several grids", "coarse_lat"):
+        shardmill.plan(saved(space, fine, join=join, preprocess="coarsen(2)"))
+    example = train_of(space, fine, join=join, preprocess="coarsen(lat=2, lon=2)")[0]
+    assert example["t"].shape == example["u"].shape == (2, 2, 2)
+
+
+def test_a_padded_patch_of_one_row_has_its_box_under_its_middle(space):
+    main = field("t", lon=[21.0, 22, 23, 24]).assign_coords(lat=2.5)
+    join = {"sat": {"path": field("ir", **SQUARE), "around": {"lat": 2, "lon": 3}}}
+    train = train_of(space, main, patches={"size": {"lon": 3}, "edge": "pad"}, join=join)
+    assert {tuple(x["sat_lon"]) for x in train} == {(21, 22, 23), (24, 25, 26)}
