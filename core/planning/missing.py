@@ -175,6 +175,9 @@ def find_holes(found: Found) -> dict[str, Holes]:
 def static_nans(catalog: Catalog, patches: Patches) -> Found:
     """For the static variables of each series. A run covers its whole series."""
     found, rows = {}, max(map(len, catalog.timelines))
+    counted = np.ones((catalog.series_count, 1), bool)
+    for link in catalog.links.values():  # no example holds what stands in for an unmatched series
+        counted[:, 0] &= link.has_series
     for name, values in catalog.static.per_series.items():
         numbers, dims = np.arange(len(values)), list(catalog.step_shape(name))
         groups = (
@@ -185,7 +188,7 @@ def static_nans(catalog: Catalog, patches: Patches) -> Found:
         for patch in range(patches.count if values.dtype.kind in "fc" else 1):
             cut = ((patches.cut(x, dims, patch, outside="nothing"), own) for x, own in groups)
             found[name, patch] = NaNs.merged(
-                NaNs.find(x[:, None], np.ones((len(x), 1), bool), series, 0) for x, series in cut
+                NaNs.find(x[:, None], counted[series], series, 0) for x, series in cut
             )
             found[name, patch].runs[:, 2] = rows
     return found

@@ -302,3 +302,11 @@ def test_another_window_has_a_static_variable_only_if_it_was_chosen(space, key):
     train = space.train(GRID, window=window("a"), output={"layout": "frames"})
     example = train.with_keys([f"a/{key}"]).with_window(window("b"))[0]
     assert [x for x in example if x[0] != "_"] == [f"b/{key}"]
+
+
+def test_an_unmatched_series_is_no_missing_value(workspace):
+    flow = xr.Dataset({"q": (("basin", "time"), np.ones((3, 5)))}, {"basin": list("abc")})
+    areas = xr.Dataset({"area": ("basin", [1.0, 2.0])}, {"basin": list("ab")})
+    join = {"areas": {"path": workspace.save(areas), "series_dims": ["basin"]}}
+    result = workspace.build(flow, source={"series_dims": ["basin"]}, join=join)
+    assert not [text for text in result.warnings if "NaN" in text]
