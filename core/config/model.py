@@ -133,6 +133,16 @@ class Forecast(Section):
     max_age: Wait | None = Field(None, description="The oldest run to take. The default is any.")
 
 
+class Table(Section):
+    time: Distinct[Name] | None = Field(None, description="The columns that make the time.")
+    columns: Distinct[Name] | None = Field(None, description="Names, for a file without a header.")
+    skip: Annotated[int, Field(ge=0, strict=True)] | None = Field(
+        None, description="Lines above the header."
+    )
+    separator: str | None = Field(None, description="One character; a space stands for any run.")
+    date_format: str | None = Field(None, description="As for strftime, such as %d/%m/%Y.")
+
+
 class Source(Section):
     # None where every split names its own files.
     path: OneOrMore[Location] | None = Field(
@@ -170,6 +180,7 @@ class Source(Section):
     missing_values: MissingValues | None = Field(
         None, description="More values that mean NaN: a list, or a list for each variable."
     )
+    table: Table | None = Field(None, description="How to read text that is ambiguous.")
     resample: Resample | None = Field(None, description="Combines steps into longer ones.")
     forecast: Forecast | None = Field(None, description="Says that it holds runs with lead times.")
     storage_options: dict[str, Any] = Field(

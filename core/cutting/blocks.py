@@ -32,6 +32,8 @@ class Block:
         self.patches = self.split.patches.numbers(task.patches)
         window, ranges = self.split.windows[task.member], self.split.ranges[task.member]
         self._counted = covers(window.reached(self.member.timeline, ranges), self.series, self.rows)
+        if self.member.view.absences:
+            self._counted &= ~self.member.absent_in(task.box)
         self._counted[:, : task.first_new_row - self.rows.start] = False
         self.steps = len(self.patches) * self._counted.size
         self.joined = Share.all_of(job, task)

@@ -103,6 +103,8 @@ class Share:
                 "variables of joined sources, and their coordinates."
             )
         self._rows = chunk.variables[f"{self._source}/row"].values
+        span = {self._member.dim: slice(int(self._rows[0]), int(self._rows[-1]) + 1)}
+        counted = ~self._member.absent_in(self._box | span)[:, self._rows - self._rows[0]]
         for name in self.names:
             dtype, (dims, cells, places) = self._member.variables[name].dtype, self._cells(name)
             values = np.ascontiguousarray(chunk.variables[name].values, dtype.newbyteorder("="))
@@ -113,7 +115,9 @@ class Share:
             elif job.counts_missing:
                 cut = functools.partial(_cut, values, places, self._boxes)
                 boxes = self._boxes if dims else self._boxes[:1] * 0
-                found = missing.in_boxes(name, values, cut, boxes, self._series, 0, job.masks)
+                found = missing.in_boxes(
+                    name, values, cut, boxes, self._series, 0, job.masks, counted
+                )
                 nans |= {key: each.totals() for key, each in found.items()}
             if not dims:
                 values = values[:, :, None, ..., 0]

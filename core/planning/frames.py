@@ -53,7 +53,8 @@ def _steps(
     name: str, ranges: Ranges, names: list[str], panes: Patches, split: SplitPlan, catalog: Catalog
 ) -> SplitPlan:
     windows = dict.fromkeys(ranges, Window([Part("", names, np.zeros(1, np.int64))], 1, 0, None))
-    frames = plan_split(name, ranges, windows, panes, None, split.output, catalog)
+    is_joined = name != split.name  # whose answers may lie on both sides of an absent step
+    frames = plan_split(name, ranges, windows, panes, None, split.output, catalog, is_joined)
     return dataclasses.replace(frames, holds_frames=True)
 
 

@@ -95,13 +95,14 @@ def in_boxes(
     series: Ints,
     first_row: int,
     masks: Masks | None,
+    counted: Flags,
 ) -> Found:
     """Of a joined source's `[series, rows, ...]`, of which `cut` gives a box."""
-    every, found = np.ones(values.shape[:2], bool), Found()
+    found = Found()
     has_nan = values.dtype.kind in "fc" and np.isnan(values.min(initial=0))
     for box in boxes.tolist():
         found[name, box] = (
-            NaNs.find(cut(box), every, series, first_row, mask_of(masks, name, box))
+            NaNs.find(cut(box), counted, series, first_row, mask_of(masks, name, box))
             if has_nan or not found
             else found[name, boxes[0]]
         )

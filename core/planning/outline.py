@@ -38,6 +38,7 @@ class Outline:
     patches: int
     drop: list[str]  # the config's `missing.drop`
     holes: dict[str, Holes]  # by variable, if examples are dropped
+    absent: dict[str, np.ndarray]  # by source
 
     def examples(
         self, split: str, config: model.Window
@@ -48,7 +49,7 @@ class Outline:
         ranges = self.ranges[split]
         windows = resolve_windows(config, self.timelines, ranges, self.names, "window")
         examples, left_out = list_examples(
-            ranges, windows, self.timelines, self.patches, self.links
+            ranges, windows, self.timelines, self.patches, self.links, self.absent
         )
         if self.drop and len(examples):
             keys = dropping.keys_of(windows, self.statics)
@@ -82,6 +83,7 @@ class Outline:
             "links": {name: packed(link, arrays) for name, link in self.links.items()},
             "joined": [[each.unmatched, each.joined] for _, _, each in ranges],
         }
+        arrays |= {f"absent/{name}": runs for name, runs in self.absent.items()}
         plain = {name: getattr(self, name) for name in _PLAIN}
         return archives.pack(layout | plain, arrays)
 
@@ -116,5 +118,6 @@ class Outline:
             {key: Feature(**each) for key, each in layout.get("features", {}).items()},
             {name: unpacked(each, arrays) for name, each in layout.get("links", {}).items()},
             holes=holes,
+            absent={x[7:]: runs for x, runs in arrays.items() if x.startswith("absent/")},
             **{name: layout[name] for name in _PLAIN},
         )

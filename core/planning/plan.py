@@ -171,6 +171,7 @@ class Plan(Value):
             patches=self.patches.count,
             drop=self.config.missing.drop or [],
             holes=self.surveyed.holes,
+            absent=self.catalog.absent,
         )
 
     @property

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,7 +16,13 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.basics.values import Value
 from shardmill.config import model
 from shardmill.planning.keys import source_schema
-from shardmill.planning.matching import Links, answered, in_matched_patches, why_unmatched
+from shardmill.planning.matching import (
+    Links,
+    answered,
+    in_matched_patches,
+    why_unmatched,
+    with_holes,
+)
 from shardmill.planning.ranges import Ranges, resolve_ranges
 from shardmill.planning.windows import Names, Window, resolve_windows
 from shardmill.sources.catalog import Catalog
@@ -201,6 +208,7 @@ def list_examples(
     timelines: list[Timeline],
     patches: int,
     links: Links,
+    absent: Mapping[str, Ints],
 ) -> tuple[ExampleIndex, Counter[str]]:
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
@@ -232,7 +240,27 @@ def list_examples(
     examples = ExampleIndex.of(rows, np.concatenate(series), np.concatenate(numbers), patterns)
     left_out = Counter({reason: count * patches for reason, count in left_out.items()})
     matched = in_matched_patches(examples, patches, links)
-    return matched, left_out + Counter(unmatched=len(examples) * patches - len(matched))
+    left_out += Counter(unmatched=len(examples) * patches - len(matched))
+    for source, runs in absent.items() if len(matched) else ():
+        examples, matched = matched, _without_absent(matched, windows, source, runs, links)
+        left_out += Counter({"unmatched" if source else "gap": len(examples) - len(matched)})
+    return matched, left_out
+
+
+def _without_absent(
+    examples: ExampleIndex, windows: dict[int, Window], source: str, absent: Ints, links: Links
+) -> ExampleIndex:
+    """No example spans a step that its series lacks, or takes one from a joined source."""
+    window = max(windows.values(), key=lambda each: each.span)
+    if not source:
+        series, start, stop = absent.T
+        return examples.without(series, start - window.after, stop + window.before)
+    link, parts = links[source], window.joined.get(source, [])
+    boxes = np.arange(len(link.boxes.starts))
+    holes = np.c_[absent.repeat(len(boxes), axis=0), np.tile(boxes, len(absent))]
+    for part in parts if len(examples) else ():
+        examples = examples.without(*with_holes(examples, link, parts, part, holes).T)
+    return examples
 
 
 def plan_split(
@@ -243,9 +271,11 @@ def plan_split(
     seed: int | None,
     output: model.Output,
     catalog: Catalog,
+    with_absent: bool = False,
 ) -> SplitPlan:
     timelines, links = catalog.timelines, catalog.links
-    examples, left_out = list_examples(ranges, windows, timelines, patches.count, links)
+    absent = {} if with_absent else catalog.absent
+    examples, left_out = list_examples(ranges, windows, timelines, patches.count, links, absent)
     if left_out["unmatched"] and not len(examples):
         cause = why_unmatched(ranges[0], windows[0], catalog)
         raise ShardmillError(f"{cause}. So `{name}` has no example.")

@@ -131,13 +131,14 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
         reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
+    counted = ~member.absent_in(place.box)
     for name, values in reads[0].items():
-        dims, every = list(member.step_sizes(name)), np.ones(values.shape[:2], bool)
+        dims = list(member.step_sizes(name))
         if source and plan.looks_for_missing:
             boxes = plan.catalog.links[source].boxes
             cut, numbers = functools.partial(boxes.cut, values, dims), np.arange(len(boxes.starts))
             findings.nans.update(
-                missing.in_boxes(name, values, cut, numbers, series, rows.start, masks)
+                missing.in_boxes(name, values, cut, numbers, series, rows.start, masks, counted)
             )
         elif plan.looks_for_missing:
             for patch in patches.numbers(place.patches).tolist():
@@ -145,7 +146,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
                     patches.cut(values, dims, patch, cells, "nothing"),
                     missing.mask_of(masks, name, patch),
                 )
-                findings.nans[name, patch] = NaNs.find(real, every, series, rows.start, mask)
+                findings.nans[name, patch] = NaNs.find(real, counted, series, rows.start, mask)
         # A variable that lacks a dimension is in each box along it, and counts in the first.
         is_first = not any(at.start for dim, at in own.items() if dim not in dims)
         if wanted and values.dtype.kind in "biuf" and is_first:

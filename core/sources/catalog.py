@@ -83,6 +83,12 @@ class Catalog(Value):
     def links(self) -> dict[str, Link]:
         return {name: each.link for name, each in self.joined.items()}
 
+    @property
+    def absent(self) -> dict[str, np.ndarray]:
+        """`Member.absent`, by the sources that have any."""
+        each = {x: [member.absent for member in own.members] for x, own in self.sources.items()}
+        return {name: np.concatenate(own) for name, own in each.items() if any(map(len, own))}
+
     def variable(self, name: str) -> xarray.Variable:
         return self.sources[self.owners.get(name, "")].first.dataset.variables[name]
 

@@ -23,6 +23,15 @@ def checksum(values: np.ndarray) -> int:
     return int(checksums.crc(np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
 
 
+def _of_values(member: Member, values: np.ndarray, box: Box) -> int:
+    """A row that comes, with only NaN in it, is a change too."""
+    if not member.view.absences:
+        return checksum(values)
+    whole = {dim: slice(0, member.dataset.sizes[dim]) for dim in member.series_dims}
+    absent = member.absent_in(whole | box)
+    return checksum(values) ^ (checksum(absent) if absent.any() else 0)
+
+
 def of_times(member: Member, rows: slice) -> int:
     """It also covers where the gaps are."""
     timeline = member.timeline
@@ -56,7 +65,7 @@ def digests_of(member: Member, box: Box, chunk: xarray.Dataset) -> Iterator[Dige
                 of_times(member, run),
                 cut,
                 stamp,
-                checksum(own),
+                _of_values(member, own, {x: box[x] for x, _, _ in cut} | {member.dim: run}),
             )
 
 
@@ -95,8 +104,9 @@ def recheck(
     def is_same(digest: Digest) -> bool:
         member = members[digest.member]
         box = {dim: slice(start, stop) for dim, start, stop in digest.box}
-        chunk = read_box(member, box | {member.dim: rows_of(digest, member)}, [digest.variable])
-        return checksum(chunk[digest.variable].values) == digest.crc32c
+        box[member.dim] = rows_of(digest, member)
+        chunk = read_box(member, box, [digest.variable])
+        return _of_values(member, chunk[digest.variable].values, box) == digest.crc32c
 
     with concurrent.futures.ThreadPoolExecutor(_READS) as pool:
         same = list(pool.map(is_same, nominated))

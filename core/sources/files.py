@@ -20,9 +20,11 @@ from shardmill.basics.urls import is_web
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
 from shardmill.remote.secrets import JOINED
+from shardmill.sources import fields
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
 from shardmill.sources.formats.written import Written
+from shardmill.sources.notes import Notes
 from shardmill.sources.stamps import stamp_of
 
 _OPEN_FILES = 32
@@ -46,6 +48,10 @@ class Files:
         self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}
         self._infos: dict[str, dict[str, Any]] = {}
+        # These are known only while planning, each by a path.
+        self.fields: dict[str, fields.Fields] = {}
+        self.together: dict[str, list[str]] = {}  # all the gathered files that it stands for
+        self.notes: dict[str, Notes] = {}  # of gathering those
         self._made = functools.lru_cache(_OPEN_FILES)(lambda make: make(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +62,7 @@ class Files:
         self._joined.append(Files(group, self.storage_options, name))
         return self._joined[-1]
 
-    def _locate(self, path: str) -> tuple[Any, str]:
+    def locate(self, path: str) -> tuple[Any, str]:
         return locate(path, self.storage_options)
 
     @contextlib.contextmanager
@@ -75,11 +81,11 @@ class Files:
                 f"Check that it is whole and readable{remedy}."
             ) from (None if is_remote else error)
 
-    def _info(self, path: str) -> dict[str, Any]:
+    def info(self, path: str) -> dict[str, Any]:
         """A store is asked once, and not at all about the files that a glob has listed."""
         if path in self._infos:
             return self._infos[path]
-        fs, name = self._locate(path)
+        fs, name = self.locate(path)
         info: dict[str, Any] = _web_info(fs, name) if is_web(path) else fs.info(name)
         if not isinstance(fs, LocalFileSystem):
             self._infos[path] = info
@@ -88,56 +94,65 @@ class Files:
     def expand(self, patterns: list[str]) -> list[str]:
         """The files that paths and globs name, each once. A glob's are in natural order."""
         paths = []
-        for pattern in patterns:
-            with self.reading(pattern):
-                fs, name = self._locate(pattern)
-                is_glob = glob.has_magic(name.partition("?")[0] if is_web(pattern) else name)
-                is_local = isinstance(fs, LocalFileSystem)
-                if not (is_glob and is_web(pattern)):
-                    with contextlib.suppress(*((OSError,) if is_local else (FileNotFoundError,))):
-                        self._info(pattern)
-                        paths.append(pattern)
-                        continue
-                listed = {} if not is_glob else _on_disk(name) if is_local else _listed(fs, name)
-            found = [each for each in listed if not posixpath.basename(each).startswith(".")]
-            if not found:
-                what = "matches no file" if is_glob else "does not exist"
-                raise ShardmillError(f"source.path: {pattern} {what}. Check the path.")
-            found.sort(key=natural_order)
-            if is_local or is_web(pattern):
-                paths += found
-            else:
-                infos = {fs.unstrip_protocol(each): listed[each] for each in found}
-                self._infos |= infos
-                paths += infos
+        for path in (path for pattern in patterns for path in self._matches(pattern)):
+            with self.reading(path):
+                found = (kind.files_in(self, path) for kind in SOURCE_FORMATS)
+                paths += (inner := next(filter(None, found), [path]))
+            for each in inner if path in self.fields else ():
+                self.fields[each] = self.fields[path] | self.fields.get(each, {})
         return list(dict.fromkeys(paths))
+
+    def _matches(self, pattern: str) -> list[str]:
+        with self.reading(pattern):
+            fs, name = self.locate(pattern)
+            has_fields, wild = fields.has_fields(name), fields.as_glob(name)
+            is_glob = glob.has_magic(wild.partition("?")[0] if is_web(pattern) else wild)
+            is_local = isinstance(fs, LocalFileSystem)
+            if not (is_glob and is_web(pattern)):
+                with contextlib.suppress(*((OSError,) if is_local else (FileNotFoundError,))):
+                    self.info(pattern)
+                    return [pattern]
+            listed = {} if not is_glob else _on_disk(name) if is_local else _listed(fs, wild)
+        found = [each for each in listed if not posixpath.basename(each).startswith(".")]
+        named = {x: fields.fields_of(name, x) for x in found} if has_fields else {}
+        found = sorted((x for x in found if named.get(x, {}) is not None), key=natural_order)
+        if not found:
+            what = "matches no file" if is_glob else "does not exist"
+            raise ShardmillError(f"source.path: {pattern} {what}. Check the path.")
+        paths = {x: x if is_local or is_web(pattern) else fs.unstrip_protocol(x) for x in found}
+        self.fields |= {path: own for x, path in paths.items() if (own := named.get(x))}
+        self._infos |= {} if is_local or is_web(pattern) else {paths[x]: listed[x] for x in found}
+        return list(paths.values())
+
+    def behind(self, path: str) -> list[str]:
+        return self.together.get(path, [path])
 
     def stamp(self, path: str) -> list[str]:
         """What a listing said of a file before it was first opened. Empty if it says too little."""
         if path not in self._stamps:
             with self.reading(path):
-                self._stamps[path] = stamp_of(*self._locate(path), self._info(path))
+                self._stamps[path] = stamp_of(*self.locate(path), self.info(path))
         return self._stamps[path]
 
     def is_folder(self, path: str) -> bool:
         """Whether its chunks are files, as in a Zarr store."""
         with self.reading(path):
-            fs, name = self._locate(path)
+            fs, name = self.locate(path)
             is_local = isinstance(fs, LocalFileSystem)
-            return not (fs.isfile(name) if is_local else self._info(path)["type"] == "file")
+            return not (fs.isfile(name) if is_local else self.info(path)["type"] == "file")
 
     def forget(self) -> None:
         """Makes it look at the files anew."""
         self.close()
         for path in list(self._infos)[:1]:
-            self._locate(path)[0].invalidate_cache()
+            self.locate(path)[0].invalidate_cache()
         self._infos.clear()
         self._stamps.clear()
 
     def names_in(self, path: str) -> set[str]:
         """What a plain folder holds. Nothing for a file, a glob or a Zarr store."""
         with self.reading(path):
-            fs, name = self._locate(path)
+            fs, name = self.locate(path)
             if is_web(path) or not fs.isdir(name) or _marker(fs, name):
                 return set()
             return {posixpath.basename(each) for each in fs.ls(name, detail=False)}
@@ -196,8 +211,8 @@ class Files:
         return self._open[path]
 
     def _folder(self, path: str) -> Candidate:
-        fs, name = self._locate(path)
-        if marker := self._info(path).get("marker") or _marker(fs, name):
+        fs, name = self.locate(path)
+        if marker := self.info(path).get("marker") or _marker(fs, name):
             return Candidate(path, fs, name, self._group, marker)
         endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
         ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
@@ -207,11 +222,11 @@ class Files:
         )
 
     def _file(self, path: str) -> Candidate:
-        fs, name = self._locate(path)
+        fs, name = self.locate(path)
         self.stamp(path)
         if isinstance(fs, LocalFileSystem):
             return Candidate(path, fs, name, self._group, head=fs.head(name, _HEAD_BYTES))
-        remote = RangedFile(fs, name, self._info(path)["size"])
+        remote = RangedFile(fs, name, self.info(path)["size"])
         return Candidate(path, fs, name, self._group, None, remote.read(_HEAD_BYTES), remote)
 
 
@@ -242,7 +257,8 @@ def _on_disk(pattern: str) -> dict[str, dict[str, Any]]:
     """As a shell finds them. fsspec would pass over linked folders, and look into hidden ones."""
     # A folder that exists is meant as it is spelled, even with brackets in its name.
     root = next(folder for folder in Path(pattern).parents if os.path.isdir(folder))
-    found = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)
+    wild = fields.as_glob(str(Path(pattern).relative_to(root)))
+    found = glob.glob(wild, root_dir=root, recursive=True)
     once: dict[Path, str] = {}  # where `latest` is a link to a folder beside it, the folder counts
     for path in sorted((root / each for each in found), key=lambda x: (x.parent.is_symlink(), x)):
         once.setdefault(path.parent.resolve() / path.name, path.as_posix())

@@ -16,6 +16,9 @@ from shardmill.sources.assembly import LazyArray, dataset_of, indices_of, lazy_v
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.files import Files
+from shardmill.sources.formats.gathering import ABSENT, STAMPS, Gathering
+from shardmill.sources.notes import Notes
+from shardmill.sources.stamps import UNKNOWN, hashed
 
 _EAGER_BYTES = 2**16
 PIECE = "piece"  # in the encoding of a variable that is read from files: the first of them
@@ -32,6 +35,7 @@ class Piece:
     decoding: Decoding
     # Where the file has a dimension's labels in another order: each label's position in it.
     order: dict[Hashable, Ints] = dataclasses.field(default_factory=dict)
+    absent: xarray.Variable | None = None  # true where a series has no such step
     is_stored = True  # so that a step depends on its own chunks alone
 
     @property
@@ -44,12 +48,33 @@ class Piece:
 
     def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         """By position, since a file does not know the names that its axes were given."""
-        with files.open(self.path, self.part) as file:
-            raw = file.dataset(self.part).variables[self.name].to_base_variable()[key].values
+        raw = self._raw(files, key)
         try:
             return self.decoding(raw)
         except ValueError as error:
             raise ShardmillError(f"source: `{self.name}` in {self.path}: {error}.") from None
+
+    def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        with files.open(self.path, self.part) as file:
+            return file.dataset(self.part).variables[self.name].to_base_variable()[key].values
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HeldPiece(Piece):
+    """A variable that reads its files itself."""
+
+    variable: Any = None
+
+    def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        return np.asarray(self.variable[key].values)
+
+    def stamps(self, files: Files, dim: str, rows: Ints) -> Ints | int:
+        own = self.variable.encoding.get(STAMPS)
+        along = dict(zip(self.dims, self.variable.dims, strict=True)).get(dim)
+        if own is not None and own.dims == (along,):
+            return np.asarray(own.values[rows])
+        each = [(path, files.stamp(path)) for path in files.behind(self.path)]
+        return hashed(each) if all(stamp for _, stamp in each) else UNKNOWN
 
 
 def piece_of(variable: xarray.Variable, **changes: Any) -> Piece:
@@ -156,28 +181,41 @@ def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
 
 def lazy_dataset(files: Files, path: str, part: str, config: model.Source) -> xarray.Dataset:
     """One file's decoded variables. Small coordinates are read now, and the rest when indexed."""
-    variables = {}
+    if issubclass(kind := files.kind(path), Gathering):
+        files.notes[path] = Notes()
+        with files.reading(path):
+            stored = kind.gather(files, files.behind(path), config, files.notes[path])
+        return _decoded(files, path, part, stored, config)
     with files.open(path, part) as file:
-        stored = file.dataset(part)
-        own = {name: x.to_base_variable().copy(deep=False) for name, x in stored.variables.items()}
-        coords = set(stored.coords) | _describing_others(own)
-        for name, variable in own.items():
-            known_as = (config.rename or {}).get(str(name), str(name))
-            is_label = (
-                name in coords and known_as not in (config.variables or ())
-            ) or name in stored.dims
-            missing = config.missing_values
-            if isinstance(missing, dict):
-                missing = missing.get(known_as)
-            elif is_label or known_as in NODE_INDICES:
-                missing = None
-            decoding = Decoding.of(variable, is_label, file.has_default_fill, missing)
-            if not file.names_dims and variable.attrs.keys() & USED_UP:
-                decoding = decoding.noting(True, "its packing and fill values count")
-            variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}
-            piece = Piece(path, part, name, variable.dims, decoding)
-            variables[name] = file_variable(files, piece, variable, decoding.dtype)
-            variables[name].encoding["labels"] = variable.encoding.get("labels")
+        return _decoded(files, path, part, file.dataset(part), config)
+
+
+def _decoded(
+    files: Files, path: str, part: str, stored: xarray.Dataset, config: model.Source
+) -> xarray.Dataset:
+    variables, kind = {}, files.kind(path)
+    own = {name: x.to_base_variable().copy(deep=False) for name, x in stored.variables.items()}
+    coords = set(stored.coords) | _describing_others(own)
+    for name, variable in own.items():
+        known_as = (config.rename or {}).get(str(name), str(name))
+        is_label = (
+            name in coords and known_as not in (config.variables or ())
+        ) or name in stored.dims
+        missing = config.missing_values
+        if isinstance(missing, dict):
+            missing = missing.get(known_as)
+        elif is_label or known_as in NODE_INDICES:
+            missing = None
+        decoding = Decoding.of(variable, is_label, kind.has_default_fill, missing)
+        if not kind.names_dims and variable.attrs.keys() & USED_UP:
+            decoding = decoding.noting(True, "its packing and fill values count")
+        variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}
+        piece = Piece(path, part, name, variable.dims, decoding)
+        if issubclass(kind, Gathering):
+            absent = variable.encoding.get(ABSENT)
+            piece = HeldPiece(**vars(piece) | {"absent": absent}, variable=variable)
+        variables[name] = file_variable(files, piece, variable, decoding.dtype)
+        variables[name].encoding["labels"] = variable.encoding.get("labels")
     return assembled(variables, coords, stored.attrs)
 
 

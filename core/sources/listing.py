@@ -11,7 +11,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.config.model import Config
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
-from shardmill.sources.lazy import Piece
+from shardmill.sources.lazy import HeldPiece, Piece
 from shardmill.sources.member import Member
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps, Listing, Stamps, hashed
 
@@ -95,6 +95,8 @@ class _Lister:
         return hashed(path, stamp) if (stamp := self._files.stamp(path)) else UNKNOWN
 
     def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Ints | int:
+        if isinstance(piece, HeldPiece):
+            return piece.stamps(self._files, dim, rows)
         if not self._files.is_folder(piece.path):
             return self._of_file(piece.path)
         own, lengths, chunks = self._array(piece.path, piece.part, piece.name)

@@ -15,7 +15,7 @@ from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.values import Value
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.axis import Axis
+from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.copies import Copy
 from shardmill.sources.lazy import PIECE, Origin, Piece, chunks_of
 from shardmill.sources.notes import Notes
@@ -36,6 +36,7 @@ class View(Value):
     coords: list[Hashable]
     indexers: dict[str, slice | Ints]
     joined: xarray.Dataset | None = None  # the static data of other sources, in memory
+    absences: list[xarray.Variable] = dataclasses.field(default_factory=list)  # of `raw`
 
     @functools.cached_property
     def dataset(self) -> xarray.Dataset:
@@ -188,6 +189,27 @@ class Member(Value):
         for dim, size in zip(self.series_dims, self.series_shape, strict=True):
             numbers = (numbers[:, None] * size + np.arange(box[dim].start, box[dim].stop)).ravel()
         return self.first_series + numbers
+
+    def absent_in(self, box: Box) -> Flags:
+        """`[series, rows]`: whether that series lacks that step."""
+        sizes = {dim: box[dim].stop - box[dim].start for dim in (*self.series_dims, self.dim)}
+        flags = np.zeros(list(sizes.values()), bool)
+        for each in self.view.absences:
+            own = each[{x: as_slice(self._indices(str(x), box[str(x)])) for x in each.dims}]
+            flags |= own.compute().set_dims(list(sizes)).values
+        return flags.reshape(-1, sizes[self.dim])
+
+    @functools.cached_property
+    def absent(self) -> Ints:
+        """The same as runs, each a row: series, first row, end row."""
+        found, rows = [np.zeros((0, 3), np.int64)], len(self.timeline)
+        box = {x: slice(0, n) for x, n in zip(self.series_dims, self.series_shape, strict=True)}
+        length = max(1, 2**25 // self.series_count)
+        for start in range(0, rows * bool(self.view.absences), length):
+            flags = self.absent_in(box | {self.dim: slice(start, min(start + length, rows))})
+            series, edges = np.nonzero(np.diff(flags, axis=1, prepend=False, append=False))
+            found.append(np.c_[self.first_series + series[::2], start + edges.reshape(-1, 2)])
+        return np.concatenate(found)
 
     def box_of(self, series: int) -> Box:
         """That holds just this series."""

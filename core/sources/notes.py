@@ -14,3 +14,8 @@ class Notes:
     def leave_out(self, name: object, why: str, warns: bool = True) -> None:
         self.variables_left_out[str(name)] = why
         self.warnings += [f"`{name}` is left out, because {why}."] * warns
+
+    def add(self, other: "Notes") -> None:
+        self.warnings += other.warnings
+        self.steps_left_out.update(other.steps_left_out)
+        self.variables_left_out |= other.variables_left_out

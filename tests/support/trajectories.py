@@ -12,7 +12,7 @@ import xarray as xr
 
 from shardmill.config import model
 from shardmill.sources.files import Files
-from shardmill.sources.opening.members import open_member
+from shardmill.sources.opening.members import member_from, open_files
 from shardmill.sources.opening.trajectories import open_trajectories
 from shardmill.sources.reads import read_box, read_static
 from support.sources import dates
@@ -141,4 +141,5 @@ def dated(arrays, hours):
 
 def joined(**source):
     """The one member of a source that has no trajectories."""
-    return open_member(model.Source(**source), Files(source.get("group")))
+    config, files = model.Source(**source), Files(source.get("group"))
+    return member_from(*open_files(config, files), config, files)

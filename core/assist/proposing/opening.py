@@ -18,6 +18,7 @@ from shardmill.config.loading import load_config
 from shardmill.config.model import Config
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
+from shardmill.sources.formats.gathering import Gathering
 from shardmill.sources.lazy import lazy_dataset
 from shardmill.sources.member import Member
 from shardmill.sources.opening.catalogs import open_catalog
@@ -106,6 +107,11 @@ def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[s
     """Gives the first and the last file, where their dimensions have names."""
     if split_files(files, paths[0]):
         archive.guess("trajectories", True, "the folder has a file of runs for each split")
+        return {}
+    kind = files.kind(paths[0])
+    for key, guess in kind.proposal(files, paths, archive.config().source).items():
+        archive.guess(key, *guess)
+    if issubclass(kind, Gathering):  # whose first and last file say nothing of the whole
         return {}
     parts = files.parts(paths[0])
     label, part = next(iter(parts.by_label.items()), ("", ""))

@@ -47,8 +47,22 @@ def derived(
     labels = {**(coords or {}), base.dim: timeline.axis.as_variable(attrs)}
     data: list[Hashable] = [name for name in base.view.variables if name in variables]
     raw = dataset_of(variables | labels, (variables | labels).keys() - data, source.attrs)
-    view = View(raw, base.dim, {}, None, data, list(raw.coords), {})
+    sizes = {dim: raw.sizes[dim] for dim in (*base.series_dims, base.dim) if base.view.absences}
+    absent = computed_variable(functools.partial(_absent, how), sizes, np.dtype(bool), {}, {})
+    view = View(raw, base.dim, {}, None, data, list(raw.coords), {}, None, [absent] * bool(sizes))
     return dataclasses.replace(base, view=view, timeline=timeline, derived=how, listing=None)
+
+
+def _absent(how: Derivation, wanted: dict[str, Ints]) -> np.ndarray:
+    """A series lacks a step if it lacks any that this draws on."""
+    dim = how.base.dim
+    first, stop = how.first[wanted[dim]], how.stop[wanted[dim]]
+    box = {x: slice(int(at.min()), int(at.max()) + 1) for x, at in wanted.items()}
+    box[dim] = slice(int(first.min()), int(stop.max()))
+    flags = how.base.absent_in(box).reshape([at.stop - at.start for at in box.values()])
+    flags = flags[np.ix_(*(at - box[x].start for x, at in wanted.items() if x != dim))]
+    before = np.insert(flags.cumsum(axis=-1), 0, 0, axis=-1)
+    return np.asarray(before[..., stop - box[dim].start] > before[..., first - box[dim].start])
 
 
 def read_values(base: Member, name: str, wanted: Mapping[str, np.ndarray]) -> np.ndarray:

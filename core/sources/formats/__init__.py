@@ -5,12 +5,14 @@ from shardmill.sources.formats.grib import Grib
 from shardmill.sources.formats.hdf5 import PlainHdf5
 from shardmill.sources.formats.netcdf import Netcdf, Netcdf4
 from shardmill.sources.formats.sequence_examples import SequenceExamples
+from shardmill.sources.formats.tables import TABLE_FORMATS
 from shardmill.sources.formats.zarr_store import ZarrStore, ZippedZarr
 
 # The first to take a file reads it, so the more particular come first. Where a folder has files of
 # several, `init` takes those of the last.
 SOURCE_FORMATS: list[type[SourceFormat]] = [
     Grib,  # type: ignore[type-abstract]
+    *TABLE_FORMATS,
     ZippedZarr,
     SequenceExamples,
     PlainHdf5,

@@ -5,13 +5,16 @@ import dataclasses
 import functools
 import re
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import xarray
 
 from shardmill.remote.ranged import RangedFile
 from shardmill.sources.formats.written import Written
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps
+
+if TYPE_CHECKING:
+    from shardmill.sources.files import Files
 
 # Numbers stay as they are stored, for `decoding.py`. So do dates, for `calendars.py`.
 AS_STORED: dict[str, Any] = {
@@ -58,6 +61,7 @@ def natural_order(text: str) -> str:
 class SourceFormat(abc.ABC):
     """An open file. A part is a group or a record in it, and "" is the file itself."""
 
+    title: ClassVar[str] = ""  # in the list of known formats
     endings: ClassVar[tuple[str, ...]] = ()  # by which `init` finds such files in a folder
     markers: ClassVar[tuple[str, ...]] = ()  # any of these files makes a folder one of its own
     has_default_fill = False  # NetCDF's, in what was never written
@@ -73,6 +77,18 @@ class SourceFormat(abc.ABC):
     @abc.abstractmethod
     def open_if_own(cls, file: Candidate) -> "SourceFormat | None":
         """None if the file is of another format."""
+
+    @classmethod
+    def files_in(cls, files: "Files", path: str) -> list[str]:
+        """If a path only holds the source's files, as a zip may: their paths."""
+        return []
+
+    @classmethod
+    def proposal(
+        cls, files: "Files", paths: list[str], config: "Source"
+    ) -> dict[str, tuple[Any, str]]:
+        """For `init`: keys of `source` that such files need, each with its value and the reason."""
+        return {}
 
     @abc.abstractmethod
     def open_part(self, part: str) -> xarray.Dataset:

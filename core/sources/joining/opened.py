@@ -16,6 +16,7 @@ from shardmill.sources.member import Member
 from shardmill.sources.notes import Notes
 from shardmill.sources.opening.members import check_names, member_from, open_files
 from shardmill.sources.opening.mending import mended
+from shardmill.sources.opening.naming import named_series
 from shardmill.sources.opening.variables import choose_variables, require_known
 from shardmill.sources.prepare import prepared, with_numbers
 from shardmill.sources.times import gives_dates
@@ -103,9 +104,13 @@ def _without_time(
         return None
     parts = []
     for path, each in datasets.items():
-        parts.append(mended(each, path, "", config, files))
-        if len(datasets) > 1 and has_time(parts[-1], is_alone=False):
+        own, labels = mended(each, path, "", config, files), named_series(path, config, files)
+        if (len(datasets) > 1 or labels) and has_time(own, is_alone=len(datasets) == 1):
             return None
+        for dim, label in labels.items():
+            own = own.isel({dim: 0}, drop=True, missing_dims="ignore").compute()
+            own = own.drop_vars(dim, errors="ignore").expand_dims({dim: [label]})
+        parts.append(with_numbers(own) if labels else own)
     dataset = parts[0] if len(parts) == 1 else _merged(parts)
     dataset = prepared(dataset, config.prepare, None) if config.prepare else dataset
     if has_time(dataset, is_alone=True):

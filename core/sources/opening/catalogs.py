@@ -10,7 +10,7 @@ from shardmill.ops.parser import parse
 from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
-from shardmill.sources.opening.members import open_member, rows_from
+from shardmill.sources.opening.members import member_from, open_files, rows_from
 from shardmill.sources.opening.trajectories import open_trajectories, split_files
 from shardmill.sources.trajectories import TRAJECTORY, Trajectories, find_trajectories
 
@@ -44,7 +44,8 @@ def _joined(config: model.Config, files: Files) -> Catalog:
         shared, paths = _paths(config, files)
         every = list(dict.fromkeys(itertools.chain(shared, *paths.values())))
         source = source.model_copy(update={"path": every})
-    member = open_member(source, files, _texts(config))
+    opened = open_files(source, files, list(map(set, paths.values())))
+    member = member_from(*opened, source, files, _texts(config))
     catalog = Catalog(files, [member], member.notes.warnings)
     catalog.rows_by_split.update({x: {0: rows_from(member, set(paths[x]))} for x in paths})
     return catalog

@@ -173,7 +173,7 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
             stepped = {
                 name: _repeated(data.variable, dim, 1)
                 for name, data in dataset.data_vars.items()
-                if uses[name] > 1 and _can_change(name, data.variable)
+                if (uses[name] > 1 or len(opened) == 1) and _can_change(name, data.variable)
             }
             bounds = {str(dataset[dim].attrs.get("bounds"))} & dataset.coords.keys()
             times = {name: dataset.variables[name] for name in (dim, *bounds)}

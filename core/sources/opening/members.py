@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Sequence
 
 import numpy as np
 import xarray
@@ -12,11 +12,13 @@ import xarray
 from shardmill.arithmetic.runs import as_slice
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
+from shardmill.sources.absences import absences_in, has_same_labels
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.decoding import Decoding
 from shardmill.sources.deriving.forecasts import with_leads
 from shardmill.sources.deriving.resampling import resampled
 from shardmill.sources.files import Files
+from shardmill.sources.formats.gathering import Gathering
 from shardmill.sources.formats.written import AbsentChunks, describe_absent
 from shardmill.sources.lazy import (
     PIECE,
@@ -33,6 +35,8 @@ from shardmill.sources.opening.agreement import on_another_time
 from shardmill.sources.opening.dim_names import infer_dims
 from shardmill.sources.opening.join import File, join, with_time_as_scalar
 from shardmill.sources.opening.mending import mended
+from shardmill.sources.opening.naming import is_one_step, named_series
+from shardmill.sources.opening.stacking import stacked
 from shardmill.sources.opening.variables import choose_variables, require_known
 from shardmill.sources.prepare import prepared, with_numbers
 from shardmill.sources.timeline import Timeline
@@ -49,15 +53,22 @@ class NoStepsError(Exception):
     """A trajectory has no step, or none that `source.select` takes."""
 
 
-def open_member(config: model.Source, files: Files, texts: Container[str] = ()) -> Member:
-    return member_from(*open_files(config, files), config, files, texts)
+def _group_of(path: str, config: model.Source, files: Files, apart: Sequence[set[str]]) -> object:
+    """The same for the files that are gathered."""
+    if config.prepare_file or not issubclass(kind := files.kind(path), Gathering):
+        return path
+    return kind, *named_series(path, config, files).items(), *(path in own for own in apart)
 
 
-def open_files(config: model.Source, files: Files) -> tuple[dict[str, xarray.Dataset], list[str]]:
-    """By their paths, with warnings."""
-    datasets = {
-        path: lazy_dataset(files, path, "", config) for path in files.expand(config.path or [])
-    }
+def open_files(
+    config: model.Source, files: Files, apart: Sequence[set[str]] = ()
+) -> tuple[dict[str, xarray.Dataset], list[str]]:
+    """By their paths, with warnings. No file of a set in `apart` is gathered with one outside."""
+    groups: dict[object, list[str]] = {}
+    for path in files.expand(config.path or []):
+        groups.setdefault(_group_of(path, config, files, apart), []).append(path)
+    files.together |= {own[0]: own for own in groups.values() if len(own) > 1}
+    datasets = {own[0]: lazy_dataset(files, own[0], "", config) for own in groups.values()}
     for path, dataset in datasets.items():
         if not dataset.data_vars and len(datasets) == 1:
             raise ShardmillError(
@@ -65,7 +76,11 @@ def open_files(config: model.Source, files: Files) -> tuple[dict[str, xarray.Dat
                 "name that in source.group. If each group is a run of its own, set "
                 "`source.trajectories: true`."
             )
-    unnamed = {path: each for path, each in datasets.items() if not files.kind(path).names_dims}
+    unnamed = {
+        path: each
+        for path, each in datasets.items()
+        if not (files.kind(path).names_dims or is_one_step(each, path, config, files))
+    }
     dims, warnings = infer_dims(unnamed, config)
     return datasets | {path: with_dims(x, dims[path]) for path, x in unnamed.items()}, warnings
 
@@ -113,12 +128,17 @@ def member_of(
         absent += written.absent
         notes.warnings += written.warnings
         notes.steps_left_out |= written.left_out
+        notes.add(files.notes.get(path, Notes()))
     raw, origins = opened[0].dataset, origins_in(opened[0].dataset, dim, opened[0].first_row)
-    if dim and len(opened) > 1:
-        raw, origins = join(files, opened, dim, config, notes)
-    member = _chosen(raw, dim, origins, config, notes, texts)
+    if dim and any(named_series(path, config, files) for path in datasets):
+        (raw, absences), origins = stacked(files, opened, dim, config, notes), {}
+    else:
+        if dim and len(opened) > 1:
+            raw, origins = join(files, opened, dim, config, notes)
+        absences = absences_in(files, raw, origins)
+    member = _with_absences(_chosen(raw, dim, origins, config, notes, texts), absences)
     places, is_mended = (
-        [(path, part) for path in datasets],
+        [(each, part) for path in datasets for each in files.behind(path)],
         bool(config.rename or config.prepare_file),
     )
     member = dataclasses.replace(member, places=places, is_mended=is_mended)
@@ -126,6 +146,21 @@ def member_of(
     if config.forecast:
         return with_leads(member, config.forecast), lacking
     return resampled(member, config.resample) if config.resample else member, lacking
+
+
+def _with_absences(member: Member, absences: list[xarray.Variable]) -> Member:
+    view, dims = member.view, {dim for each in absences for dim in each.dims}
+    whole = dataclasses.replace(view, indexers={})
+    if absences and view.prepare and not has_same_labels(view.raw, whole.dataset, dims):
+        member.notes.warnings.append(
+            "source.prepare changes the times or the series, so a step that a series lacks is a "
+            "missing value (NaN), and no gap. `missing: drop` leaves such examples out."
+        )
+        return member
+    own = [x for x in absences if {member.dim, *member.series_dims}.issuperset(x.dims)]
+    return (
+        dataclasses.replace(member, view=dataclasses.replace(view, absences=own)) if own else member
+    )
 
 
 def check_names(datasets: list[xarray.Dataset], config: model.Source, notes: Notes) -> None:
@@ -175,8 +210,12 @@ def rows_from(member: Member, paths: Container[str]) -> Flags:
         others = np.cumsum(np.r_[0, ~rows_from(how.base, paths)])
         return np.asarray(others[how.first] == others[how.stop])
     view = member.view
-    if len(member.places) == 1:
-        return np.full(len(member.timeline), member.places[0][0] in paths)
+    if len(flags := {path in paths for path, _ in member.places}) == 1:
+        return np.full(len(member.timeline), flags.pop())
+    if not (view.origins or view.prepare):
+        raise ShardmillError(
+            "splits: the files are series, so a split takes them by `select`, and not by `path`."
+        )
     steps = dataclasses.replace(view, indexers={}).dataset.sizes[member.dim]
     if not view.origins or steps != view.raw.sizes.get(view.raw_dim):
         raise ShardmillError(

@@ -9,9 +9,11 @@ import xarray
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
+from shardmill.sources.absences import has_same_labels
 from shardmill.sources.decoding import Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import PIECE, Piece, assembled, file_variable, lazy_dataset, with_dims
+from shardmill.sources.opening.naming import with_named_time
 from shardmill.sources.prepare import prepared, raised
 from shardmill.sources.times import time_coordinate
 
@@ -58,6 +60,7 @@ def mended(
         own = _Preparation(path, part, {} if files.kind(path).names_dims else dims, public)
         dataset = _lazily(files.made(own), dataset, own, files)
     dataset = _renamed(dataset, config.rename, path) if config.rename else dataset
+    dataset = with_named_time(dataset, path, config, files)
     time = str(config.sample_dim)  # which may name the variable that has the times
     if config.prepare or time in dataset.dims or time not in dataset.variables:
         return dataset
@@ -76,6 +79,10 @@ def _lazily(
         before = stored.variables[name].encoding.get(PIECE) if name in stored.variables else None
         as_it_is = Decoding(each.dtype, each.dtype, unwritten=before and before.decoding.unwritten)
         piece = _PreparedPiece(own.path, own.part, name, each.dims, as_it_is, preparation=own)
+        if before and before.absent is not None and has_same_labels(stored, dataset, before.dims):
+            piece = dataclasses.replace(
+                piece, absent=before.absent if before.dims == each.dims else None
+            )
         variables[name] = file_variable(files, piece, each, each.dtype)
     return assembled(variables, set(dataset.coords), dataset.attrs)
 

@@ -1,0 +1,5 @@
+"""Delimited text and Parquet."""
+
+from shardmill.sources.formats.base import SourceFormat
+
+TABLE_FORMATS: list[type[SourceFormat]] = []
