@@ -241,8 +241,8 @@ def list_examples(
     left_out = Counter({reason: count * patches for reason, count in left_out.items()})
     matched = in_matched_patches(examples, patches, links)
     left_out += Counter(unmatched=len(examples) * patches - len(matched))
-    for source, runs in absent.items() if len(matched) else ():
-        examples, matched = matched, _without_absent(matched, windows, source, runs, links)
+    for source, lacks in absent.items() if len(matched) else ():
+        examples, matched = matched, _without_absent(matched, windows, source, lacks, links)
         left_out += Counter({"unmatched" if source else "gap": len(examples) - len(matched)})
     return matched, left_out
 

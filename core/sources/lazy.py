@@ -213,7 +213,7 @@ def _decoded(
         piece = Piece(path, part, name, variable.dims, decoding)
         if issubclass(kind, Gathering):
             absent = variable.encoding.get(ABSENT)
-            piece = HeldPiece(**vars(piece) | {"absent": absent}, variable=variable)
+            piece = HeldPiece(path, part, name, variable.dims, decoding, {}, absent, variable)
         variables[name] = file_variable(files, piece, variable, decoding.dtype)
         variables[name].encoding["labels"] = variable.encoding.get("labels")
     return assembled(variables, coords, stored.attrs)

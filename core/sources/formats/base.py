@@ -14,6 +14,7 @@ from shardmill.sources.formats.written import Written
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps
 
 if TYPE_CHECKING:
+    from shardmill.config.model import Source
     from shardmill.sources.files import Files
 
 # Numbers stay as they are stored, for `decoding.py`. So do dates, for `calendars.py`.

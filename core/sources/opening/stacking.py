@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -50,7 +51,7 @@ class _Grid:
 
     @functools.cached_property
     def has_absences(self) -> bool:
-        return sum(map(len, self.rows.values())) < self.steps * np.prod([*self.sizes.values()])
+        return sum(map(len, self.rows.values())) < self.steps * math.prod(self.sizes.values())
 
 
 def _read(
@@ -133,7 +134,7 @@ def _by_series(
 ) -> tuple[dict[Place, list[File]], dict[str, list[str]]]:
     """Also the labels along each dimension. A file without fields serves every series."""
     named = {file.path: named_series(file.path, config, files) for file in opened}
-    dims = list(max(named.values(), key=len))
+    dims = [dim for dim in config.series_dims or () if any(dim in own for own in named.values())]
     for file, name in itertools.product(opened, dims):
         if (size := file.dataset.sizes.get(name, 0)) > (name in named[file.path]):
             raise ShardmillError(
