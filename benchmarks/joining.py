@@ -20,11 +20,11 @@ _SITES, _BOX, _CELLS = 1000, 8, {"lat": 128, "lon": 128}
 _IMAGES = Workload(2304, np.timedelta64(15, "m"), {"ir": _CELLS}, 96, window=5, chunk_cells=64)
 
 
-def _build(config: dict[str, Any], counted: Sequence[str] = ()) -> Run:
+def _build(config: dict[str, Any], counted: Sequence[str] = (), warm: int = 2 * 10**9) -> Run:
     def run(output: Path) -> tuple[Measurement, Any]:
         own = config | {"output": {"path": str(output), "shards": 16, **config.get("output", {})}}
         arguments = {"config": own, "variables": list(counted)}
-        return measure("benchmarks.counting_decodes:build", arguments, 8 * 10**9)
+        return measure("benchmarks.counting_decodes:build", arguments, warm)
 
     return run
 
@@ -54,8 +54,9 @@ def _apart(name: str, layout: str) -> Callable[[float, Path], dict[str, Run]]:
         other = _saved(dataclasses.replace(faster, variables=second), folder / "other.zarr")
         usual = {"source": main, "window": {"size": whole.window}, "output": {"layout": layout}}
         window = {"size": whole.window, "stride": 2, "shift": 2}
-        apart = [_build(usual), _build(usual | {"source": other, "window": window})]
-        joined = _build(usual | {"join": {"other": other}}, second)
+        warm = 10**9 + (2 * whole.output_bytes if layout == "windows" else 10**9)
+        apart = [_build(x, (), warm) for x in (usual, usual | {"source": other, "window": window})]
+        joined = _build(usual | {"join": {"other": other}}, second, warm)
         return {f"{name}, {layout}: apart": _in_turn(apart), "joined": joined}
 
     return case

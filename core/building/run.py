@@ -3,7 +3,9 @@
 import dataclasses
 import pickle
 import uuid
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from shardmill.planning.plan import Plan
 from shardmill.store.folders import open_folder
@@ -43,5 +45,22 @@ class Run:
         run = dataclasses.replace(self, attempt=uuid.uuid4().hex[:12])
         for name, value in values.items():
             with open_folder(self.output).create(run.file(name), durable=False) as file:
-                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+                _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
         return run
+
+
+class _Pickler(pickle.Pickler):
+    """Most of a long source's job is times and rows, evenly spaced. Those travel as ranges."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_long = type(value) is np.ndarray and value.ndim == 1 and value.size > 4096
+        if not is_long or value.dtype.kind != "i" or np.ptp(steps := np.diff(value)):
+            return NotImplemented
+        return _range, (value[0], steps[0], len(value))
+
+
+def _range(first: np.integer, step: np.integer, count: int) -> np.ndarray:
+    values = np.arange(count, dtype=first.dtype)
+    values *= step
+    values += first
+    return values

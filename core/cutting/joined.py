@@ -25,6 +25,7 @@ from shardmill.store.history import Digest
 from shardmill.store.records import Arrays
 
 _READS = 8
+_SMALL_BYTES = 8 * 2**20
 
 
 class Share:
@@ -48,6 +49,7 @@ class Share:
         self._values: Arrays = {}
         self._places: dict[str, Ints] = {}  # of each box's cells, unless the boxes are cut already
         self._rows = np.zeros(0, np.int64)
+        self._numbers = self._rows  # for each row from the first on: its place among those
 
     @classmethod
     def all_of(cls, job: Job, task: Task) -> list["Share"]:
@@ -103,6 +105,7 @@ class Share:
                 "variables of joined sources, and their coordinates."
             )
         self._rows = chunk.variables[f"{self._source}/row"].values
+        self._numbers = np.cumsum(np.bincount(self._rows - self._rows[0])) - 1
         for name in self.names:
             dtype, (dims, cells, places) = self._member.variables[name].dtype, self._cells(name)
             values = np.ascontiguousarray(chunk.variables[name].values, dtype.newbyteorder("="))
@@ -136,8 +139,8 @@ class Share:
         ]
 
     def take(self, names: list[str], series: Ints, rows: Ints, boxes: Ints) -> Arrays:
-        first, last = int(self._rows[0]), int(self._rows[-1])
-        rows = rows - first if last - first < len(self._rows) else self._rows.searchsorted(rows)
+        rows = rows - self._rows[0]
+        rows = rows if len(self._numbers) == len(self._rows) else self._numbers.take(rows)
         if len(self._series) > 1:
             rows = rows + self._series.searchsorted(series)[:, None] * len(self._rows)
         boxes, found = self._boxes.searchsorted(boxes), {}
@@ -164,9 +167,12 @@ def _cut(values: np.ndarray, places: Ints, boxes: Ints, box: int) -> np.ndarray:
 
 
 def _runs(member: Member, name: str, rows: Ints) -> Iterator[slice]:
-    """Of rows that follow each other, or share a chunk."""
-    chunks = member.chunk_numbers(name, member.dim, slice(rows[0], rows[-1] + 1))[rows - rows[0]]
-    edges = np.flatnonzero((np.diff(rows) > 1) & (np.diff(chunks) != 0)) + 1
+    """Of rows that follow each other, share a chunk, or lie in small chunks side by side."""
+    numbers = member.chunk_numbers(name, member.dim, slice(rows[0], rows[-1] + 1))
+    apart = np.diff(np.cumsum(np.diff(numbers, prepend=-1) != 0)[rows - rows[0]])
+    variable = member.variables[name]
+    is_small = variable.nbytes * len(numbers) <= _SMALL_BYTES * variable.sizes[member.dim]
+    edges = np.flatnonzero((np.diff(rows) > 1) & (apart > is_small)) + 1
     return itertools.starmap(slice, itertools.pairwise([0, *edges.tolist(), len(rows)]))
 
 
