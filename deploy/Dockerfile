@@ -12,7 +12,7 @@ COPY pyproject.toml setup.py README.md requirements.lock ./
 COPY core core
 COPY transforms transforms
 COPY pipelines pipelines
-RUN pip install --no-cache-dir --constraint requirements.lock ".[gcp,s3]" && pip check
+RUN pip install --no-cache-dir --constraint requirements.lock ".[gcp,grib,icechunk,s3]" && pip check
 
 WORKDIR /template
 COPY deploy/flex_template.py ./

@@ -34,6 +34,7 @@ _GPU_BUNDLES = 2  # each uses all cores already; a second hides the pause betwee
 _THREADS_PER_CORE = 2  # one waits on the network while the other computes
 _LOCAL_PROTOCOLS = {None, "file", "local", "memory"}
 _CLIENTS = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "s3a": "s3fs"}
+_READERS = ("eccodes", "icechunk")  # only a worker opens the files, and sees their format
 
 
 def is_chosen(options: PipelineOptions) -> bool:
@@ -196,15 +197,15 @@ def _add_gpu_options(config: Config, options: PipelineOptions) -> None:
         )
 
 
-def _add_storage_clients(pipeline: beam.Pipeline, config: Config) -> None:
-    """Workers install a package without its extras, so they would lack gcsfs and s3fs."""
+def _add_extras(pipeline: beam.Pipeline, config: Config) -> None:
+    """Workers install a package without its extras, so they get those that the launcher has."""
     setup = pipeline.options.view_as(SetupOptions)
     if setup.requirements_file or pipeline.options.view_as(WorkerOptions).sdk_container_image:
         return
     clients = {_CLIENTS.get(_protocol(path) or "") for _, path in _locations(config)}
     pins = [
         f"{name}=={found.version}\n"
-        for name in sorted(filter(None, clients))
+        for name in sorted({*filter(None, clients), *_READERS})
         for found in importlib.metadata.distributions(name=name)
     ]
     if pins:
@@ -230,7 +231,7 @@ def _explaining_refusals() -> Iterator[None]:
 
 def submit(pipeline: beam.Pipeline, config: Config) -> tuple[Any, BuildResult]:
     """Returns Beam's handle of the job, and what is known without waiting for it."""
-    _add_storage_clients(pipeline, config)
+    _add_extras(pipeline, config)
     with _explaining_refusals():
         job = pipeline.run()
     cloud, path = pipeline.options.view_as(GoogleCloudOptions), config.output.path

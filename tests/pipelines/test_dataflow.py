@@ -217,9 +217,10 @@ def test_a_staged_module_travels_with_the_job(launches):
     assert len(list(succeeded(launches["staged"]).folder.rglob("mine.py"))) == 1
 
 
-def test_workers_without_an_image_get_the_storage_client(launches):
+def test_workers_without_an_image_get_the_storage_client_and_the_readers(launches):
     (requirements,) = succeeded(launches["wheel"]).folder.rglob("requirements.txt")
-    assert re.fullmatch(r"gcsfs==[\d.]+\n", requirements.read_text())
+    pins = re.findall(r"(\w+)==[\d.]+\n", requirements.read_text())
+    assert pins == ["eccodes", "gcsfs", "icechunk"]
 
 
 def test_no_wait_prints_the_id_and_link_and_asks_no_more(launches):

@@ -262,3 +262,43 @@ def test_stacked_files_give_the_examples_of_one_file(workspace):
         for each in (basins(workspace, hours), whole.assign_coords(basin=list(hours)))
     )
     assert_same_examples(first, second)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_lifetimes_give_what_a_plain_loop_gives(workspace, seed):
+    rng = np.random.default_rng(seed)
+    own, other = (
+        {
+            basin: [x for x in range(rng.integers(6), rng.integers(32, 41)) if rng.random() < 0.93]
+            for basin in rng.permutation(["1", "2", "3"]).tolist()
+        }
+        for _ in range(2)
+    )
+    back, ahead, is_warm = int(rng.integers(1, 4)), int(rng.integers(1, 3)), bool(seed % 2)
+    parts = {
+        "x": {"offsets": [-back, 0], "warm_up": is_warm},
+        "y": {"offsets": [ahead], "variables": ["q"]},
+    }
+
+    def widened(dataset, basin):
+        return dataset.expand_dims(cell=np.arange(4.0), axis=1)
+
+    split = in_both(
+        workspace,
+        basins(workspace, own, change=widened),
+        source=BY_BASIN,
+        join={"rain": {"path": basins(workspace, other, "rain"), **BY_BASIN}},
+        window={"parts": parts},
+        patches={"size": {"cell": 2}},
+        splits={"test": {"from": str(dates(15))}},
+        execution={"block_size": 300},
+    )[1]["test"]
+    expected = [
+        [100 * int(basin) + x for x in (hour - back, hour, hour + ahead, hour - back, hour)]
+        for basin in own
+        for hour in range(15 + back * (not is_warm), 41)
+        if all(x in own[basin] for x in range(hour - back, hour + ahead + 1))
+        and all(x in other[basin] for x in (hour - back, hour))
+    ]
+    found = [[*x["x/q"][:, 1], *x["y/q"][:, 0], *x["x/rain"]] for x in split]
+    assert sorted(found) == sorted(2 * expected)
