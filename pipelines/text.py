@@ -159,6 +159,7 @@ def describe_dataset(folder: Folder, manifest: Manifest) -> Lines:
         f"the step's position along `{time.dim}`" if time.kind == "position" else f"`{time.dim}`"
     )
     yield f"_time: {', '.join(filter(None, (time.units or plain, time.calendar)))}"
+    yield from (f"snapshot: {own} of {path}" for path, own in manifest.snapshots.items())
     if preprocess := manifest.config.get("preprocess"):
         yield f"preprocess: {preprocess}"
     if manifest.first_built != manifest.version:

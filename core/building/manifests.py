@@ -149,6 +149,7 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
         warnings=[*warnings_of(plan), *_kept_values(history), *sorted(receipt.warnings)],
         config=plan.config.stored(),
         source_fingerprint=catalog.fingerprint,
+        snapshots=catalog.files.snapshots,
         libraries={
             name: found.version
             for name in _LIBRARIES

@@ -104,6 +104,13 @@ MissingValues = Annotated[
 ]
 
 
+Dims = Annotated[
+    Annotated[dict[Name, Distinct[Name]], Tag("<mapping>")]
+    | Annotated[Distinct[Name], Tag("<list>")],
+    Discriminator(_mapping_or_list),
+]
+
+
 class Resample(Section):
     step: Interval = Field(description="The time between the new steps.")
     sum: AnyNumberOf[Name] = Field([], description="Variables to add up over each period.")
@@ -165,6 +172,9 @@ class Source(Section):
         "fail", description="What to do with a repeated time."
     )
     group: Name | None = Field(None, description="A Zarr or HDF5 group.")
+    dims: Dims | None = Field(
+        None, description="Names for the axes of plain HDF5: a list, or a list for each array."
+    )
     trajectories: bool = Field(
         False, description="Makes each file, group or record a series with its own sizes."
     )

@@ -25,6 +25,8 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
         return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(path))
     options = dict(options or {})
     given, _ = options.pop(GIVEN_URLS, {}), options.pop(JOINED, None)
+    if "::" not in path:  # fsspec does the same for each link of a chain
+        options = _of_protocol(options, path.partition("://")[0])
     name = urls.public(path)
     stem, given_stem = _stems(name, given) if name == path else (name, path)
     if urls.is_web(path):
@@ -41,6 +43,27 @@ def locate(path: str, options: Mapping[str, Any] | None = None) -> tuple[Any, st
             options["client_kwargs"] = {"region_name": region, **options.get("client_kwargs", {})}
     fs, name = fsspec.url_to_fs(given_stem + name.removeprefix(stem), **options)
     return kept_in_forks(fs), name
+
+
+def locate_target(url: str, origin: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """Of a file that `origin` points to. One store's options and credentials go to no other."""
+    if "://" in origin and _store_of(url) != _store_of(origin):
+        options = {key: own for key, own in options.items() if _is_protocol(key, own)}
+    return locate(url, options)
+
+
+def _store_of(url: str) -> list[str]:
+    return url.split("/")[: 3 if urls.is_web(url) else 1]
+
+
+def _is_protocol(key: str, value: Any) -> bool:
+    return isinstance(value, Mapping) and key in fsspec.available_protocols()
+
+
+def _of_protocol(options: dict[str, Any], protocol: str) -> dict[str, Any]:
+    """Those under a protocol's name, as in `{s3: {anon: true}}`, are for it alone."""
+    own = {key: each for key, each in options.items() if _is_protocol(key, each)}
+    return {key: x for key, x in options.items() if key not in own} | dict(own.get(protocol, {}))
 
 
 def _stems(name: str, given: Mapping[str, str]) -> tuple[str, str]:

@@ -17,18 +17,21 @@ from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.urls import is_web
+from shardmill.config.model import Dims
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
 from shardmill.remote.secrets import JOINED
 from shardmill.sources import fields
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
+from shardmill.sources.formats.unpacking import Zips
 from shardmill.sources.formats.written import Written
 from shardmill.sources.notes import Notes
 from shardmill.sources.stamps import stamp_of
 
 _OPEN_FILES = 32
 _HEAD_BYTES = 1024
+_SNAPSHOTS = "_snapshots"  # in `pinned_options`
 # The NetCDF and HDF5 libraries are not safe for threads, in opening and closing as in reading.
 _NETCDF_LOCK = threading.RLock()
 
@@ -41,8 +44,12 @@ class Files:
     ) -> None:
         """With `join`, those of that joined source, which takes its own from the options."""
         self._group, self._join = group.strip("/") if group else None, join
-        options = storage_options or {}
+        options = dict(storage_options or {})
+        # By path, the one that was the newest when it was first opened. All sources share these.
+        self.snapshots: dict[str, str] = options.pop(_SNAPSHOTS, {})
         self.storage_options: Final = options.get(JOINED, {}).get(join, {}) if join else options
+        self.zips = Zips()
+        self._dims: Dims | None = None
         self._joined: list[Files] = []
         self._open: OrderedDict[str, SourceFormat] = OrderedDict()
         self._kinds: dict[str, type[SourceFormat]] = {}
@@ -55,15 +62,37 @@ class Files:
         self._made = functools.lru_cache(_OPEN_FILES)(lambda make: make(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Files, (self._group, None, self._join)
+        settled = {x: vars(self)[x] for x in ("snapshots", "zips", "_dims", "_kinds")}
+        return Files, (self._group, None, self._join), settled
+
+    @property
+    def pinned_options(self) -> dict[str, Any]:
+        """The `storage_options` with which other files read the same snapshots as these."""
+        return {**self.storage_options, _SNAPSHOTS: self.snapshots}
 
     def of_join(self, name: str, group: str | None) -> "Files":
         """They are closed with these."""
-        self._joined.append(Files(group, self.storage_options, name))
+        self._joined.append(Files(group, self.pinned_options, name))
         return self._joined[-1]
 
+    def name_axes(self, dims: Dims | None) -> None:
+        """Of plain arrays, from now on."""
+        if dims != self._dims:
+            self.close()
+            self._dims = dims
+
     def locate(self, path: str) -> tuple[Any, str]:
+        """A zip's member is unpacked for this."""
+        if path in self.zips:
+            return LocalFileSystem(), self.zips.unpacked(path, self.raw)
         return locate(path, self.storage_options)
+
+    def raw(self, path: str) -> Any:
+        """An open file of bytes."""
+        fs, name = self.locate(path)
+        if isinstance(fs, LocalFileSystem):
+            return open(name, "rb")
+        return RangedFile(fs, name, self.info(path)["size"])
 
     @contextlib.contextmanager
     def reading(self, path: str) -> Iterator[None]:
@@ -85,6 +114,8 @@ class Files:
         """A store is asked once, and not at all about the files that a glob has listed."""
         if path in self._infos:
             return self._infos[path]
+        if path in self.zips:
+            return {"type": "file", "size": self.zips.entry(path, self.raw).file_size}
         fs, name = self.locate(path)
         info: dict[str, Any] = _web_info(fs, name) if is_web(path) else fs.info(name)
         if not isinstance(fs, LocalFileSystem):
@@ -103,6 +134,8 @@ class Files:
         return list(dict.fromkeys(paths))
 
     def _matches(self, pattern: str) -> list[str]:
+        if pattern in self.zips:
+            return [pattern]
         with self.reading(pattern):
             fs, name = self.locate(pattern)
             has_fields, wild = fields.has_fields(name), fields.as_glob(name)
@@ -131,15 +164,24 @@ class Files:
         """What a listing said of a file before it was first opened. Empty if it says too little."""
         if path not in self._stamps:
             with self.reading(path):
-                self._stamps[path] = stamp_of(*self.locate(path), self.info(path))
+                self._stamps[path] = (
+                    self.zips.stamp(path, self.raw)
+                    if path in self.zips
+                    else stamp_of(*self.locate(path), self.info(path))
+                )
         return self._stamps[path]
 
     def is_folder(self, path: str) -> bool:
-        """Whether its chunks are files, as in a Zarr store."""
+        if path in self.zips:
+            return False
         with self.reading(path):
             fs, name = self.locate(path)
             is_local = isinstance(fs, LocalFileSystem)
             return not (fs.isfile(name) if is_local else self.info(path)["type"] == "file")
+
+    def has_chunk_files(self, path: str) -> bool:
+        """Whether each chunk has a stamp of its own, as in a Zarr store."""
+        return self.is_folder(path) or self.kind(path).points_to_files
 
     def forget(self) -> None:
         """Makes it look at the files anew."""
@@ -148,9 +190,12 @@ class Files:
             self.locate(path)[0].invalidate_cache()
         self._infos.clear()
         self._stamps.clear()
+        self.zips.forget()
 
     def names_in(self, path: str) -> set[str]:
         """What a plain folder holds. Nothing for a file, a glob or a Zarr store."""
+        if path in self.zips:
+            return set()
         with self.reading(path):
             fs, name = self.locate(path)
             if is_web(path) or not fs.isdir(name) or _marker(fs, name):
@@ -198,12 +243,16 @@ class Files:
             self._made.cache_clear()
             while self._open:
                 self._open.popitem()[1].close()
+            self.zips.close()
 
     def _opened(self, path: str) -> SourceFormat:
         if path not in self._open:
             candidate = self._folder(path) if self.is_folder(path) else self._file(path)
             found = (kind.open_if_own(candidate) for kind in SOURCE_FORMATS)
-            file = next(filter(None, found))
+            if not (file := next(filter(None, found), None)):
+                raise _unknown(candidate)
+            for each in list(filter(self.zips.is_packed, self._open)):  # its copy has made room
+                self._open.pop(each).close()
             self._open[path], self._kinds[path] = file, type(file)
             if len(self._open) > _OPEN_FILES:
                 self._open.popitem(last=False)[1].close()
@@ -213,7 +262,7 @@ class Files:
     def _folder(self, path: str) -> Candidate:
         fs, name = self.locate(path)
         if marker := self.info(path).get("marker") or _marker(fs, name):
-            return Candidate(path, fs, name, self._group, marker)
+            return self._candidate(path, fs, name, marker=marker)
         endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
         ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
         raise ShardmillError(
@@ -222,12 +271,25 @@ class Files:
         )
 
     def _file(self, path: str) -> Candidate:
-        fs, name = self.locate(path)
         self.stamp(path)
+        fs, name = self.locate(path)
         if isinstance(fs, LocalFileSystem):
-            return Candidate(path, fs, name, self._group, head=fs.head(name, _HEAD_BYTES))
-        remote = RangedFile(fs, name, self.info(path)["size"])
-        return Candidate(path, fs, name, self._group, None, remote.read(_HEAD_BYTES), remote)
+            return self._candidate(path, fs, name, head=fs.head(name, _HEAD_BYTES))
+        remote = self.raw(path)
+        return self._candidate(path, fs, name, head=remote.read(_HEAD_BYTES), remote=remote)
+
+    def _candidate(self, path: str, fs: Any, name: str, **facts: Any) -> Candidate:
+        facts |= {"options": self.storage_options, "dims": self._dims, "snapshots": self.snapshots}
+        return Candidate(path, fs, name, self._group, **facts)
+
+
+def _unknown(file: Candidate) -> ShardmillError:
+    known = sorted({kind.title for kind in SOURCE_FORMATS} - {""}, key=str.lower)
+    what = "is of no known format" if file.head or file.marker else "is empty"
+    return ShardmillError(
+        f"source.path: {file.path} {what}. The known formats are: {'; '.join(known)}. "
+        "Leave it out of the path, or convert it."
+    )
 
 
 def _marker(fs: Any, folder: str) -> str | None:

@@ -82,7 +82,7 @@ class _Lister:
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
     def of_part(self, path: str, part: str, used: Container[Hashable] | None = None) -> int:
-        if not self._files.is_folder(path):
+        if not self._files.has_chunk_files(path):
             return self._of_file(path)
         with self._files.open(path, part) as file:
             names = list(file.dataset(part).variables)
@@ -97,7 +97,7 @@ class _Lister:
     def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Ints | int:
         if isinstance(piece, HeldPiece):
             return piece.stamps(self._files, dim, rows)
-        if not self._files.is_folder(piece.path):
+        if not self._files.has_chunk_files(piece.path):
             return self._of_file(piece.path)
         own, lengths, chunks = self._array(piece.path, piece.part, piece.name)
         if own == UNKNOWN or dim not in piece.dims:

@@ -161,6 +161,7 @@ class Manifest(Stored):
     warnings: list[str]
     config: dict[str, Any]
     source_fingerprint: str
+    snapshots: dict[str, str] = pydantic.Field({})  # of Icechunk repositories, by path
     libraries: dict[str, str]
     devices: list[str]
 

@@ -46,8 +46,8 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
 
 
 def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
-    """The sources as they are now."""
-    options = {"storage_options": plan.catalog.files.storage_options}
+    """The sources as they are now, but for those that keep the snapshot that was read."""
+    options = {"storage_options": plan.catalog.files.pinned_options}
     config = plan.config.model_copy(
         update={"source": plan.config.source.model_copy(update=options)}
     )

@@ -14,7 +14,7 @@ from shardmill.sources.formats.written import Written
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps
 
 if TYPE_CHECKING:
-    from shardmill.config.model import Source
+    from shardmill.config.model import Dims, Source
     from shardmill.sources.files import Files
 
 # Numbers stay as they are stored, for `decoding.py`. So do dates, for `calendars.py`.
@@ -39,6 +39,10 @@ class Candidate:
     marker: str | None = None  # of a folder: the first of any format's `markers` that it has
     head: bytes = b""  # a file's first bytes
     remote: RangedFile | None = None
+    options: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)  # for fsspec
+    dims: "Dims | None" = None  # the config's
+    # By path. A format with snapshots reads the one that is here, or enters the newest.
+    snapshots: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def content(self) -> Any:
         """What a library opens: a local file's name, or else an open file, at its start."""
@@ -69,6 +73,7 @@ class SourceFormat(abc.ABC):
     names_dims = True
     is_thread_safe = False
     may_lack_chunks = False
+    points_to_files = False  # so that, like a folder, it has `stamps` for each chunk
     _parts_kept = 32
 
     def __init__(self) -> None:
@@ -103,7 +108,7 @@ class SourceFormat(abc.ABC):
         return Written()
 
     def stamps(self, part: str, name: Hashable) -> ChunkStamps:
-        """Of a variable's files, where this is a folder. A single file has its own stamp."""
+        """Of a variable's files, if it is a folder or `points_to_files`."""
         return ChunkStamps(UNKNOWN, (), {})
 
     def close(self) -> None:  # noqa: B027  (not every format holds a file open)

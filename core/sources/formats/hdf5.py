@@ -1,19 +1,25 @@
-"""Plain HDF5 files. Their values are h5py's, and `dim_names.py` names their dimensions."""
+"""Plain HDF5 files. Their values are h5py's. `dim_names.py` names the axes that `dims` does not."""
 
 import functools
 import posixpath
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import h5py
 import numpy as np
 import xarray
 from xarray.core.indexing import IndexingSupport
 
-from shardmill.sources.assembly import LazyArray, lazy_variable
+from shardmill.config.model import Dims, Source
+from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.decoding import BLANK
 from shardmill.sources.formats.base import Candidate
+from shardmill.sources.formats.hdf5_axes import likely_dims, with_named_axes
+from shardmill.sources.formats.hdf5_tables import fields_of
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.opening.dim_names import unnamed_dims
+
+if TYPE_CHECKING:
+    from shardmill.sources.files import Files
 
 
 def is_hdf5(head: bytes) -> bool:
@@ -22,14 +28,15 @@ def is_hdf5(head: bytes) -> bool:
 
 
 class PlainHdf5(Tree):
+    title = "HDF5"
     endings = (".h5", ".hdf5", ".hdf", ".he5")
     names_dims = False
     # Edges are checked only when all groups have been seen, and a kept group holds no handle.
     _parts_kept = 4096
 
-    def __init__(self, file: h5py.File, group: str | None) -> None:
+    def __init__(self, file: h5py.File, group: str | None, dims: Dims | None) -> None:
         super().__init__(group)
-        self._file, self._top = file, file[group or "/"]
+        self._file, self._top, self._dims = file, file[group or "/"], dims
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
@@ -47,17 +54,39 @@ class PlainHdf5(Tree):
         if not isinstance(root.get(file.group or "/"), h5py.Group):
             root.close()
             raise no_group(file)
-        return cls(root, file.group)
+        return cls(root, file.group, file.dims)
+
+    @classmethod
+    def proposal(
+        cls, files: "Files", paths: list[str], config: Source
+    ) -> dict[str, tuple[Any, str]]:
+        parts = list(files.parts(paths[0]).by_label.values())
+        if len(parts) != 1 or config.rename or config.sample_dim or config.modules():
+            return {}
+        with files.open(paths[0], parts[0]) as file:
+            dims = likely_dims(file.dataset(parts[0]))
+        return {"dims": (dims, "a guess from the lengths of the coordinates")} if dims else {}
+
+    def open_part(self, part: str) -> xarray.Dataset:
+        dataset = super().open_part(part)
+        return with_named_axes(dataset, self._dims) if self._dims else dataset
 
     def _members(self, part: str) -> tuple[Ranks, list[str]]:
         members = dict(self._top[part or "."].items())
         ranks = {name: each.ndim for name, each in members.items() if _is_array(each)}
-        return ranks, [name for name, each in members.items() if isinstance(each, h5py.Group)]
+        groups = [name for name, each in members.items() if isinstance(each, h5py.Group)]
+        indexes = {f"_i_{name}" for name in ranks}  # PyTables keeps a table's index in these
+        return ranks, [name for name in groups if name not in indexes]
 
     def _open_group(self, part: str) -> xarray.Dataset:
         group, variables = self._top[part or "."], {}
-        for name, array in group.items():
-            if _is_array(array):
+        arrays = {name: each for name, each in group.items() if _is_array(each)}
+        tables = {name: each for name, each in arrays.items() if each.dtype.names and each.ndim}
+        # Beside larger arrays, a table is taken for their description.
+        most = max((x.size for name, x in arrays.items() if name not in tables), default=0)
+        tables = {name: each for name, each in tables.items() if self._dims or each.size > most}
+        for name, array in arrays.items():
+            if name not in tables:
                 dims = unnamed_dims(name, array.ndim)
                 chunks = dict(zip(dims, array.chunks or (), strict=False))
                 read = functools.partial(self._read, posixpath.join(part, name), array.dtype)
@@ -68,7 +97,9 @@ class PlainHdf5(Tree):
                 # Dimension labels are HDF5's own way to name axes, where there are no scales.
                 if "DIMENSION_LABELS" in array.attrs:
                     variables[name].encoding["labels"] = [axis.label for axis in array.dims]
-        return xarray.Dataset(variables, attrs=_attrs(group))
+        fields = fields_of({x: (y, _attrs(y)) for x, y in tables.items()}, variables, self._dims)
+        times = {name for name, each in fields.items() if each.dims == (name,)}
+        return dataset_of(variables | fields, times, _attrs(group))
 
     def _read(self, name: str, dtype: np.dtype, key: tuple[Any, ...]) -> np.ndarray:
         array = self._top[name]

@@ -21,6 +21,7 @@ from shardmill.sources.formats.trees import Ranks, Tree, no_group
 class Netcdf(Tree):
     """The classic formats, and any other file that the NetCDF library may know."""
 
+    title = "NetCDF"
     endings = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf")
     has_default_fill = True
 
@@ -47,8 +48,13 @@ class Netcdf(Tree):
         )
 
     @classmethod
-    def open_if_own(cls, file: Candidate) -> Self:
-        return cls(file)
+    def open_if_own(cls, file: Candidate) -> Self | None:
+        try:
+            return cls(file)
+        except (OSError, ValueError) as error:
+            if file.head.startswith(b"CDF") or (file.remote and "signature" not in str(error)):
+                raise
+            return None
 
     def _members(self, part: str) -> tuple[Ranks, list[str]]:
         return {}, []
@@ -63,6 +69,7 @@ class Netcdf(Tree):
 class Netcdf4(Tree):
     """All groups share one handle, because the library reads every group's metadata to open."""
 
+    title = "NetCDF"
     has_default_fill = True
 
     def __init__(self, file: Candidate) -> None:

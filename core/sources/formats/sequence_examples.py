@@ -43,6 +43,7 @@ class _Metadata:
 class SequenceExamples(SourceFormat):
     """A part is `number@offset`, so that a worker need not walk the records before it."""
 
+    title = "TFRecord of SequenceExample"
     endings = (".tfrecord", ".tfrecords")
     is_thread_safe = True
 

@@ -28,25 +28,16 @@ _KEY = "zarr_key"  # in a variable's encoding: its array, which may be in a grou
 
 
 class ZarrStore(Tree):
+    title = "Zarr"
     endings: ClassVar[tuple[str, ...]] = (".zarr",)
-    markers = ("zarr.json", ".zgroup", ".zmetadata")
+    markers: ClassVar[tuple[str, ...]] = ("zarr.json", ".zgroup", ".zmetadata")
     is_thread_safe = True
     may_lack_chunks = True
 
     def __init__(self, file: Candidate, fs: Any, root: str) -> None:
         super().__init__(group := file.group)
         path = file.path
-        store: Any
-        if isinstance(fs, LocalFileSystem):
-            store = zarr.storage.LocalStore(root, read_only=True)
-        elif "::" in path:  # a chain's inner file system is bound to fsspec's event loop
-            own = AsyncFileSystemWrapper(fs, asynchronous=True)
-            store = zarr.storage.FsspecStore(own, read_only=True, path=root)
-        elif fs.async_impl:
-            store = zarr.storage.FsspecStore(Relay(fs), read_only=True, path=root.rstrip("/"))
-        else:
-            store = zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
-        self._checked = CheckedStore(store)
+        self._checked = CheckedStore(self._zarr_store(path, fs, root))
         self._top = zarr.open_group(self._checked, mode="r")
         if (
             "http" in fs.protocol
@@ -66,6 +57,16 @@ class ZarrStore(Tree):
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
         return cls(file, file.fs, file.name) if file.marker in cls.markers else None
+
+    def _zarr_store(self, path: str, fs: Any, root: str) -> Any:
+        if isinstance(fs, LocalFileSystem):
+            return zarr.storage.LocalStore(root, read_only=True)
+        if "::" in path:  # a chain's inner file system is bound to fsspec's event loop
+            own = AsyncFileSystemWrapper(fs, asynchronous=True)
+            return zarr.storage.FsspecStore(own, read_only=True, path=root)
+        if fs.async_impl:
+            return zarr.storage.FsspecStore(Relay(fs), read_only=True, path=root.rstrip("/"))
+        return zarr.storage.FsspecStore.from_mapper(fs.get_mapper(root), read_only=True)
 
     def _find(self, part: str) -> Any:
         return self._top[part] if part else self._top
@@ -127,13 +128,15 @@ class ZarrStore(Tree):
         variable = self.dataset(part).variables[name]
         array = (store := self._store({name: variable})).array(name)
         lengths = array.shards or array.chunks
-        if not store.can_list:
+        listed = store.chunk_files(name) if store.can_list else {}
+        stamps = {at: stamp_of(self._fs, *each) for at, each in listed.items()}
+        if not (store.can_list and all(stamps.values())):
             return ChunkStamps(UNKNOWN, lengths, {})
         facts = variable.encoding | variable.attrs
         decoding = [facts.get(key) for key in _DECODING] + [
             facts[x] for x in RANGE_KEYS if x in facts
         ]
-        files = {at: hashed(stamp_of(self._fs, *x)) for at, x in store.chunk_files(name).items()}
+        files = {at: hashed(stamp) for at, stamp in stamps.items()}
         return ChunkStamps(hashed(self._path, decoding, array.fill_value, lengths), lengths, files)
 
 
@@ -149,10 +152,12 @@ class ZippedZarr(ZarrStore):
         keys = (key for key in archive.find("") if posixpath.basename(key) in cls.markers)
         folders = set(map(PurePosixPath, map(posixpath.dirname, keys)))
         stores = sorted(str(each) for each in folders if folders.isdisjoint(each.parents))
-        if len(stores) != 1:
-            what = f"several Zarr stores, such as {stores[0]}" if stores else "no Zarr store"
-            raise ShardmillError(f"source.path: {file.path} holds {what}. Unpack it first.")
-        return cls(file, archive, "" if stores == ["."] else stores[0])
+        if len(stores) > 1:
+            raise ShardmillError(
+                f"source.path: {file.path} holds several Zarr stores, such as {stores[0]}. "
+                "Unpack it first."
+            )
+        return cls(file, archive, "" if stores == ["."] else stores[0]) if stores else None
 
 
 def _dims(array: Any) -> list[str]:

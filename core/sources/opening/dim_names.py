@@ -1,12 +1,13 @@
 """Names the dimensions of plain arrays, by the lengths that they have in every trajectory."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.errors import ShardmillError
+from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.graphs import NODE_INDICES
 from shardmill.config import model
 from shardmill.sources.times import CLOCKS
@@ -24,6 +25,8 @@ def infer_dims(
     datasets: dict[str, xarray.Dataset], config: model.Source
 ) -> tuple[dict[str, Dims], list[str]]:
     """The dimensions of each dataset's variables, and warnings."""
+    if config.dims:
+        _require_named(list(datasets.values()), config.dims)
     alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
     result, wanted = (
         {place: _told(each, config) for place, each in datasets.items()},
@@ -32,7 +35,7 @@ def infer_dims(
     for place, dataset in datasets.items():
         if not result[place]:
             alike.setdefault(_candidates(dataset), []).append(place)
-    warnings: list[str] = []
+    warnings = [text for each in datasets.values() for text in _left_static(each, config)]
     for candidates, places in alike.items():
         if not candidates:
             continue
@@ -56,11 +59,49 @@ def infer_dims(
     return result, warnings
 
 
+def _named(dataset: xarray.Dataset) -> set[Hashable]:
+    """The dimensions that `source.dims` or a table's time has named."""
+    return {dim for dim in dataset.dims if not re.search(r"_dim\d+$", str(dim))}
+
+
+def _require_named(datasets: list[xarray.Dataset], dims: model.Dims) -> None:
+    if not datasets:
+        raise ShardmillError(
+            "source.dims: is for plain HDF5, and these files name their dimensions. To give those "
+            "other names, use `source.rename`."
+        )
+    shapes = {x: y.shape for each in datasets for x, y in each.variables.items()}
+    if isinstance(dims, dict):
+        # A coordinate has taken the name of its dimension.
+        for name in (x for x, y in dims.items() if x not in shapes and y[0] not in shapes):
+            raise ShardmillError(
+                f"source.dims: no file has an array {name!r}. {suggest(name, shapes)}"
+            )
+    elif not any(set(dims) <= _named(each) for each in datasets):
+        name = max(shapes, key=lambda x: len(shapes[x]), default="")
+        raise ShardmillError(
+            f"source.dims: no array has {len(dims)} axes. Give a name for each axis of one such "
+            f"as `{name}`, {shapes.get(name)}."
+        )
+
+
+def _left_static(dataset: xarray.Dataset, config: model.Source) -> list[str]:
+    if (time := config.sample_dim or "time") not in _named(dataset) or dataset.sizes[time] < 2:
+        return []
+    return [
+        f"`{name}` is taken to be static, though it has an axis as long as `{time}`. If it changes "
+        "with time, name its axes in `source.dims`."
+        for name, each in dataset.variables.items()
+        if time not in each.dims and name in (config.variables or [name])
+        if dataset.sizes[time] in (n for x, n in each.sizes.items() if x not in _named(dataset))
+    ]
+
+
 def _told(dataset: xarray.Dataset, config: model.Source) -> Dims:
     """Where the file or the config says which axis is time. Otherwise nothing."""
     variables = dataset.variables
     dims: Dims = {name: list(map(str, each.dims)) for name, each in variables.items()}
-    if (config.rename or {}).keys() & dataset.sizes.keys():
+    if config.dims or _named(dataset) or (config.rename or {}).keys() & dataset.sizes.keys():
         return dims
     if config.sample_dim or config.prepare:
         return {}
@@ -90,11 +131,12 @@ def _told(dataset: xarray.Dataset, config: model.Source) -> Dims:
 
 
 def _unclear(name: str, shape: tuple[int, ...], why: str) -> ShardmillError:
+    example = ["run", "time", "x", "y", "z"][: len(shape)]
     return ShardmillError(
         f"source: the axes of `{name}`, {shape}, have no names, and {why}. If the first is time, "
-        f"set `source.sample_dim: time`. Otherwise name them, as in `source.rename: "
-        f"{{{name}_dim1: time}}`. If each file is one step, give it its time in "
-        "`source.prepare_file`."
+        f"set `source.sample_dim: time`. Otherwise name them, as in `source.dims: "
+        f"[{', '.join(example)}]`. If each file is one step, take its time from its name, as in "
+        "`{time:%Y%m%d}.h5`, or give it one in `source.prepare_file`."
     )
 
 

@@ -65,6 +65,7 @@ def open_files(
 ) -> tuple[dict[str, xarray.Dataset], list[str]]:
     """By their paths, with warnings. No file of a set in `apart` is gathered with one outside."""
     groups: dict[object, list[str]] = {}
+    files.name_axes(config.dims)
     for path in files.expand(config.path or []):
         groups.setdefault(_group_of(path, config, files, apart), []).append(path)
     files.together |= {own[0]: own for own in groups.values() if len(own) > 1}
@@ -79,7 +80,8 @@ def open_files(
     unnamed = {
         path: each
         for path, each in datasets.items()
-        if not (files.kind(path).names_dims or is_one_step(each, path, config, files))
+        if not files.kind(path).names_dims
+        if config.dims or not is_one_step(each, path, config, files)
     }
     dims, warnings = infer_dims(unnamed, config)
     return datasets | {path: with_dims(x, dims[path]) for path, x in unnamed.items()}, warnings
