@@ -55,7 +55,7 @@ def _of_s3fs(fs: Any) -> dict[str, Any]:
 
 
 def _of_profile(profile: str) -> Any:
-    import botocore.session
+    import botocore.session  # type: ignore[import-untyped]
     import icechunk
 
     own = botocore.session.Session(profile=profile).get_credentials().get_frozen_credentials()

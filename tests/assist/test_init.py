@@ -191,7 +191,7 @@ def test_groups_that_are_steps_are_refused():
 def test_runs_along_the_first_axis_become_series():
     with h5py.File("a.h5", "w") as file:
         file.update({"tensor": np.zeros((9, 5, 2)), "t-coordinate": np.arange(5.0)})
-    assert init("a.h5")[0]["source"]["series_dims"] == ["tensor_dim0"]
+    assert init("a.h5")[0]["source"]["series_dims"] == ["run"]
     assert planned() == {"train": 9 * 2}
 
 

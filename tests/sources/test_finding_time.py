@@ -211,7 +211,7 @@ def test_in_plain_hdf5_time_is_the_axis_that_something_points_to(workspace, arra
 
 def test_where_nothing_does_the_axes_must_be_named(workspace):
     path = write_runs(workspace.root / "a.h5")
-    with refused("`u`", "(5, 20, 8)", "sample_dim: time", "rename: {u_dim1: time}"):
+    with refused("`u`", "(5, 20, 8)", "sample_dim: time", "dims: [run, time, x]"):
         workspace.plan(path)
     assert workspace.plan(path, source={"sample_dim": "time"}).steps == 5
 

@@ -61,6 +61,11 @@ def test_init_tells_axes_of_one_length_apart_or_asks(workspace, monkeypatch, sha
         assert propose([path]).archive.keys["dims"] == DIMS
 
 
+def test_init_names_arrays_of_other_shapes_one_by_one(workspace):
+    dims = propose([pdebench(workspace, flux=tensor(cells=3))]).archive.keys["dims"]
+    assert dims == {"tensor": DIMS, "flux": ["run", "time", "flux_dim2"]}
+
+
 @pytest.mark.parametrize("dims", [DIMS, {"tensor": DIMS}])
 @pytest.mark.parametrize("surplus", [0, 1])
 def test_the_coordinates_label_the_axes(workspace, dims, surplus):

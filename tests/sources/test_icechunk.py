@@ -19,7 +19,7 @@ from support.errors import refused, warnings_with
 from support.sources import counting_source
 from support.stored import windows
 from support.trajectories import joined
-from support.updates import assert_as_fresh, rebuilt
+from support.updates import append, assert_as_fresh, rebuilt
 
 STEPS = counting_source(12)
 
@@ -95,14 +95,15 @@ def test_a_correction_is_found_after_its_snapshot_has_expired_or_was_undone(work
 @pytest.mark.parametrize("is_joined", [False, True])
 def test_a_build_reads_one_snapshot_whatever_is_committed(workspace, monkeypatch, is_joined):
     repository, load = Repository(workspace), Worker._load
-    main = workspace.save(STEPS.isel(time=slice(8)).rename(t2m="main"), "main.nc")
+    main = workspace.save(STEPS.isel(time=slice(8)).rename(t2m="main"))
     join = {"other": {"path": repository.path}} if is_joined else None
     config = workspace.config(main if is_joined else repository.path, join=join)
     commits = []
 
     def after_a_commit(worker, name):
         commits.append(repository.set(slice(None), -1 - len(commits)))
-        workspace.save(STEPS.rename(t2m="main"), "main.nc") if name == "plan" else None
+        if len(commits) == 1:  # so that all sources are opened again before the commit
+            append(main, STEPS.isel(time=slice(8, 12)).rename(t2m="main"))
         return load(worker, name)
 
     monkeypatch.setattr(Worker, "_load", after_a_commit)

@@ -164,7 +164,7 @@ def test_references_to_the_shards_of_a_zarr_3_store(workspace):
     assert member.dataset["t2m"][5:7].values.tolist() == EXPECTED[5:7]
 
 
-@both_forms
+@pytest.mark.parametrize(("bucket", "form"), [("gs", "parq"), ("s3", "json")], indirect=["bucket"])
 def test_joined_references_and_their_targets_in_a_bucket(workspace, bucket, form):
     references = moved(scanned(workspace), workspace.root, bucket.url)
     for target in workspace.root.glob("*.nc"):

@@ -90,7 +90,7 @@ def _with_dims(variable: xarray.Variable, dims: list[str]) -> xarray.Variable:
     return variable
 
 
-def likely_dims(dataset: xarray.Dataset) -> list[str] | None:
+def likely_dims(dataset: xarray.Dataset) -> Dims | None:
     """For the largest array, where the times fit one of its axes, and not plainly the first."""
     lengths = {x: y.size for x, y in sorted(dataset.variables.items()) if y.ndim == 1}
     largest = max(dataset.variables.values(), key=lambda x: (x.ndim, x.size), default=None)
@@ -106,4 +106,12 @@ def likely_dims(dataset: xarray.Dataset) -> list[str] | None:
     if len(fitting) != 1 or (fitting == [0] and shape[0] == steps):
         return None
     dims[fitting[0]] = "time"
-    return [name or (f"axis{axis}" if axis else "run") for axis, name in enumerate(dims)]
+    dims = [name or (f"axis{axis}" if axis else "run") for axis, name in enumerate(dims)]
+    arrays = {x: y for x, y in dataset.variables.items() if y.ndim > 1 or _stem(x) == x}
+    named, stop = _by_shape(arrays, dims), fitting[0] + 1
+    others = {
+        name: [*dims[:stop], *map(str, each.dims[stop:])]
+        for name, each in arrays.items()
+        if name not in named and each.shape[:stop] == shape[:stop]
+    }
+    return {str(x): y for x, y in (named | others).items() if y} if others else dims

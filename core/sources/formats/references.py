@@ -22,8 +22,7 @@ from shardmill.sources.formats.reference_sets import JsonSet, ParquetSet, Range
 from shardmill.sources.stamps import hashed, stamp_of
 
 _JSON = re.compile(
-    rb'\s*\{.*("(refs|templates|gen)"|(\.z(group|attrs|array)|zarr\.json|/\d[\d.]*)")\s*:',
-    re.DOTALL,
+    rb'(?s)\s*\{.*("(refs|templates|gen)|\.z(group|attrs|array)|zarr\.json|/\d[\d.]*)"\s*:'
 )
 _ASKED_AT_ONCE = 32
 

@@ -35,9 +35,9 @@ class Zip(SourceFormat):
         is_other = "://" in path and path.lower().endswith(sum(others, ()))
         if is_other or path in files.zips or files.is_folder(path):
             return []
-        with files.raw(path) as file:
-            if file.read(4) not in _MAGIC:
-                return []
+        fs, name = files.locate(path)
+        if fs.cat_file(name, start=0, end=4) not in _MAGIC:
+            return []
         names = [name for name in files.zips.directory(path, files.raw) if not name.endswith("/")]
         if any(posixpath.basename(name) in ZarrStore.markers for name in names):
             return []

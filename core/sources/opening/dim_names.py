@@ -70,7 +70,7 @@ def _require_named(datasets: list[xarray.Dataset], dims: model.Dims) -> None:
             "source.dims: is for plain HDF5, and these files name their dimensions. To give those "
             "other names, use `source.rename`."
         )
-    shapes = {x: y.shape for each in datasets for x, y in each.variables.items()}
+    shapes = {str(x): y.shape for each in datasets for x, y in each.variables.items()}
     if isinstance(dims, dict):
         # A coordinate has taken the name of its dimension.
         for name in (x for x, y in dims.items() if x not in shapes and y[0] not in shapes):
@@ -92,7 +92,7 @@ def _left_static(dataset: xarray.Dataset, config: model.Source) -> list[str]:
         f"`{name}` is taken to be static, though it has an axis as long as `{time}`. If it changes "
         "with time, name its axes in `source.dims`."
         for name, each in dataset.variables.items()
-        if time not in each.dims and name in (config.variables or [name])
+        if time not in each.dims and name in (config.variables or dataset.variables)
         if dataset.sizes[time] in (n for x, n in each.sizes.items() if x not in _named(dataset))
     ]
 
