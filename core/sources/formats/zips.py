@@ -1,6 +1,7 @@
 """A zip of files, as the Climate Data Store sends it. Its members are the source's files."""
 
 import posixpath
+import re
 from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from shardmill.sources.files import Files
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty one
+_CLUTTER = re.compile(r"(^|/)(__MACOSX/|(\.|read_?me|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
 
 class Zip(SourceFormat):
@@ -41,7 +43,7 @@ class Zip(SourceFormat):
         names = [name for name in files.zips.directory(path, files.raw) if not name.endswith("/")]
         if any(posixpath.basename(name) in ZarrStore.markers for name in names):
             return []
-        names = [x for x in names if "__MACOSX/" not in x and posixpath.basename(x)[0] != "."]
+        names = [name for name in names if not _CLUTTER.search(name)]
         arrays = [
             name
             for name in names
