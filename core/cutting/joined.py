@@ -72,13 +72,11 @@ class Share:
         member, found, reads = self._member, {f"{own}/row": xarray.Variable(f"{own}/row", rows)}, []
         with concurrent.futures.ThreadPoolExecutor(_READS) as pool:
             for name in self.names:
-                sizes = {"series": len(self._series), "row": len(rows)}
-                sizes |= {dim: member.step_sizes(name)[dim] for dim in self._others(name)}
-                shape = [*sizes.values(), len(self._cells(name)[1])]
-                whole = np.empty(shape, member.variables[name].dtype.newbyteorder("="))
-                found[name] = xarray.Variable(
-                    [*(f"{own}/{dim}" for dim in sizes), f"{name}/cell"], whole
-                )
+                sizes = {f"{own}/series": len(self._series), f"{own}/row": len(rows)}
+                sizes |= {f"{own}:{x}": member.step_sizes(name)[x] for x in self._others(name)}
+                sizes[f"{name}/cell"] = len(self._cells(name)[1])
+                dtype = member.variables[name].dtype.newbyteorder("=")
+                found[name] = xarray.Variable(sizes, whole := np.empty([*sizes.values()], dtype))
                 for at in _runs(member, name, rows):
                     reads.append(pool.submit(self._read, name, rows[at], digests, whole[:, at]))
         for each in reads:

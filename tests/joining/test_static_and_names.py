@@ -310,3 +310,10 @@ def test_an_unmatched_series_is_no_missing_value(workspace):
     join = {"areas": {"path": workspace.save(areas), "series_dims": ["basin"]}}
     result = workspace.build(flow, source={"series_dims": ["basin"]}, join=join)
     assert not [text for text in result.warnings if "NaN" in text]
+
+
+@pytest.mark.parametrize("dim", ["cell", "row", "series"])
+def test_a_joined_dimension_may_have_any_name(workspace, dim):
+    rain = field("rain", **{dim: range(5)})
+    split = train_of(workspace, field("q"), join={"rain": {"path": rain}})
+    np.testing.assert_array_equal(by_id(split)[1]["rain"], rain.rain[1:])
