@@ -97,9 +97,18 @@ Selection = Annotated[
 ]
 
 
+def _number_or_text(value: object) -> str:
+    is_number = re.fullmatch(r"\s*[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", str(value))
+    return "<text>" if isinstance(value, str) and not is_number else "<number>"
+
+
+_Missing = Annotated[
+    Annotated[Finite, Tag("<number>")] | Annotated[str, Tag("<text>")],
+    Discriminator(_number_or_text),
+]
 MissingValues = Annotated[
-    Annotated[dict[Name, AnyNumberOf[Finite]], Tag("<mapping>")]
-    | Annotated[OneOrMore[Finite], Tag("<list>")],
+    Annotated[dict[Name, AnyNumberOf[_Missing]], Tag("<mapping>")]
+    | Annotated[OneOrMore[_Missing], Tag("<list>")],
     Discriminator(_mapping_or_list),
 ]
 
@@ -140,7 +149,16 @@ class Table(Section):
         None, description="Lines above the header."
     )
     separator: str | None = Field(None, description="One character; a space stands for any run.")
+    decimal: Literal[".", ","] | None = Field(None, description="The mark before a fraction.")
     date_format: str | None = Field(None, description="As for strftime, such as %d/%m/%Y.")
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, value: str) -> str:
+        value = "\t" if value == r"\t" else value
+        if len(value) != 1 or not value.isascii() or value in '"\r\n':
+            raise ValueError(f"expected one character, such as ';' or '\\t', not {value!r}")
+        return value
 
 
 class Source(Section):

@@ -206,7 +206,9 @@ def _decoded(
             missing = missing.get(known_as)
         elif is_label or known_as in NODE_INDICES:
             missing = None
-        decoding = Decoding.of(variable, is_label, kind.has_default_fill, missing)
+        # Text is for tables, which have dealt with it. Only an empty list means more than none.
+        numbers = missing and ([x for x in missing if not isinstance(x, str)] or None)
+        decoding = Decoding.of(variable, is_label, kind.has_default_fill, numbers)
         if not kind.names_dims and variable.attrs.keys() & USED_UP:
             decoding = decoding.noting(True, "its packing and fill values count")
         variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}

@@ -13,9 +13,10 @@ from shardmill.assist.proposing.paths import patterns_for
 from shardmill.basics import urls
 from shardmill.basics.coordinates import is_latitude, is_longitude
 from shardmill.basics.errors import ShardmillError
-from shardmill.config.model import Join
+from shardmill.config.model import Join, Source
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.files import Files
+from shardmill.sources.formats.tables.formats import TableFormat
 from shardmill.sources.joining.opened import open_joined
 from shardmill.sources.joining.places import on_earth
 from shardmill.sources.lazy import lazy_dataset
@@ -34,6 +35,7 @@ class Found:
     # Coordinates are loaded. A later read would leave a file open, and NetCDF may crash on that.
     variables: dict[Hashable, xarray.Variable]
     data: list[str]
+    is_table: bool = False
 
     @property
     def static(self) -> dict[Hashable, xarray.Variable]:
@@ -49,6 +51,7 @@ class Grouping:
         self._overrides = [x for x in overrides if x.strip().startswith("source.storage_options")]
         self._found: dict[tuple[str, ...], Found] = {}
         self._leads: dict[str, str | None] = {}
+        self._tables: dict[str, type[TableFormat]] = {}
 
     def _files(self, archive: Archive) -> contextlib.closing[Files]:
         return contextlib.closing(Files(None, archive.config().source.storage_options))
@@ -61,6 +64,10 @@ class Grouping:
             with self._files(archive) as files:
                 archive.keys["path"] = patterns_for(path, files)[0]
                 first = files.expand((source := archive.config().source).path or [])[0]
+                if issubclass(kind := files.kind(first), TableFormat):
+                    self._tables[path] = kind
+                    groups.setdefault((kind, _columns(kind, files, first, source)), []).append(path)
+                    continue
                 parts = list(files.parts(first).by_label.values())
                 if len(parts) > 1 or not files.kind(first).names_dims:
                     return [self._paths]
@@ -77,6 +84,10 @@ class Grouping:
 
     def _open(self, paths: Paths) -> Found:
         keys = {"forecast": {"lead": lead}} if (lead := self._leads.get(paths[0])) else {}
+        if paths[0] in self._tables:  # a date in a static one would pass for its time
+            with contextlib.suppress(ShardmillError):
+                if found := self._static(paths):
+                    return found
         try:
             archive, catalog = open_archive(paths, self._overrides, **keys)
         except ShardmillError as error:
@@ -97,20 +108,26 @@ class Grouping:
         dataset = catalog.first.dataset
         data = list(map(str, dataset.data_vars))
         variables = {**dataset.variables, **catalog.static.dataset.variables}
-        return Found(paths, archive, catalog.first, variables, data)
+        return Found(paths, archive, catalog.first, variables, data, paths[0] in self._tables)
 
     def _static(self, paths: Paths) -> Found | None:
         archive = Archive({"path": paths}, self._overrides)
         with self._files(archive) as files:
             archive.keys["path"] = [x for path in paths for x in patterns_for(path, files)[0]]
         with self._files(archive) as files:
-            opened = open_joined("", Join(path=archive.config().source.path or []), files, "time")
+            join = Join(path=archive.config().source.path or [])
+            if kind := self._tables.get(paths[0]):
+                if not (guesses := kind.proposal(files, files.expand(join.path), join)):
+                    return None
+                archive.guess("series_dims", *guesses["series_dims"])
+                join = Join(path=join.path, series_dims=archive.keys["series_dims"])
+            opened = open_joined("", join, files, "time")
             variables = {
                 k: x.compute() if k in opened.coords or _is_place(k, x) else x
                 for k, x in opened.static.items()
             }
         data = [str(name) for name in variables if name not in opened.coords]
-        return None if opened.member else Found(paths, archive, None, variables, data)
+        return None if opened.member else Found(paths, archive, None, variables, data, bool(kind))
 
     def timed_first(self, groups: list[Paths]) -> list[Paths]:
         first = next((each for each in groups if self.open(each).member), groups[0])
@@ -133,6 +150,13 @@ class Grouping:
         order = {path: number for number, path in enumerate(self._paths)}.__getitem__
         merged = [sorted((x for each in own for x in each.paths), key=order) for own in sources]
         return [merged[0], *sorted(merged[1:], key=lambda own: order(own[0]))]
+
+
+def _columns(kind: type[TableFormat], files: Files, path: str, config: Source) -> Hashable:
+    """Without a header there are none, until the user's keys name them."""
+    with contextlib.suppress(ShardmillError):
+        return frozenset(kind.samples(files, [path], config)[0].columns)
+    return None
 
 
 def _is_place(name: Hashable, variable: xarray.Variable) -> bool:
@@ -167,7 +191,9 @@ def _are_pieces(first: Found, second: Found) -> bool:
 
 
 def _agree(first: Found, second: Found) -> bool:
-    """In their steps, their cells and their series."""
+    """In their steps, their cells and their series. A table needs keys of its own."""
+    if first.is_table or second.is_table:
+        return False
     if first.member and second.member:
         (one, step), (other, own) = _seconds(first.member), _seconds(second.member)
         is_single = min(len(one), len(other)) == 1

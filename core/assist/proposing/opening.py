@@ -19,6 +19,8 @@ from shardmill.config.model import Config
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import Gathering
+from shardmill.sources.formats.tables.formats import TableFormat
+from shardmill.sources.formats.tables.proposal import Guesses
 from shardmill.sources.lazy import lazy_dataset
 from shardmill.sources.member import Member
 from shardmill.sources.opening.catalogs import open_catalog
@@ -89,7 +91,8 @@ def open_archive(
             )
         ends = _guess_from_ends(archive, files, found)
     catalog = _opened(archive, len(found), list(ends.values()))
-    if not archive.config().source.trajectories and (dims := _series_dims(catalog.first)):
+    is_settled = archive.config().source.trajectories or "series_dims" in archive.keys
+    if not is_settled and (dims := _series_dims(catalog.first)):
         archive.guess("series_dims", dims, "each entry is a series, with examples of its own")
         catalog = catalog.with_first(series_dims=archive.config().source.series_dims)
     archive.warnings += time_axes.other_times(catalog.first)
@@ -103,14 +106,31 @@ def with_remedy(error: ShardmillError) -> ShardmillError:
     )
 
 
+def _follow(guesses: Guesses, archive: Archive, files: Files, paths: list[str]) -> None:
+    """A format's own proposal. It has no series where the files are runs."""
+    is_runs = archive.config().source.trajectories
+    if (name := guesses.pop("path", None)) and not is_runs:
+        named = {"path": [posixpath.join(posixpath.dirname(archive.keys["path"][0]), name[0])]}
+        is_runs = True  # unless the field tells just these files apart
+        with contextlib.suppress(ShardmillError):
+            found = files.expand(Archive(named, ()).config().source.path or [])
+            if set(found) == set(paths) and len(set(map(posixpath.basename, found))) == len(found):
+                archive.keys, is_runs = archive.keys | named, False
+    if is_runs:
+        guesses.pop("series_dims", None)
+    if table := guesses.pop("table", None):  # the user's keys of it are added to these
+        archive.keys["table"], archive.reasons["table"] = table
+    for key, guess in guesses.items():
+        archive.guess(key, *guess)
+
+
 def _guess_from_ends(archive: Archive, files: Files, paths: list[str]) -> dict[str, xarray.Dataset]:
     """Gives the first and the last file, where their dimensions have names."""
     if split_files(files, paths[0]):
         archive.guess("trajectories", True, "the folder has a file of runs for each split")
         return {}
     kind = files.kind(paths[0])
-    for key, guess in kind.proposal(files, paths, archive.config().source).items():
-        archive.guess(key, *guess)
+    _follow(kind.proposal(files, paths, archive.config().source), archive, files, paths)
     if issubclass(kind, Gathering):  # whose first and last file say nothing of the whole
         return {}
     parts = files.parts(paths[0])
@@ -186,13 +206,19 @@ def _one_series_or_runs(archive: Archive, joined: Catalog, ends: list[xarray.Dat
 
 def _has_many_repeats(catalog: Catalog) -> bool:
     steps = sum(map(len, catalog.timelines))
+    steps *= catalog.first.series_count if is_table(catalog) else 1  # whose rows are counted
     return catalog.steps_left_out["duplicate"] > max(1, _MOST_SLIPS * steps)
 
 
 def _repeats_differ(archive: Archive, first: Catalog) -> bool:
     last = dataclasses.replace(archive, keys=archive.keys | {"duplicates": "last"}).open()
     with contextlib.closing(first.files), contextlib.closing(last.files):
-        return any(map(overlaps.repeats_differ, first.members, last.members))
+        differ = overlaps.any_differs if is_table(first) else overlaps.repeats_differ
+        return any(map(differ, first.members, last.members))
+
+
+def is_table(catalog: Catalog) -> bool:
+    return issubclass(catalog.files.kind(catalog.first.places[0][0]), TableFormat)
 
 
 def _settle_repeats(archive: Archive, catalog: Catalog) -> None:
@@ -206,6 +232,8 @@ def _settle_repeats(archive: Archive, catalog: Catalog) -> None:
             "or scenarios are mixed. Give only the files of one series, or add "
             "`--set source.duplicates=first` to keep the first of each. If another coordinate is "
             "the time, add `--set source.sample_dim=NAME`."
+            + " If a column tells series apart, name it in source.series_dims."
+            * is_table(catalog)
         )
     found = f"repeated times: {count:,}{', with other values' * differ}"
     archive.reasons["duplicates"] = f"{found}; or `last`, or `fail` to see where"

@@ -4,6 +4,7 @@ import numpy as np
 import xarray
 
 from shardmill.sources.member import Member
+from shardmill.sources.reads import along_chunks, read_places
 
 _COMPARED_STEPS, _COMPARED_VALUES = 8, 2**18  # for each variable, and in each of its steps
 _PACKING = 1e-4  # of the values' range: two downloads round to 16 bits differently
@@ -25,6 +26,16 @@ def repeats_differ(first: Member, last: Member) -> bool:
             if not np.allclose(a, b, 2e-7, slack, equal_nan=True):
                 return True
     return False
+
+
+def any_differs(first: Member, last: Member) -> bool:
+    """As `repeats_differ`, for a table, which does not tell where its repeated rows were."""
+    return not all(
+        name in last.variables
+        and read_places(first, name, box).equals(read_places(last, name, box))
+        for name in first.variables
+        for box in along_chunks(first, name, {})
+    )
 
 
 def _middle(variable: xarray.Variable, dim: str, rows: list[int]) -> np.ndarray:
