@@ -207,8 +207,9 @@ def _decoded(
         elif is_label or known_as in NODE_INDICES:
             missing = None
         # Text is for tables, which have dealt with it. Only an empty list means more than none.
-        numbers = missing and ([x for x in missing if not isinstance(x, str)] or None)
-        decoding = Decoding.of(variable, is_label, kind.has_default_fill, numbers)
+        numbers = [x for x in missing or () if not isinstance(x, str)]
+        given = numbers if numbers or missing == [] else None
+        decoding = Decoding.of(variable, is_label, kind.has_default_fill, given)
         if not kind.names_dims and variable.attrs.keys() & USED_UP:
             decoding = decoding.noting(True, "its packing and fill values count")
         variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}

@@ -184,7 +184,7 @@ def test_partitions_are_columns(workspace):
 
 
 def test_the_types_of_parquet(workspace):
-    time = pa.array(pd.date_range("2020-06-01 02:00", periods=2, freq="h", tz="Europe/Berlin"))
+    time = pa.array([0, 3600], pa.timestamp("s", "Europe/Berlin"))
     columns = {
         "count": pa.array([1, 2], pa.int16()),
         "holed": pa.array([1, None], pa.int16()),
@@ -195,7 +195,7 @@ def test_the_types_of_parquet(workspace):
     }
     parquet.write_table(pa.table({"stamp": time, **columns}), path := workspace.root / "a.pq")
     member = member_of(workspace, path)
-    assert member.timeline.axis.format(1).startswith("2020-06-01T01:00")
+    assert member.timeline.axis.format(1).startswith("1970-01-01T01:00")
     types = {name: each.dtype.name for name, each in member.variables.items()}
     floats = {"holed": "float32", "single": "float32", "price": "float64"}
     assert types == {"count": "int16", "on": "bool", **floats}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xarray
 
 from shardmill.arithmetic.runs import Ints
@@ -49,6 +50,7 @@ class _Rows:
     def tiles(self) -> Tiles:
         if (tiles := _in_use.get(key := (os.getpid(), self.key))) is None:
             tiles = Tiles(Scan(self.files, self.recipe), self.recipe)
+            pa.default_memory_pool().release_unused()
             if self.outline not in (0, _outline(tiles)):
                 raise ShardmillError(
                     f"source: {next(iter(self.recipe.tables.fields))}, or a table beside it, has "

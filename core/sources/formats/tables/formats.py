@@ -4,7 +4,7 @@ import datetime
 import json
 import re
 import zlib
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import xarray
 
@@ -28,7 +28,7 @@ _ENDINGS = (".csv", ".tsv", ".txt", ".dat")
 
 class TableFormat(Gathering):
     takes_fields = True
-    reader: ClassVar[Reader]
+    reader: Reader
 
     @classmethod
     def gather(

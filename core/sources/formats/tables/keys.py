@@ -31,7 +31,7 @@ def find_keys(sample: Batch, config: Source) -> Keys:
     """A user's function may yet make the dimensions that the config names."""
     names, is_final = sample.columns, not config.modules()
     series = [x for x in config.series_dims or () if x in names or is_final]
-    lead, dim = config.forecast and config.forecast.lead, named_time(config)
+    lead, dim = config.forecast.lead if config.forecast else None, named_time(config)
     if config.forecast and not lead:
         raise ShardmillError("source.forecast.lead: name the table's column of lead times.")
     time = config.table and config.table.time

@@ -46,7 +46,8 @@ def propose(samples: list[Batch], paths: list[str], config: Source) -> Guesses:
     if leads and rows.duplicated(time).any():
         guesses["forecast"] = {"lead": leads[0]}, "each run has a row for each lead time"
         time = [*time, leads[0]]
-    time = [*time, *filter(None, [config.forecast and config.forecast.lead])]
+    elif config.forecast and config.forecast.lead in rows:
+        time = [*time, str(config.forecast.lead)]
     if series := _series(rows, time, first):
         guesses["series_dims"] = [x or FIELD for x in series], "each has examples of its own"
     if _FILE in series:

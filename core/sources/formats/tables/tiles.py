@@ -120,7 +120,7 @@ class Tiles:
             for tile in range(math.prod(self._grid)):
                 seen = np.zeros(math.prod(self.tile), bool)
                 seen[cells := self._cells(tile, names[0])] = True
-                filled.append(np.count_nonzero(seen))
+                filled.append(int(np.count_nonzero(seen)))
                 repeats += len(cells) - filled[-1]
                 if repeats and not first:
                     first = tile, int(np.bincount(cells).argmax())
@@ -130,7 +130,7 @@ class Tiles:
                     holders = [part for part in parts if own[0] in part.values]
                     raise self._repeated(holders, *first, repeats, recipe)
                 left_out = self.notes.steps_left_out
-                left_out["duplicate"] = max(left_out["duplicate"], int(repeats))
+                left_out["duplicate"] = max(left_out["duplicate"], repeats)
 
     def _repeated(
         self, parts: list[Part], tile: int, cell: int, count: int, recipe: Recipe
