@@ -192,6 +192,7 @@ def test_the_types_of_parquet(workspace):
         "price": pa.array(["0.35", "1.10"]).cast(pa.decimal128(5, 2)),
         "on": [True, False],
         "nested": [[1], [2]],
+        "geometry": [b"\xff", b"\xfe"],
     }
     parquet.write_table(pa.table({"stamp": time, **columns}), path := workspace.root / "a.pq")
     member = member_of(workspace, path)
@@ -200,7 +201,7 @@ def test_the_types_of_parquet(workspace):
     floats = {"holed": "float32", "single": "float32", "price": "float64"}
     assert types == {"count": "int16", "on": "bool", **floats}
     assert member.dataset.price.values.tolist() == [0.35, 1.1]
-    assert "lists" in member.notes.variables_left_out["nested"]
+    assert list(member.notes.variables_left_out) == ["nested", "geometry"]
 
 
 def test_what_is_constant_in_each_series_is_static(workspace):
@@ -211,6 +212,34 @@ def test_what_is_constant_in_each_series_is_static(workspace):
     assert member.dataset["name"].values.tolist() == ["Site 02", "Site 007", "Site 10"]
     assert member.dataset.lat.values.tolist() == [2, 7, 10]
     assert warnings_with(member.notes, "`flag` is left out", "text")
+
+
+def test_an_op_may_turn_text_into_numbers(workspace):
+    frame = rows().assign(sky=lambda x: np.where(x.q % 2, "wet", "dry"))
+    frame = frame.astype({"q": object}).replace({"q": {1005.0: "M"}})
+    (words := workspace.root / "words.txt").write_text("dry\nwet\n")
+    train = workspace.train(
+        save(workspace, frame),
+        source=BY_SITE | {"missing_values": ["M", -1]},
+        preprocess=f"lookup('{words}', key='sky')",
+        missing="drop",
+    )
+    assert values(train) == plain_windows(3)[:-1]
+    assert all(x["sky"].tolist() == (x["q"] % 2).tolist() for x in train)
+
+
+def test_splits_may_name_their_own_tables(workspace):
+    hours = {"a": {"1": range(5), "2": range(1, 5)}, "b": {"1": [5, 6, 7], "2": range(5, 9)}}
+    splits = {x: {"path": save(workspace, rows(own), f"{x}.csv")} for x, own in hours.items()}
+    dataset = workspace.dataset(workspace.root / "*.csv", source=BY_SITE, splits=splits)
+    for name, own in hours.items():
+        assert values(dataset[name]) == plain_windows(3, own)
+
+
+def test_series_dims_that_make_a_vast_grid(workspace):
+    frame = pd.DataFrame(dict.fromkeys(["time", "a", "b", "c", "q"], range(200)))
+    with refused("source.series_dims", "8,000,000 series"):
+        member_of(workspace, save(workspace, frame), series_dims=["a", "b", "c"])
 
 
 def test_tables_under_join(workspace):

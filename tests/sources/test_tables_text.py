@@ -11,7 +11,7 @@ from shardmill.sources.files import Files
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.tables import TABLE_FORMATS, text
 from shardmill.sources.opening.catalogs import open_catalog
-from support.errors import refused
+from support.errors import refused, warnings_with
 
 CLEAN = "time,site,q\n2020-03-13,a,1.5\n2020-03-14,a,-2\n2020-03-13,b,1200\n2020-03-14,b,0.25\n"
 BODY = CLEAN.partition("\n")[2]
@@ -172,6 +172,13 @@ def test_ids_are_numbers_only_where_that_loses_nothing(read, ids, labels):
     assert [ids[int(n)] for n in dataset.q.values[:, 0]] == list(map(str, labels))
 
 
+def test_what_may_be_a_slip_gets_a_warning(read):
+    notes = read("time,site,q\n43898,Nord,1\n43899,NORD.,2\n", **BY_SITE).notes
+    assert warnings_with(notes, "`time`", "spreadsheet")
+    assert warnings_with(notes, "'NORD.' and 'Nord'")
+    assert not read(CLEAN, **BY_SITE).notes.warnings
+
+
 def test_columns_may_have_any_name(read):
     member = read(',101,"a ""b""; c",0\n2020-01-01,1,2,3\n2020-01-02,4,5,6\n')
     found = {name: each.values.tolist() for name, each in member.variables.items()}
@@ -189,6 +196,7 @@ DAYS, HOURS = ("2020-04-12T00:00", "2020-04-13T00:00"), ("2020-04-12T23:00", "20
         ("12.04.2020 23:00", "13.04.2020 0:00", {}, HOURS),
         ("2020/04/12", "2020/4/13", {}, DAYS),
         ("20200412", "20200413", {}, DAYS),
+        ("12 April 2020 23:00", "13-APR-2020 00:00", {}, HOURS),
         ("2020-04-12 23:00", "2020-04-12 24:00", {}, HOURS),
         ("2020-04-13T00:00+01:00", "2020-04-13T02:00:00+0200", {}, HOURS),
         ("2020-04-12 23:00:00 UTC", "2020-04-13T00:00Z", {}, HOURS),

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import os
 import re
+import unicodedata
 import uuid
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _UNITS = re.compile(
     r"(?i)(?:.*[\W_])?(?:(day)s?|(h)(?:ours?|rs?)?|(min)(?:ute)?s?|(sec)(?:ond)?s)\W?"
 )
+_SERIALS = 25_000, 60_000  # a spreadsheet's numbers for the days from 1968 to 2064
 _in_use: weakref.WeakValueDictionary[tuple[int, object], Tiles] = weakref.WeakValueDictionary()
 
 
@@ -85,6 +87,7 @@ def gathered(files: "Files", recipe: Recipe, notes: Notes) -> xarray.Dataset:
     rows = _Rows(files, recipe, repr((recipe, stamps)) if all(stamps) else uuid.uuid4())
     tiles, keys = rows.tiles, recipe.keys
     notes.add(tiles.notes)
+    notes.warnings += _doubts(tiles, recipe.keys.dim)
 
     def own(name: str) -> str:
         return tiles.own_names.get(name, name)
@@ -118,6 +121,22 @@ def gathered(files: "Files", recipe: Recipe, notes: Notes) -> xarray.Dataset:
             variable.encoding |= absent
             variables[own(name)] = variable if keys.time else variable.isel({dim: 0})
     return dataset_of(variables, coords, {})
+
+
+def _doubts(tiles: Tiles, dim: str) -> Iterator[str]:
+    first, last = tiles.times[[0, -1]]
+    if first.dtype.kind in "if" and first > _SERIALS[0] and last < _SERIALS[1]:
+        yield (
+            f"`{dim}` is read as plain numbers, from {first}. If those are a spreadsheet's day "
+            "numbers, format the column as dates and save it again."
+        )
+    for name, labels in tiles.labels.items():
+        seen: dict[str, str] = {}
+        for label in labels.tolist() if labels.dtype.kind == "U" else ():
+            plain = unicodedata.normalize("NFKC", label).casefold().strip(".\0")
+            if (other := seen.setdefault(plain, label)) != label:
+                yield f"`{name}` has both {other!r} and {label!r}, which are two series."
+                break
 
 
 def _whole(times: np.ndarray) -> np.ndarray:

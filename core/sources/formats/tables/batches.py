@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import posixpath
+import re
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -116,6 +117,11 @@ def distinct(array: Any) -> tuple[np.ndarray, Any]:
     codes = array.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
     is_used = np.bincount(codes, minlength=len(values)) > 0
     return (np.cumsum(is_used, dtype=np.int32) - 1).take(codes), values.filter(is_used)
+
+
+def is_plain(array: Any) -> bool:
+    """Not lists, records or bytes, as a geometry is."""
+    return not (pa.types.is_nested(array.type) or re.search("binary|extension", str(array.type)))
 
 
 def as_text(array: Any) -> Any:

@@ -106,7 +106,7 @@ class Parquet(TableFormat):
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
-        return cls() if file.head.startswith(b"PAR1") else None
+        return cls() if re.match(rb"PAR1[^\t -~]", file.head) else None
 
     @classmethod
     def files_in(cls, files: "Files", path: str) -> list[str]:

@@ -50,7 +50,7 @@ def _is_index(field: Any) -> bool:
 
 def _is_text(kind: Any) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def partitions_in(files: "Files", path: str) -> list[str]:

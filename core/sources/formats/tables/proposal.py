@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from shardmill.config.model import Join, Source
-from shardmill.sources.formats.tables.batches import Batch, as_text
+from shardmill.sources.formats.tables.batches import Batch, as_text, is_plain
 from shardmill.sources.formats.tables.keys import named_time, time_column
 from shardmill.sources.formats.tables.numbers import like_numbers
 from shardmill.sources.formats.tables.times import holds_dates
@@ -68,7 +68,7 @@ def _frame(samples: list[Batch]) -> Any:
 
 
 def _flat(sample: Batch) -> dict[str, Any]:
-    return {name: x for name, x in sample.columns.items() if not pa.types.is_nested(x.type)}
+    return {name: x for name, x in sample.columns.items() if is_plain(x)}
 
 
 def _parts(sample: Batch) -> list[str]:

@@ -5,11 +5,10 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.basics.coordinates import is_latitude, is_longitude
 from shardmill.config.model import Source
-from shardmill.sources.formats.tables.batches import Batch, Tables
+from shardmill.sources.formats.tables.batches import Batch, Tables, is_plain
 from shardmill.sources.formats.tables.columns import Column, Labels
 from shardmill.sources.formats.tables.keys import Keys, require_column
 from shardmill.sources.formats.tables.numbers import Numbers
@@ -115,8 +114,8 @@ class Scan:
         if name not in batch.columns or name in left_out or not self._recipe.wants(name):
             return False
         series = math.prod(len(each.codes) for each in self.labels.values())
-        if pa.types.is_nested(batch.columns[name].type):
-            self.notes.leave_out(name, "it holds lists or records")
+        if not is_plain(batch.columns[name]):
+            self.notes.leave_out(name, "it holds lists, records or bytes")
         elif name == self._recipe.keys.dim and self._recipe.keys.time:
             self.notes.leave_out(name, "the time has that name")
         elif column.labels and len(column.labels.codes) > max(_MOST_TEXTS, series):

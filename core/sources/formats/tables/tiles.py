@@ -44,6 +44,12 @@ class Tiles:
         self._order, self._policy = scan.order, recipe.config.duplicates
         self.times = _union(part.times[scan.order].get() for part in scan.parts)
         self._set_shape(len(self.columns))
+        if self.shape[0] > max(2**20, sum(part.time.size for part in scan.parts)):
+            raise ShardmillError(
+                f"source.series_dims: `{'` and `'.join(self.labels)}` make a grid of "
+                f"{self.shape[0]:,} series, most of which have no row. Name one column that tells "
+                "the series apart."
+            )
         # What each series has in a column, for as long as that is one value.
         leads = len(self.labels[recipe.keys.lead]) if recipe.keys.lead else 1
         is_alone = recipe.config.trajectories or recipe.config.prepare_file  # others may vary

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.sources.formats.tables.batches import Batch, as_text, distinct, matching
+from shardmill.sources.formats.tables.batches import Batch, as_text, distinct, is_plain, matching
 from shardmill.sources.formats.tables.numbers import Numbers, like_numbers, present
 
 DATE = (
@@ -28,6 +28,8 @@ _REWRITES = (
     (r"^([\d-]+ \d\d?)$", r"\1:00"),
     (r" ?(UTC|GMT)$", "Z"),
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = r"(?i)^(\d\d?)[- ]MONTH[a-z]*[- ](\d{4})\b"
 _ZONE = r" ?(Z|[-+]\d\d(:?\d\d)?)"
 _ISO = rf"^\d{{4}}-\d\d?-\d\d?([ T](\d\d?(:\d\d?(:\d\d?(\.\d+)?)?)?|\d{{4}}|\d{{6}})({_ZONE})?)?$"
 _MIDNIGHT = r"([ T])24((:?00)*($|[ Z+-]))"
@@ -38,7 +40,9 @@ def holds_dates(array: Any) -> bool:
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         return True
     is_text = pa.types.is_string(array.type) or pa.types.is_dictionary(array.type)
-    return bool(is_text and 2 * matching(own := _first(array), DATE).sum() > len(own))
+    return bool(
+        is_text and is_plain(array) and 2 * matching(own := _first(array), DATE).sum() > len(own)
+    )
 
 
 def _first(array: Any) -> Any:
@@ -150,6 +154,9 @@ def _parsed(texts: Any, form: str) -> np.ndarray:
 def _year_first(texts: Any) -> np.ndarray:
     with contextlib.suppress(pa.ArrowInvalid):
         return np.asarray(texts.cast(pa.timestamp("us")).to_numpy())
+    for number, month in enumerate(_MONTHS * bool(matching(texts, r"^\d\d?[- ]\pL").any()), 1):
+        pattern = _NAMED_MONTH.replace("MONTH", month)
+        texts = pc.replace_substring_regex(texts, pattern, rf"\2-{number}-\1")
     for pattern, replacement in _REWRITES:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     days = matching(texts, _MIDNIGHT).astype("m8[D]")
