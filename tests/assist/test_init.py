@@ -352,7 +352,7 @@ def test_the_output_is_a_folder_that_does_not_exist(workspace):
 def test_a_mistake_exits_2_and_prints_no_config(arguments, word):
     for folder in ("notes", "forecasts", "empty"):
         Path(folder).mkdir()
-    Path("notes/a.txt").write_text("text")
+    Path("notes/a.doc").write_text("text")
     Path("forecasts/a.grib").write_bytes(b"GRIB" + bytes(600))
     result = run("init", *arguments)
     assert (result.exit_code, result.stdout, word in result.stderr) == (2, "", True)
