@@ -36,6 +36,7 @@ def write_table(path: Path, steps: int) -> None:
 def sort(source: Path, output: Path) -> None:
     settings = {"autoinstall_known_extensions": False, "temp_directory": str(output / "spill")}
     with duckdb.connect(config=settings) as database:
+        database.execute("SET enable_progress_bar = false")
         read = database.read_csv if source.suffix == ".csv" else database.read_parquet
         read(str(source)).order("site, time").write_parquet(str(output / "sorted.parquet"))
 

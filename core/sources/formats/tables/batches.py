@@ -80,9 +80,9 @@ class Tables:
                 texts = frozenset(map(new, (*batch.texts, *fields)))
                 yield dataclasses.replace(batch, columns=renamed, texts=texts)
 
-    def sample(self, files: "Files", path: str, own: dict[str, str] | None = None) -> Batch:
+    def sample(self, files: "Files", path: str) -> Batch:
         """A file's first rows."""
-        for batch in self.batches(files, path, lambda _: True, {} if own is None else own):
+        for batch in self.batches(files, path, lambda _: True, {}):
             if len(batch):
                 break
         return batch
