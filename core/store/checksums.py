@@ -34,6 +34,16 @@ def unmask(words: Words) -> Words:
     return ((rotated << 15) | (rotated >> 17)).astype(np.uint32)
 
 
+@functools.lru_cache(maxsize=64)
+def of_pairs(following: int) -> Words:
+    """What each two bytes add, by xor, to a checksum, with this many bytes after them."""
+    zeros, table = bytes(following), np.zeros(1, np.uint32)
+    for bit in range(16):
+        image = crc((1 << bit).to_bytes(2, "little") + zeros) ^ crc(bytes(2) + zeros)
+        table = np.concatenate([table, table ^ np.uint32(image)])
+    return table
+
+
 def joined(crcs: Iterable[int], size: int) -> int:
     """The checksum of pieces of `size` bytes laid end to end, from each piece's own."""
     total = 0

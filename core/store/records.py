@@ -197,8 +197,21 @@ def _frame(raw: dict[str, Bytes]) -> Bytes:
         _copy_rows(rows[:, place], constant[None])
     for key, place in template.payloads.items():
         _copy_rows(rows[:, place], raw[key])
-    rows[:, -FOOTER:] = _payload_crcs(rows).astype("<u4").view(np.uint8).reshape(count, FOOTER)
+    widths = [column.shape[1] for column in raw.values()]
+    is_small = count > 1000 and sum(widths) <= 96 and not any(x % 2 for x in widths)
+    crcs = _small_crcs(rows, raw, template) if is_small else _payload_crcs(rows)
+    rows[:, -FOOTER:] = crcs.astype("<u4").view(np.uint8).reshape(count, FOOTER)
     return rows
+
+
+def _small_crcs(rows: Bytes, raw: dict[str, Bytes], template: Template) -> checksums.Words:
+    """The checksum is linear, so each record's follows from how it differs from the first."""
+    crcs = np.full(len(rows), checksums.crc(rows[0, HEADER:-FOOTER]), np.uint32)
+    for key, place in template.payloads.items():
+        for number, pairs in enumerate(np.ascontiguousarray(raw[key]).view("<u2").T):
+            following = template.size - FOOTER - place.start - 2 * number - 2
+            crcs ^= checksums.of_pairs(following).take(pairs ^ pairs[0])
+    return checksums.masked(crcs)
 
 
 def _payload_crcs(rows: Bytes) -> checksums.Words:

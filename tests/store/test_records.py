@@ -80,3 +80,12 @@ def test_a_files_checksum_follows_from_its_records_frames(count, size):
     crcs = records.frame_crcs(rows).tolist()
     assert crcs == [crc32c(row.tobytes()) for row in rows]
     assert checksums.joined(crcs, rows.shape[1]) == crc32c(rows.tobytes())
+
+
+@pytest.mark.parametrize("size", [2, 6, 96])
+def test_many_small_records_have_the_checksums_that_tensorflow_writes(size, tmp_path):
+    rows = random_rows(1500, size)
+    with tf.io.TFRecordWriter(str(tmp_path / "records")) as writer:
+        for row in rows:
+            writer.write(row[12:-4].tobytes())
+    assert rows.tobytes() == (tmp_path / "records").read_bytes()

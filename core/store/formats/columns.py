@@ -89,7 +89,7 @@ class Columns:
         for section in sections:
             if template and not self.in_pieces:
                 rows = section.data.reshape(-1, template.size)
-                if records.damaged(rows).any():
+                if records.first_damaged(rows) is not None:
                     raise _changed()
                 yield {key: rows[:, template.payloads[key]] for key in features}
                 continue
