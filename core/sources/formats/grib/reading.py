@@ -1,0 +1,91 @@
+"""Fetches and decodes the fields that a read wants. It travels to the workers."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.basics.processes import thread_count
+from shardmill.sources.formats.grib.codes import Handle, opened
+from shardmill.sources.formats.grib.grids import Grid, Scanning
+from shardmill.sources.formats.grib.index import REQUESTS
+from shardmill.sources.formats.grib.messages import one_field
+
+if TYPE_CHECKING:
+    from shardmill.sources.files import Files
+
+# Where a field is. An absent one has the length 0.
+PLACE = np.dtype(
+    [("file", "u4"), ("offset", "i8"), ("length", "u4"), ("part", "u2"), ("grid", "u4")]
+)
+_REQUEST_BYTES = 2**21
+_SKIPPED_BYTES = 2**14  # between two messages of one request
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reader:
+    files: "Files"
+    paths: list[str]
+
+    @contextlib.contextmanager
+    def _fetched(self, places: np.ndarray) -> Iterator[Iterator[Handle]]:
+        """Of fields that lie close together in one file, in its order."""
+        path, (start, stop) = self.paths[places["file"][0]], _span(places)
+
+        def fields(content: memoryview) -> Iterator[Handle]:
+            for _, offset, length, part, _ in places.tolist():
+                with opened(one_field(content[offset - start :][:length], part)) as field:
+                    yield field
+
+        with self.files.reading(path):
+            fs, name = self.files.locate(path)
+            if len(content := fs.cat_file(name, start=start, end=stop)) != stop - start:
+                raise OSError("it has become shorter since it was opened")
+            with contextlib.closing(fields(memoryview(content))) as each:
+                yield each
+
+    def grid(self, place: np.ndarray) -> Grid:
+        with self._fetched(place.reshape(1)) as fields:
+            return Grid.of(next(fields))
+
+    def coordinate(self, place: np.ndarray, name: str, wanted: dict[str, Ints]) -> np.ndarray:
+        return self.grid(place).places[name][np.ix_(*wanted.values())]
+
+    def values(
+        self, table: np.ndarray, scannings: dict[int, Scanning], wanted: dict[str, Ints]
+    ) -> np.ndarray:
+        """`table` has a variable's dimensions up to those of its grid."""
+        indices = list(wanted.values())
+        places, cells = table[np.ix_(*indices[: table.ndim])].reshape(-1), indices[table.ndim :]
+        key: Any = tuple(map(as_slice, cells))
+        key = key if any(isinstance(each, slice) for each in key) else np.ix_(*cells)
+        result = np.empty((len(places), *map(len, cells)), np.float32)
+        result[places["length"] == 0] = np.nan
+
+        def decode(rows: Ints) -> None:
+            with self._fetched(places[rows]) as fields:
+                for row, field in zip(rows, fields, strict=True):
+                    result[row] = scannings[places["grid"][row]](field.values())[key]
+
+        threads = REQUESTS if "://" in self.paths[0] else thread_count(None)
+        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            list(pool.map(decode, _requests(places)))
+        return result.reshape([len(each) for each in indices])
+
+
+def _span(places: np.ndarray) -> tuple[int, int]:
+    return int(places["offset"][0]), int(places["offset"][-1]) + int(places["length"][-1])
+
+
+def _requests(places: np.ndarray) -> list[Ints]:
+    """The rows that are there, in groups that one request fetches."""
+    rows = np.lexsort((places["offset"], places["file"]))
+    own = places[rows := rows[places["length"][rows] > 0]]
+    file, offset = own["file"], own["offset"]
+    is_apart = (file[1:] != file[:-1]) | (np.diff(offset // _REQUEST_BYTES) != 0)
+    is_apart |= np.diff(offset) - own["length"][:-1] > _SKIPPED_BYTES
+    return np.split(rows, np.flatnonzero(is_apart) + 1) if len(rows) else []
