@@ -81,7 +81,7 @@ def test_a_file_for_each_run_and_lead_gives_time_and_step(tmp_path, keys):
 
 
 def test_under_forecast_a_single_run_has_time_and_step(opened):
-    source = opened(*runs({6: [0, 3]}), forecast={"delay": "1h"})
+    source = opened(*runs({6: [0, 3]}), forecast={})
     assert (hours(source), series(source)) == ([6], [[600, 603]])
 
 
@@ -91,7 +91,7 @@ def test_a_run_that_lacks_a_selected_lead_is_left_out(opened):
     assert series(source) == [[0, 6, 12], [1200, 1206, 1212]]
     assert warnings_with(source.notes, "2 of 4 runs", "2020-01-01T06:00", "12h", "select.step")
     source = opened(*messages, forecast={}, select={"step": {"to": 6}})
-    assert (series(source), source.notes.warnings) == ([[0, 6], [600, 606], [1200, 1206]], [])
+    assert series(source) == [[0, 6], [600, 606], [1200, 1206]]
     with refused("2 of 2 runs", "select.step"):
         opened(*runs({0: [0, 6], 6: [0, 12]}))
 

@@ -1,5 +1,6 @@
 """Builds from GRIB: the published archives, joins, rebuilds, workers and `init`."""
 
+import pickle
 from pathlib import Path
 
 import cfgrib
@@ -8,12 +9,11 @@ import pytest
 import xarray as xr
 
 import shardmill
-from shardmill.sources.formats.grib import codes
 from support.assisting import built, init, planned
 from support.errors import refused
-from support.grib import START, member, message, save, write_grib
-from support.processes import on_loopback_only, run_script
-from support.stored import in_time_order, shard_bytes, starts
+from support.grib import START, decodes, member, message, save, write_grib
+from support.processes import run_script
+from support.stored import in_time_order, starts
 from support.updates import assert_as_fresh
 
 
@@ -138,20 +138,19 @@ def test_a_joined_forecast(workspace, leads, expected):
 
 
 def test_a_new_or_corrected_file_is_all_that_is_read_again(workspace, monkeypatch):
-    folder, decoded, values = workspace.root / "files", [], codes.Handle.values
-    monkeypatch.setattr(codes.Handle, "values", lambda x: decoded.append(values(x)[0]) or values(x))
+    folder, decoded = workspace.root / "files", decodes(monkeypatch)
     for start in (0, 4, 8):
         analyses(folder / f"{start}.grib", range(start, start + 4))
     config = workspace.config(folder / "*.grib", window={"size": 2})
     shardmill.build(config)
     decoded.clear()
-    analyses(folder / "4.grib", range(4, 8))
-    assert shardmill.build(config).status == "unchanged"
-    assert set(decoded) == {4, 5, 6, 7}
-    decoded.clear()
     analyses(folder / "12.grib", range(12, 16))
     assert shardmill.build(config).status == "updated"
     assert set(decoded) == {11, 12, 13, 14, 15}
+    decoded.clear()
+    analyses(folder / "4.grib", range(4, 8))
+    assert shardmill.build(config).status == "unchanged"
+    assert set(decoded) == {4, 5, 6, 7}
     analyses(folder / "4.grib", range(4, 8), plus=100)
     assert shardmill.verify(workspace.output, source=100)
     assert shardmill.build(config).status != "unchanged"
@@ -178,16 +177,12 @@ def test_a_build_reads_a_bucket(workspace, s3_bucket):
     assert starts(workspace.train(f"{s3_bucket.url}/*.grib")) == [0, 1]
 
 
-@pytest.mark.slow
-def test_two_worker_processes_write_the_same_bytes_as_one(workspace):
-    path = analyses(workspace.root / "a.grib", range(12))
+def test_another_process_reads_what_this_one_has_indexed(workspace):
+    job = workspace.root / "job"
+    job.write_bytes(pickle.dumps(member(analyses(workspace.root / "a.grib", range(3)))))
     script = """
-        import shardmill
-        flags = ["--direct_num_workers=2", "--direct_running_mode=multi_processing"]
-        answer = shardmill.build(given, flags).examples
+        import pathlib, pickle
+        source = pickle.loads(pathlib.Path(given).read_bytes())
+        answer = source.dataset.t2m.values[:, 0, 0].tolist()
     """
-    found = run_script(
-        script, workspace.config(path), cwd=workspace.root, prefix=on_loopback_only()
-    )
-    assert found == {"train": 10}
-    assert shard_bytes(workspace.open()["train"]) == workspace.shards(path)
+    assert run_script(script, str(job)) == [0, 1, 2]

@@ -3,13 +3,14 @@
 import os
 import pickle
 
+import eccodes
 import numpy as np
 import pytest
 
-from shardmill.sources.formats.grib import codes
+from shardmill.sources.formats.grib import unpacking
 from shardmill.sources.formats.grib.messages import is_grib
 from support.errors import refused
-from support.grib import hours, member, message, save, series
+from support.grib import decodes, hours, member, message, save, series
 
 BULLETIN = b"\x01\r\r\n777\r\r\nHTXA50 EGRR 010000 GRIB\r\r\n"
 
@@ -116,12 +117,32 @@ def test_a_file_that_changes_after_it_was_opened_is_an_error(tmp_path):
 
 
 def test_only_the_wanted_fields_are_decoded(tmp_path, monkeypatch):
-    decoded, values = [], codes.Handle.values
-    monkeypatch.setattr(codes.Handle, "values", lambda x: decoded.append(x) or values(x))
+    decoded = decodes(monkeypatch)
     source = member(save(tmp_path / "a.grib", *steps(9), *steps(9, name="msl")))
     assert decoded == []
     assert source.dataset.t2m.variable[[7, 1], 0, 0].values.tolist() == [7, 1]
-    assert len(decoded) == 2
+    assert sorted(decoded) == [1, 7]
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize("bits", [8, 12, 16, 24])
+def test_numpy_unpacks_the_same_bits_as_eccodes(monkeypatch, edition, bits):
+    rng = np.random.default_rng(bits)
+    if bits != 12:
+        monkeypatch.delattr(unpacking, "opened")
+    for mean, spread in ((280, 20), (-3, 10), (1e-6, 1e-7), (5e7, 1e9), (101325, 1)):
+        content = message(rng.normal(mean, spread, (7, 11)), edition=edition, bitsPerValue=bits)
+        expected = eccodes.codes_get_values(eccodes.codes_new_from_message(content))
+        found = unpacking.unpacked(memoryview(content), 77)
+        np.testing.assert_array_equal(found.astype("f4"), expected.astype("f4"))
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_a_decimal_scale_counts(edition):
+    content = message(
+        [[0, 0.1], [0.2, 25.5]], edition=edition, bitsPerValue=0, decimalScaleFactor=1
+    )
+    assert unpacking.unpacked(memoryview(content), 4) == pytest.approx([0, 0.1, 0.2, 25.5])
 
 
 def test_the_index_takes_few_bytes_for_each_message(tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 import shardmill
+from shardmill.sources.formats.grib import reading
 from shardmill.sources.opening.catalogs import open_catalog
 
 START = pd.Timestamp("2020-01-01")
@@ -90,6 +91,18 @@ def member(path, **keys):
     source = {"path": path if isinstance(path, list) else str(path), **keys}
     config = {"source": source, "window": {"size": 1}, "output": {"path": "unused"}}
     return open_catalog(shardmill.load_config(config))[1].first
+
+
+def decodes(monkeypatch) -> list:
+    """It gains the first value of each field that is decoded."""
+    found, unpacked = [], reading.unpacked
+
+    def noting(*arguments):
+        found.append((values := unpacked(*arguments))[0])
+        return values
+
+    monkeypatch.setattr(reading, "unpacked", noting)
+    return found
 
 
 def hours(source) -> list:

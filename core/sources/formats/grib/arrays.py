@@ -157,7 +157,7 @@ class _Arrays:
         own = own.iloc[np.lexsort((-own.start, own.issued, own.cell))]
         twice = own[own.cell.duplicated(keep=False)]
         if self._config.duplicates == "fail":
-            first, second = twice.iloc[0], twice.iloc[1]
+            first, second = twice[:2].itertuples()
             places = [
                 f"at byte {x.offset:,} of {self._index.paths[x.file]}"
                 + f" (run of {times.date(x.issued)})" * (first.issued != second.issued)
@@ -165,7 +165,7 @@ class _Arrays:
                 * (first.step - first.start != second.step - second.start)
                 for x in (first, second)
             ]
-            which = _words({x: first[x] for x in labels or ["valid_time"]})
+            which = _words({x: getattr(first, x) for x in labels or ["valid_time"]})
             raise ShardmillError(
                 f"source: `{name}` for {which} occurs twice, {' and '.join(places)} (repeated "
                 f"messages: {len(twice) - twice.cell.nunique():,}). Set source.duplicates to "

@@ -1,7 +1,6 @@
 """Lists the fields of many files, by variable."""
 
 import concurrent.futures
-import contextlib
 import dataclasses
 import functools
 import re
@@ -61,14 +60,11 @@ class Index:
 def _scanned(files: "Files", path: str) -> tuple[np.ndarray, list[Header]]:
     """The last column counts the headers."""
     headers: dict[Header, int] = {}
-    with files.reading(path), contextlib.ExitStack() as stack:
+    with files.reading(path):
         fs, name = files.locate(path)
-        file = stack.enter_context(
-            open(name, "rb")
-            if isinstance(fs, LocalFileSystem)
-            else RangedFile(fs, name, files.info(path)["size"])
-        )
-        rows = [(*x[:-1], headers.setdefault(x.header, len(headers))) for x in scan(file)]
+        is_local, size = isinstance(fs, LocalFileSystem), files.info(path)["size"]
+        with open(name, "rb") if is_local else RangedFile(fs, name, size) as file:
+            rows = [(*x[:-1], headers.setdefault(x.header, len(headers))) for x in scan(file)]
         if not rows:
             raise ValueError("it has no whole message of GRIB 1 or 2")
     return np.array(rows, np.int64), list(headers)

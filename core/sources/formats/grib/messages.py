@@ -39,9 +39,10 @@ class Found(NamedTuple):
 
 
 def is_grib(head: bytes) -> bool:
-    before, found, after = head.partition(b"GRIB")
-    is_lead_in = len(before) in (4, 8) or not (before.strip(b"\0").translate(None, _TEXT))
-    return bool(found) and is_lead_in and after[3:4] in (b"\0", b"\1", b"\2")
+    if not (found := re.search(rb"GRIB...[\0-\2]", head, re.DOTALL)):
+        return False
+    before = head[: found.start()]
+    return len(before) in (4, 8) or not before.strip(b"\0").translate(None, _TEXT)
 
 
 def scan(file: Any) -> Iterator[Found]:
@@ -50,7 +51,7 @@ def scan(file: Any) -> Iterator[Found]:
     while (offset := _next_message(file, offset, length)) < size:
         try:
             start = _read(file, offset, 16)
-            length, fields = (_edition_1 if start[7] == 1 else _edition_2)(file, offset, start)
+            length, fields = _layout(file, offset, start)
             for part, sections in enumerate(fields, len(fields) > 1):
                 date, header = _header(file, start, sections)
                 yield Found(offset, length, part, int((date - _EPOCH).total_seconds()), header)
@@ -61,13 +62,17 @@ def scan(file: Any) -> Iterator[Found]:
         offset += length
 
 
+def fields_in(message: memoryview) -> list[Sections]:
+    return _layout(io.BytesIO(message), 0, bytes(message[:16]))[1]
+
+
 def one_field(message: memoryview, part: int) -> memoryview:
     """As a message of its own."""
     if message[:4] != b"GRIB" or message[-4:] != b"7777":
         raise ValueError("it has changed since it was opened")
     if not part:
         return message
-    sections = _edition_2(io.BytesIO(message), 0, bytes(message[:16]))[1][part - 1]
+    sections = fields_in(message)[part - 1]
     body = b"".join(message[at : at + length] for _, (at, length) in sorted(sections.items()))
     return memoryview(b"".join([message[:8], (len(body) + 20).to_bytes(8), body, b"7777"]))
 
@@ -92,6 +97,11 @@ def _next_message(file: Any, offset: int, last_length: int) -> int:
     if is_hole or is_binary or len(between) > _LONGEST_PADDING:
         raise ValueError(f"it is damaged: what follows byte {offset:,} is no GRIB message")
     return offset + len(between)
+
+
+def _layout(file: Any, offset: int, start: bytes) -> tuple[int, list[Sections]]:
+    """A message's length, and its fields."""
+    return (_edition_1 if start[7] == 1 else _edition_2)(file, offset, start)
 
 
 def _edition_1(file: Any, offset: int, start: bytes) -> tuple[int, list[Sections]]:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.processes import thread_count
-from shardmill.sources.formats.grib.codes import Handle, opened
+from shardmill.sources.formats.grib.codes import opened
 from shardmill.sources.formats.grib.grids import Grid, Scanning
 from shardmill.sources.formats.grib.index import REQUESTS
 from shardmill.sources.formats.grib.messages import one_field
+from shardmill.sources.formats.grib.unpacking import unpacked
 
 if TYPE_CHECKING:
     from shardmill.sources.files import Files
@@ -32,25 +34,19 @@ class Reader:
     paths: list[str]
 
     @contextlib.contextmanager
-    def _fetched(self, places: np.ndarray) -> Iterator[Iterator[Handle]]:
-        """Of fields that lie close together in one file, in its order."""
-        path, (start, stop) = self.paths[places["file"][0]], _span(places)
-
-        def fields(content: memoryview) -> Iterator[Handle]:
-            for _, offset, length, part, _ in places.tolist():
-                with opened(one_field(content[offset - start :][:length], part)) as field:
-                    yield field
-
+    def _fetched(self, places: np.ndarray) -> Iterator[Iterator[memoryview]]:
+        """Fields that lie close together in one file, in its order."""
+        path, own = self.paths[places["file"][0]], places[["offset", "length", "part"]].tolist()
+        start, stop = own[0][0], own[-1][0] + own[-1][1]
         with self.files.reading(path):
             fs, name = self.files.locate(path)
-            if len(content := fs.cat_file(name, start=start, end=stop)) != stop - start:
+            if len(content := memoryview(fs.cat_file(name, start=start, end=stop))) != stop - start:
                 raise OSError("it has become shorter since it was opened")
-            with contextlib.closing(fields(memoryview(content))) as each:
-                yield each
+            yield (one_field(content[at - start :][:length], part) for at, length, part in own)
 
     def grid(self, place: np.ndarray) -> Grid:
-        with self._fetched(place.reshape(1)) as fields:
-            return Grid.of(next(fields))
+        with self._fetched(place.reshape(1)) as messages, opened(next(messages)) as field:
+            return Grid.of(field)
 
     def coordinate(self, place: np.ndarray, name: str, wanted: dict[str, Ints]) -> np.ndarray:
         return self.grid(place).places[name][np.ix_(*wanted.values())]
@@ -67,18 +63,15 @@ class Reader:
         result[places["length"] == 0] = np.nan
 
         def decode(rows: Ints) -> None:
-            with self._fetched(places[rows]) as fields:
-                for row, field in zip(rows, fields, strict=True):
-                    result[row] = scannings[places["grid"][row]](field.values())[key]
+            with self._fetched(places[rows]) as messages:
+                for row, message in zip(rows, messages, strict=True):
+                    scanning = scannings[places["grid"][row]]
+                    result[row] = scanning(unpacked(message, math.prod(scanning.shape)))[key]
 
         threads = REQUESTS if "://" in self.paths[0] else thread_count(None)
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:
             list(pool.map(decode, _requests(places)))
         return result.reshape([len(each) for each in indices])
-
-
-def _span(places: np.ndarray) -> tuple[int, int]:
-    return int(places["offset"][0]), int(places["offset"][-1]) + int(places["length"][-1])
 
 
 def _requests(places: np.ndarray) -> list[Ints]:
