@@ -121,6 +121,7 @@ def test_a_reanalysis_has_its_sums_beside_its_analyses(opened):
     ("periods", "method", "warning"),
     [
         (["0-3", "3-6", "6-9"], "sum", None),
+        (["2-3", "5-6", "8-9"], "sum", "only 1h of each step"),
         (["0-3", "0-6", "0-9"], None, "since the start of its run"),
         (["0-3", "0-6", "6-9"], None, "periods that overlap"),
     ],
@@ -320,6 +321,20 @@ def test_a_field_in_the_names_labels_series(tmp_path):
             save(tmp_path / f"{name}_{hour}.grib", message(n + hour, hour=hour))
     source = member(tmp_path / "{model}_*.grib", series_dims=["model"])
     assert source.dataset.t2m.transpose("model", ...)[..., 0, 0].values.tolist() == [[0, 6], [1, 7]]
+
+
+def test_grib_joins_files_of_other_formats(workspace):
+    path = save(workspace.root / "a.grib", *(message(hour, hour=hour) for hour in (0, 6, 12)))
+    other = by_cfgrib(path).t2m.reset_coords(drop=True).to_dataset(name="other") + 1
+    source = member([path, workspace.save(other.drop_attrs(), "b.nc")])
+    assert (series(source), series(source, "other")) == ([0, 6, 12], [1, 7, 13])
+
+
+def test_files_may_be_trajectories_or_splits(workspace):
+    paths = [save(workspace.root / f"{n}.grib", *runs({n: range(n + 3)})) for n in (0, 4)]
+    assert workspace.plan(paths, source={"trajectories": True}).splits["train"].examples == 1 + 5
+    plan = workspace.plan(paths, splits={"train": {"path": paths[1]}, "test": {"path": paths[0]}})
+    assert {name: each.examples for name, each in plan.splits.items()} == {"train": 5, "test": 1}
 
 
 def test_without_eccodes_the_error_names_the_extra(tmp_path, monkeypatch):

@@ -100,6 +100,13 @@ def test_init_proposes_forecast_for_runs(workspace, monkeypatch):
     assert planned()["train"] > 0
 
 
+def test_init_takes_pieces_of_runs_as_one_series(workspace, monkeypatch):
+    monkeypatch.chdir(workspace.root)
+    forecasts(Path("sums"), {0: (5, 6), 6: range(1, 7), 12: (1, 2)})
+    assert init("sums")[0]["source"]["sample_dim"] == "valid_time"
+    assert planned()["train"] > 0
+
+
 def test_init_settles_a_second_download(workspace, monkeypatch):
     monkeypatch.chdir(workspace.root)
     analyses("files/a.grib", range(6)), analyses("files/b.grib", range(3, 9))
@@ -185,4 +192,4 @@ def test_another_process_reads_what_this_one_has_indexed(workspace):
         source = pickle.loads(pathlib.Path(given).read_bytes())
         answer = source.dataset.t2m.values[:, 0, 0].tolist()
     """
-    assert run_script(script, str(job)) == [0, 1, 2]
+    assert run_script(script, str(job), cwd=workspace.root) == [0, 1, 2]

@@ -137,6 +137,12 @@ def test_numpy_unpacks_the_same_bits_as_eccodes(monkeypatch, edition, bits):
         np.testing.assert_array_equal(found.astype("f4"), expected.astype("f4"))
 
 
+def test_ccsds_in_float32_is_the_rounded_float64():
+    content = message(np.random.default_rng(0).normal(280, 9, (7, 11)), packingType="grid_ccsds")
+    expected = eccodes.codes_get_values(eccodes.codes_new_from_message(content)).astype("f4")
+    np.testing.assert_array_equal(unpacking.unpacked(memoryview(content), 77), expected)
+
+
 @pytest.mark.parametrize("edition", [1, 2])
 def test_a_decimal_scale_counts(edition):
     content = message(

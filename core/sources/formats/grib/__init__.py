@@ -1,6 +1,7 @@
 """GRIB 1 and 2, decoded by ecCodes and named as cfgrib names it."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray
@@ -8,10 +9,11 @@ import xarray
 from shardmill.config.model import Source
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.gathering import Gathering
+from shardmill.sources.formats.grib import times
 from shardmill.sources.formats.grib.arrays import dataset_from
 from shardmill.sources.formats.grib.index import Index
 from shardmill.sources.formats.grib.messages import is_grib
-from shardmill.sources.formats.grib.times import ApartError, are_runs, known_as, that_go_together
+from shardmill.sources.formats.grib.times import ApartError, known_as
 from shardmill.sources.notes import Notes
 
 if TYPE_CHECKING:
@@ -32,8 +34,7 @@ class Grib(Gathering):
         cls, files: "Files", paths: list[str], config: Source, notes: Notes
     ) -> xarray.Dataset:
         index = Index.of(files, paths)
-        every = list(index.fields)
-        named = [name for name in every if known_as(name, config) in (config.variables or ())]
+        every, named = list(index.fields), _named(index.fields, config)
         if config.prepare or config.prepare_file:  # which may use any variable
             with contextlib.suppress(*[ApartError] * bool(named)):
                 return dataset_from(index, every, config, notes)
@@ -51,16 +52,22 @@ class Grib(Gathering):
         if config.trajectories or config.modules():
             return keys
         fields = Index.of(files, [x for x in paths if files.kind(x) is cls]).fields
-        wanted = {
-            k: x for k, x in fields.items() if known_as(k, config) in (config.variables or ())
-        }
-        chosen = wanted or that_go_together(fields, config)
+        fields = {name: fields[name] for name in _named(fields, config) or fields}
+        is_open = not (config.sample_dim or config.forecast or config.resample)
+        if is_open and times.are_runs(fields, config) and times.are_pieces(fields):
+            config = config.model_copy(update={"sample_dim": known_as("valid_time", config)})
+            keys["sample_dim"] = config.sample_dim, "the runs follow each other as one series"
+        chosen = times.that_go_together(fields, config)
         if others := [name for name in fields if name not in chosen]:
             why = f"these share their times, unlike {', '.join(others)}"
             keys["variables"] = [known_as(name, config) for name in chosen], why
-        if are_runs(chosen, config) and not (config.sample_dim or config.resample):
+        if is_open and times.are_runs(fields if config.variables else chosen, config):
             keys["forecast"] = (
                 {"issued": known_as("time", config), "lead": known_as("step", config)},
                 "runs with several leads; for one series, put `sample_dim: valid_time` instead",
             )
         return keys
+
+
+def _named(names: Iterable[str], config: Source) -> list[str]:
+    return [name for name in names if known_as(name, config) in (config.variables or ())]

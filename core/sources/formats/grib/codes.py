@@ -42,10 +42,9 @@ class Handle:
     def array(self, key: str) -> np.ndarray:
         return np.asarray(self.library.codes_get_double_array(self.id, key))
 
-    def values(self) -> np.ndarray:
-        """In the order of the message, with NaN where it has none."""
+    def values(self, dtype: type) -> np.ndarray:
         self.library.codes_set_double(self.id, "missingValue", np.nan)
-        return self.array("values")
+        return np.asarray(self.library.codes_get_values(self.id, dtype))
 
 
 @contextlib.contextmanager

@@ -47,8 +47,8 @@ class Grid:
             places = {name: field.array(f"{name}s") for name in ("latitude", "longitude")}
         if shape[0] * shape[1] != size:
             return cls(("values",), Scanning((size,)), places)
-        flags = (bool(field.get(x)) for x in ("jPointsAreConsecutive", "alternativeRowScanning"))
-        scanning = Scanning(shape, *flags)
+        by_column, alternates = map(field.get, ("jPointsAreConsecutive", "alternativeRowScanning"))
+        scanning = Scanning(shape, bool(by_column), bool(alternates))
         if kind in ("regular_ll", "regular_gg"):
             labels = {name: pd.unique(each) for name, each in places.items()}
             if tuple(map(len, labels.values())) == shape:

@@ -34,7 +34,8 @@ class Index:
 
     @classmethod
     def of(cls, files: "Files", paths: list[str]) -> Self:
-        numbers, grids, tables, firsts = dict[Header, int](), dict[bytes, bytes](), [], {}
+        numbers, firsts = dict[Header, int](), dict[Header, str]()
+        grids, tables = dict[bytes, bytes](), []  # headers share one copy of a grid
         threads = REQUESTS if any("://" in path for path in paths) else thread_count(None)
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:
             scans = pool.map(functools.partial(_scanned, files), paths)
@@ -44,11 +45,11 @@ class Index:
                 firsts |= {x: paths[file] for x in own if x not in firsts}
                 tables.append(np.c_[np.full(len(rows), file), rows[:, :-1], shared[rows[:, -1]]])
             described = list(pool.map(functools.partial(_described, files), firsts.items()))
-        headers, grid_numbers = list(numbers), {grid: n for n, grid in enumerate(grids)}
+        headers = list(numbers)
         quantities = _with_layers_apart(described)
         names = _names(dict(zip(quantities, headers, strict=True)))
         labels = pd.DataFrame([own for _, own in described]).assign(
-            grid=[grid_numbers[header.grid] for header in headers],
+            grid=pd.Series([header.grid_key for header in headers]).factorize()[0],
             name=pd.Categorical([names[quantity] for quantity in quantities]),
         )
         columns = ["file", "offset", "length", "part", "issued", "header"]

@@ -29,6 +29,11 @@ class Header(NamedTuple):
     grid: bytes
     after: bytes
 
+    @property
+    def grid_key(self) -> bytes:
+        """GRIB 1 may give only the number of a well-known grid."""
+        return self.grid or self.before[14:15]
+
 
 class Found(NamedTuple):
     offset: int

@@ -45,10 +45,21 @@ def are_runs(fields: Fields, config: Source) -> bool:
     if config.sample_dim == known_as("valid_time", config):
         return False
     several = [own for own in fields.values() if own.issued.nunique() > 1]
-    runs = [own[["issued", "step"]].drop_duplicates() for own in several if own.step.nunique() > 1]
+    runs = [_pairs(own) for own in several if own.step.nunique() > 1]
     # A reanalysis has its sums as short forecasts that follow each other, beside the analyses.
     are_sums = len(runs) < len(several) and all((x.issued + x.step).is_unique for x in runs)
     return known_as("time", config) in series or (bool(runs) and not are_sums)
+
+
+def are_pieces(fields: Fields) -> bool:
+    """Of one series: runs that never overlap, and of which some lack leads."""
+    pairs = [_pairs(own) for own in fields.values()]
+    is_ragged = any(len(own) < own.issued.nunique() * own.step.nunique() for own in pairs)
+    return is_ragged and all((own.issued + own.step).is_unique for own in pairs)
+
+
+def _pairs(own: pd.DataFrame) -> pd.DataFrame:
+    return own[["issued", "step"]].drop_duplicates()
 
 
 def shared_times(fields: Fields, config: Source, notes: Notes) -> dict[str, Ints]:
@@ -84,6 +95,8 @@ def shared_times(fields: Fields, config: Source, notes: Notes) -> dict[str, Ints
             f"{date(short[0])} has no `{name}` at {lead / 3600:g}h. To keep them, take only the "
             f"hours that they have in source.select.{step}."
         )
+        if not config.forecast:
+            text += " For one series along the valid times, set `source.sample_dim: valid_time`."
         if not len(whole):
             raise ApartError(f"source: {text}")
         notes.warnings.append(text)
@@ -140,6 +153,11 @@ def cell_methods(name: str, step_type: str, own: pd.DataFrame, by_run: bool, not
     origin = 0 if by_run else own.issued
     ends, starts = np.unique(np.c_[origin + own.step, origin + own.start], axis=0).T
     if (starts[1:] >= ends[:-1]).all():
+        if method == "sum" and len(ends) > 2 and (starts[1:] > ends[:-1]).all():
+            notes.warnings.append(
+                f"`{name}` is accumulated over only {(ends[-1] - starts[-1]) / 3600:g}h of each "
+                "step, so its steps do not add up to the whole amount."
+            )
         return f"time: {method}"
     period = "over periods that overlap" if own.start.any() else "since the start of its run"
     if method == "sum":

@@ -9,20 +9,21 @@ from shardmill.sources.formats.grib.codes import opened
 from shardmill.sources.formats.grib.messages import fields_in
 
 _NO_BITMAP = 255
+_CCSDS = (42).to_bytes(2)
 
 
 def unpacked(message: memoryview, size: int) -> np.ndarray:
     """In the message's order, with NaN where it has none."""
-    if (values := _simple(message, size)) is not None:
-        return values
-    with opened(message) as field:
-        return field.values()
-
-
-def _simple(message: memoryview, size: int) -> np.ndarray | None:
-    """If they are `reference + whole bytes * 2**exponent`, which float32 rounds only once."""
     own = {n: message[at : at + length] for n, (at, length) in fields_in(message)[0].items()}
-    if message[7] == 1:
+    if (values := _simple(own, size)) is not None:
+        return values
+    with opened(message) as field:  # float32 is faster for CCSDS, and not offered for all others
+        return field.values(np.float32 if 5 in own and own[5][9:11] == _CCSDS else np.float64)
+
+
+def _simple(own: dict[int, memoryview], size: int) -> np.ndarray | None:
+    """If they are `reference + whole bytes * 2**exponent`, which float32 rounds only once."""
+    if 5 not in own:  # edition 1
         if 3 in own or own[4][3] >> 4:  # a bitmap, or another packing
             return None
         exponent, ibm, bits = struct.unpack_from(">HIB", own[4], 4)
