@@ -326,7 +326,7 @@ def test_a_field_in_the_names_labels_series(tmp_path):
 def test_grib_joins_files_of_other_formats(workspace):
     path = save(workspace.root / "a.grib", *(message(hour, hour=hour) for hour in (0, 6, 12)))
     other = by_cfgrib(path).t2m.reset_coords(drop=True).to_dataset(name="other") + 1
-    source = member([path, workspace.save(other.drop_attrs(), "b.nc")])
+    source = member([path, workspace.save(other, "b.nc")])
     assert (series(source), series(source, "other")) == ([0, 6, 12], [1, 7, 13])
 
 
