@@ -3,13 +3,16 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import math
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.basics.memory import aligned_empty
 from shardmill.basics.processes import thread_count
 from shardmill.sources.formats.grib.codes import opened
 from shardmill.sources.formats.grib.grids import Grid, Scanning
@@ -59,7 +62,7 @@ class Reader:
         places, cells = table[np.ix_(*indices[: table.ndim])].reshape(-1), indices[table.ndim :]
         key: Any = tuple(map(as_slice, cells))
         key = key if any(isinstance(each, slice) for each in key) else np.ix_(*cells)
-        result = np.empty((len(places), *map(len, cells)), np.float32)
+        result = aligned_empty((len(places), *map(len, cells)), np.dtype(np.float32))
         result[places["length"] == 0] = np.nan
 
         def decode(rows: Ints) -> None:
@@ -69,9 +72,14 @@ class Reader:
                     result[row] = scanning(unpacked(message, math.prod(scanning.shape)))[key]
 
         threads = REQUESTS if "://" in self.paths[0] else thread_count(None)
-        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-            list(pool.map(decode, _requests(places)))
+        list(_pool(os.getpid(), threads).map(decode, _requests(places)))
         return result.reshape([len(each) for each in indices])
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> concurrent.futures.Executor:
+    """All reads of a process share it. More threads in ecCodes would only wait for each other."""
+    return concurrent.futures.ThreadPoolExecutor(threads)
 
 
 def _requests(places: np.ndarray) -> list[Ints]:
