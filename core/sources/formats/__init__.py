@@ -14,11 +14,11 @@ from shardmill.sources.formats.zips import Zip
 # The first to take a file reads it, so the more particular come first. Where a folder has files of
 # several, `init` takes those of the last.
 SOURCE_FORMATS: list[type[SourceFormat]] = [
-    Grib,  # type: ignore[type-abstract]
+    Grib,
     References,
     *TABLE_FORMATS,
     ZippedZarr,
-    Zip,  # type: ignore[type-abstract]
+    Zip,
     SequenceExamples,
     PlainHdf5,
     Netcdf4,
