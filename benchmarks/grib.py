@@ -20,7 +20,6 @@ from benchmarks.process import Measurement, measure
 from benchmarks.scaling import Run, compare
 from shardmill.basics.processes import thread_count
 
-_WARM_BYTES = 2 * 10**9
 _SHAPE, _WINDOW, _SHARDS, _STEPS_IN_A_FILE = (181, 360), 2, 16, 24
 _GRID = {
     **{"Nj": _SHAPE[0], "Ni": _SHAPE[1]},
@@ -40,7 +39,7 @@ class Archive:
 
     edition: int
     packing: str
-    days: int = 16
+    days: int = 32
 
     def write(self, folder: Path) -> None:
         handles = [self._field(number, keys) for number, keys in enumerate(_FIELDS)]
@@ -95,7 +94,7 @@ def decode_and_write(source: Path, output: Path, size: int) -> None:
 def runs_of(name: str, archive: Archive, source: Path) -> dict[str, Run]:
     def floor(output: Path) -> tuple[Measurement, Any]:
         arguments = {"source": source, "output": output, "size": archive.output_bytes}
-        return measure("benchmarks.grib:decode_and_write", arguments, _WARM_BYTES)
+        return measure("benchmarks.grib:decode_and_write", arguments, warm)
 
     def build(output: Path) -> tuple[Measurement, Any]:
         config = {
@@ -104,9 +103,10 @@ def runs_of(name: str, archive: Archive, source: Path) -> dict[str, Run]:
             "output": {"path": str(output), "shards": _SHARDS},
         }
         target = "benchmarks.contenders.with_shardmill:build"
-        return measure(target, {"config": config}, _WARM_BYTES)[0], None
+        return measure(target, {"config": config}, warm)[0], None
 
     archive.write(source)
+    warm = archive.output_bytes + 10**9
     return {f"{name}: decode and write": floor, "shardmill": build}
 
 
