@@ -243,25 +243,29 @@ class Measure:
         return ranges
 
     def of_steps(
-        self, lagged: list[np.ndarray], series: Ints, rows: slice
+        self, lagged: list[np.ndarray], present: list[Flags], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
         """`lagged[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist."""
+        if not set(self.member.series_dims).issubset(self._dims):  # then others may have the step
+            present = list(map(np.ones_like, present))
         for prefix in self._wanted.prefixes(self._name):
             own = list(map(_log1p, lagged)) if prefix else lagged
-            yield from self._of_steps(prefix, own, series, rows)
+            yield from self._of_steps(prefix, own, present, series, rows)
 
     def _of_steps(
-        self, prefix: str, lagged: list[np.ndarray], series: Ints, rows: slice
+        self, prefix: str, lagged: list[np.ndarray], present: list[Flags], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
         ranges, stretches = self.ranges(), self.member.timeline.stretches
         period = None if prefix else self._wanted.periods.get(self._name)
-        yield from self.moments(prefix, 0, lagged[0], None, covers(ranges, series, rows), series)
+        counted = covers(ranges, series, rows) & present[0]
+        yield from self.moments(prefix, 0, lagged[0], None, counted, series)
         for order in range(1, len(lagged)):
             length, reach = lagged[order].shape[1], order * self._wanted.lag
             first = np.arange(rows.start, rows.start + length)
             unbroken = stretches[stretches.searchsorted(first, "right")] > first + reach
             shortened = [dataclasses.replace(each, stop=each.stop - reach) for each in ranges]
             counted = covers(shortened, series, slice(rows.start, rows.start + length)) & unbroken
+            counted &= np.all([each[:, :length] for each in present[: order + 1]], axis=0)
             terms = [each[:, :length] for each in lagged[: order + 1]]
             if order == 1 and period is None:
                 yield from self.moments(prefix, order, terms[1], terms[0], counted, series)

@@ -111,10 +111,9 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
     length, (own, cells) = rows.stop - rows.start, _cells(patches, place.patches)
     lags = [order * wanted.lag for order in range(wanted.orders + 1)] if wanted else [0]
 
-    findings = Findings({}, {}, [])
+    findings, end = Findings({}, {}, []), len(member.timeline)
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
-        end = len(member.timeline)
         box = place.box | cells | {member.dim: slice(min(start, end), min(stop, end))}
         chunk, shape = read_box(member, box), (len(series), min(stop, end) - min(start, end))
         findings.digests.extend(digests_of(member, box, chunk))
@@ -131,7 +130,8 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
         reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
-    counted = ~member.absent_in(place.box)
+    later = (slice(min(rows.start + lag, end), min(rows.stop + lag, end)) for lag in lags)
+    counted = (present := [~member.absent_in(place.box | {member.dim: at}) for at in later])[0]
     for name, values in reads[0].items():
         dims = list(member.step_sizes(name))
         if source and plan.looks_for_missing:
@@ -155,7 +155,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
             }
             lagged = [x[name][within(part, dims)] for x in reads]
             measure = Measure(wanted, 0 if source else place.member, name, own)
-            add_moments(findings.moments, measure.of_steps(lagged, series, rows))
+            add_moments(findings.moments, measure.of_steps(lagged, present, series, rows))
     return findings
 
 

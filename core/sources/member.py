@@ -194,10 +194,10 @@ class Member(Value):
         """`[series, rows]`: whether that series lacks that step."""
         sizes = {dim: box[dim].stop - box[dim].start for dim in (*self.series_dims, self.dim)}
         flags = np.zeros(list(sizes.values()), bool)
-        for each in self.view.absences:
+        for each in self.view.absences if flags.size else ():
             own = each[{x: as_slice(self._indices(str(x), box[str(x)])) for x in each.dims}]
             flags |= own.compute().set_dims(list(sizes)).values
-        return flags.reshape(-1, sizes[self.dim])
+        return flags.reshape(math.prod(flags.shape[:-1]), sizes[self.dim])
 
     @functools.cached_property
     def absent(self) -> Ints:
