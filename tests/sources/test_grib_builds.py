@@ -107,6 +107,16 @@ def test_init_takes_pieces_of_runs_as_one_series(workspace, monkeypatch):
     assert planned()["train"] > 0
 
 
+def test_init_joins_a_table_and_variables_without_a_common_time(workspace, monkeypatch):
+    monkeypatch.chdir(workspace.root)
+    save("a.grib", *(message(n, "msl" if n % 2 else "t2m", n) for n in range(24)))
+    Path("b.csv").write_text("time,q\n" + "".join(f"2020-01-01 {n:02}:00,{n}\n" for n in range(24)))
+    for paths in (["a.grib", "b.csv"], ["b.csv", "a.grib"]):
+        config, _ = init(*paths)
+        assert [x["path"] for x in (config["source"], *config["join"].values())] == paths
+        assert planned()["train"] > 0
+
+
 def test_init_settles_a_second_download(workspace, monkeypatch):
     monkeypatch.chdir(workspace.root)
     analyses("files/a.grib", range(6)), analyses("files/b.grib", range(3, 9))

@@ -16,6 +16,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.config.model import Join, Source
 from shardmill.sources.axis import as_numbers
 from shardmill.sources.files import Files
+from shardmill.sources.formats.gathering import Gathering
 from shardmill.sources.formats.tables.formats import TableFormat
 from shardmill.sources.joining.opened import open_joined
 from shardmill.sources.joining.places import on_earth
@@ -23,6 +24,7 @@ from shardmill.sources.lazy import lazy_dataset
 from shardmill.sources.member import Member
 
 Paths = list[str]
+_PICKS = ("variables", "sample_dim")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Grouping:
                 parts = list(files.parts(first).by_label.values())
                 if len(parts) > 1 or not files.kind(first).names_dims:
                     return [self._paths]
+                if issubclass(kind, Gathering):  # it may not open without these
+                    guesses = kind.proposal(files, [first], source).items()
+                    source = source.model_copy(
+                        update={k: x for k, (x, _) in guesses if k in _PICKS}
+                    )
                 dataset = lazy_dataset(files, first, next(iter(parts), ""), source)
                 self._leads[path] = time_axes.lead_times(dataset)
                 dims = frozenset((name, x.dims) for name, x in dataset.data_vars.items())
