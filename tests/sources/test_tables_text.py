@@ -234,15 +234,27 @@ def test_any_file_may_settle_the_order_of_day_and_month(read, workspace):
     [
         b'{\n "version": 1,\n "refs": {}}',
         b"<!DOCTYPE html>\n<h1>404 Not Found</h1>\n",
+        b'[\n {"a": 1,\n "b": 2}]',
+        b"Error 404\nNot found, code 404\n",
+        b"source:\n  path: a1\nwindow: {size: 3}\n",
         b"no table at all",
         b"CDF\x01\x00\x00\x00\x00\n1,2\n",
         gzip.compress(b"\x10\x00\x00\x00\x00\x00\x00\x00\n1,2\n", mtime=0),
     ],
-    ids=["JSON", "HTML", "prose", "NetCDF", "gzipped records"],
+    ids=["JSON", "HTML", "JSON rows", "message", "YAML", "prose", "NetCDF", "gzipped records"],
 )
 def test_other_files_are_left_to_other_formats(head):
     file = Candidate("a", None, "a", None, head=head)
     assert [kind.open_if_own(file) for kind in TABLE_FORMATS] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [b"2020-01-01,1", b" 1  2", b"a;1", b'"a","1"', b"a 2020 1", b"Jan 2020,-1", b"a, 2020-01, 1"],
+)
+def test_a_table_may_have_any_name(row):
+    file = Candidate("a", None, "a", None, head=b"header\n" + row)
+    assert TABLE_FORMATS[-1].open_if_own(file)
 
 
 def test_a_folder_of_references_is_no_table(tmp_path):

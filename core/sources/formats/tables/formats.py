@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _SAMPLED_FILES = 6
 _ENDINGS = (".csv", ".tsv", ".txt", ".dat")
+# Below the first line, one with several fields, of which the first or a delimited one is a number.
+_ROW = re.compile(r'[\r\n]([ \t"]*-?\d.*[\t;|, ]|.*[\t;|,]"?-?\d|.* -?\d\S* +-?\d)')
+_MARKUP = re.compile(r'\s*((\[\s*)*\{\s*["}]|\[\s*\[|<[!?hH])')  # JSON, XML or HTML
 
 
 class TableFormat(Gathering):
@@ -50,6 +53,7 @@ class TableFormat(Gathering):
 
     @classmethod
     def proposal(cls, files: "Files", paths: list[str], config: Source) -> Guesses:
+        paths = [path for path in paths if files.kind(path) is cls]
         return propose(cls.samples(files, paths, config), paths, config)
 
     @classmethod
@@ -94,9 +98,9 @@ class DelimitedText(TableFormat):
         start = head.decode(json.detect_encoding(head), "replace")
         # One that is named as a table may have a stray byte.
         is_binary = len(re.findall(r"[\0-\x08\x0e-\x19]", start)) > is_named * len(start) / 50
-        if file.marker or is_binary or re.match(r'\s*(\{\s*["}]|<[!?hH])', start):
+        if file.marker or is_binary or _MARKUP.match(start):
             return None
-        return cls() if is_named or re.search(r"[\r\n](?=.*\d).*[\t;|, ]", start) else None
+        return cls() if is_named or _ROW.search(start) else None
 
 
 class Parquet(TableFormat):
