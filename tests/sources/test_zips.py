@@ -14,6 +14,7 @@ from shardmill.sources.files import Files
 from shardmill.sources.formats import unpacking
 from support.assisting import init, planned
 from support.errors import refused
+from support.grib import message
 from support.sources import counting_source
 from support.stored import flip_a_byte, windows
 from support.trajectories import joined, opened
@@ -163,3 +164,14 @@ def test_a_file_of_no_known_format_gets_the_list(workspace, site, is_remote):
     (path := workspace.root / "a.nc").write_bytes(b"\x89PNG" + bytes(range(256)) * 9)
     with refused("a.nc is of no known format", "HDF5", "Icechunk", "kerchunk", "NetCDF", "Zarr"):
         workspace.plan(site.upload(path) if is_remote else path)
+
+
+@pytest.mark.parametrize("ending", [".grib", "", ".csv"])
+def test_grib_and_tables_are_taken_without_the_notes_beside_them(workspace, ending):
+    with zipfile.ZipFile(path := workspace.root / "a.zip", "w") as archive:
+        archive.writestr("about.txt", "Downloaded in 2020")
+        for hour in range(3):
+            table = f"time,t2m\n2020-01-01 0{hour}:00,{hour}\n"
+            content = table if ending == ".csv" else message(hour, hour=hour)
+            archive.writestr(f"{hour}{ending}", content)
+    assert [x["t2m"].reshape(3, -1)[:, 0].tolist() for x in workspace.train(path)] == [[0, 1, 2]]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.formats.base import Candidate, SourceFormat, natural_order
+from shardmill.sources.formats.grib import Grib
+from shardmill.sources.formats.grib.messages import is_grib
 from shardmill.sources.formats.hdf5 import PlainHdf5, is_hdf5
 from shardmill.sources.formats.netcdf import Netcdf
 from shardmill.sources.formats.zarr_store import ZarrStore
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from shardmill.sources.files import Files
 
 _MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty one
+_NOTES = (".txt", ".dat")
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/|(\.|read_?me|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
 
@@ -51,7 +54,15 @@ class Zip(SourceFormat):
             or is_hdf5(head := files.zips.head(path, name, files.raw))
             or head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
         ]
-        by_kind = ([name for name in names if name.lower().endswith(own)] for own in others)
+        arrays = arrays or [
+            name
+            for name in names
+            if name.lower().endswith(Grib.endings)
+            or is_grib(files.zips.head(path, name, files.raw))
+        ]
+        # Text beside other files is a note, unless it is named as a table.
+        kinds = [tuple(x for x in own if not x.startswith(_NOTES)) for own in others] + others
+        by_kind = ([name for name in names if name.lower().endswith(own)] for own in kinds)
         if not (found := arrays or next(filter(None, by_kind), [])):
             raise ShardmillError(
                 f"source.path: {path} holds no Zarr store, and no file of a known format"
