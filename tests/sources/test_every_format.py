@@ -70,4 +70,4 @@ def test_the_proposed_config_builds_and_verifies(path):
     config, _ = init(path)
     assert all(len(split) for split in built().values())
     assert shardmill.plan("config.yaml").status == "unchanged"
-    assert run("verify", "--source", config["output"]["path"]).exit_code == 0
+    assert run("verify", "--source", 5, config["output"]["path"]).exit_code == 0

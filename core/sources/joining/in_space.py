@@ -1,7 +1,7 @@
 """Which series and which cells of a joined source each of the main source's lanes takes."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import xarray
@@ -46,8 +46,20 @@ def _narrow(opened: Opened, chosen: dict[str, Ints]) -> None:
         )
 
 
+def _as_grid(opened: Opened, cells: Iterable[str]) -> None:
+    """A table's cells come as series. A row that one of them lacks is then a missing value."""
+    gone = set(cells)
+    dims = [dim for dim in opened.config.series_dims or () if dim not in gone]
+    opened.config = opened.config.model_copy(update={"series_dims": dims})
+    if member := opened.member:
+        absences = [each for each in member.view.absences if gone.isdisjoint(each.dims)]
+        view = dataclasses.replace(member.view, absences=absences)
+        opened.member = dataclasses.replace(member, view=view, series_dims=dims)
+
+
 def match_series(opened: Opened, main: Main) -> dict[str, xarray.Variable]:
     """Keeps the series that both have, in the main source's order. Gives their places, by dim."""
+    _as_grid(opened, opened.config.around or ())
     for dim in set(opened.config.series_dims or ()) - main.series.keys():
         raise ShardmillError(
             f"source.series_dims: `{dim}` is no series dimension of `source`, which has "
@@ -129,6 +141,7 @@ def _comparable(axis: Axis, as_numbers: bool) -> list[object]:
 def interpolate(opened: Opened, main: Main) -> tuple[xarray.Variable, Boxes | None]:
     """Puts it on the main source's places. Gives each lane's box, and any boxes."""
     weights = _weights(opened, main)
+    _as_grid(opened, weights.cells)
     _move(opened, weights, main)
     if weights.has_holes:
         opened.notes.warnings.append(

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from shardmill.basics.coordinates import is_latitude, is_longitude
 from shardmill.config.model import Join, Source
 from shardmill.sources.formats.tables.batches import Batch, as_text, is_plain
 from shardmill.sources.formats.tables.keys import named_time, time_column
@@ -87,7 +88,7 @@ def _parts(sample: Batch) -> list[str]:
 
 
 def _labels(rows: Any, sample: Batch) -> dict[str, int]:
-    """The columns that may label series, the likeliest first: ids, text, the file, integers."""
+    """The columns that may label series, the likeliest first: ids, text, the file, numbers."""
     ranks = {_FILE: 2}
     for name in (name for name in rows if name != _FILE and len(rows)):
         own = rows[name].unique()[:1000].tolist()
@@ -101,7 +102,7 @@ def _labels(rows: Any, sample: Batch) -> dict[str, int]:
             or like_numbers(pa.array(own)).mean() < 0.5
         ):
             ranks[name] = 1
-        elif all(map(str.isdecimal, own)):
+        elif all(map(str.isdecimal, own)) or is_latitude(name, {}) or is_longitude(name, {}):
             ranks[name] = 3
     return dict(sorted(ranks.items(), key=lambda item: item[1]))
 
