@@ -11,6 +11,11 @@ from shardmill.basics.dates import with_dates
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import Origin, Piece, file_variable
 
+LOST = (
+    "changes the times or the series, so a step that a series lacks is a missing value (NaN), and "
+    "no gap. `missing: drop` leaves such examples out."
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Flags(Piece):

@@ -95,6 +95,14 @@ def test_selected_series_keep_their_own_gaps(workspace):
     assert values(train_of(workspace, basins(workspace), source=source)) == expected
 
 
+def test_statistics_count_no_step_that_a_series_lacks(workspace):
+    path = basins(workspace, change=lambda x, _: x.assign(wet=x.q > 0))
+    found = workspace.dataset(path, source=BY_BASIN, statistics=True).statistics
+    assert (found["q"]["count"], found["q"]["missing"]) == (len(plain_windows(1)), 0)
+    assert found["q"]["mean"] == pytest.approx(np.mean(plain_windows(1)))
+    assert (found["wet"]["mean"], found["wet"]["diff_std"]) == (1, 0)
+
+
 def test_a_period_that_one_series_lacks_is_its_gap(workspace):
     source = BY_BASIN | {"resample": {"step": "2h", "sum": ["q"], "label": "start"}}
     split = train_of(workspace, basins(workspace), source=source, window={"size": 1})
@@ -159,7 +167,7 @@ def test_two_fields_label_two_dimensions(workspace):
     assert found == [(0, 100, 1), (1, 200, 2), (3, 1200, 2)]
 
 
-@pytest.mark.parametrize("ending", ["h5", "nc"])
+@pytest.mark.parametrize("ending", ["h5", "nc", "zarr"])
 def test_a_name_gives_a_file_its_time(workspace, ending):
     minutes = [0, 5, 10, 20, 25]
     for minute in minutes:
@@ -169,6 +177,8 @@ def test_a_name_gives_a_file_its_time(workspace, ending):
         )
         if ending == "nc":  # whose own time says nothing
             xr.Dataset({"rate": (("time", "y", "x"), image[None])}, {"time": [0]}).to_netcdf(path)
+        elif ending == "zarr":
+            workspace.save(xr.Dataset({"rate": (("y", "x"), image)}), path)
         else:
             with h5py.File(path, "w") as file:
                 file["rate"] = image

@@ -17,7 +17,7 @@ from shardmill.sources.formats.tables import parquet as parquet_reader
 from shardmill.sources.formats.tables import text, tiles
 from shardmill.sources.opening.catalogs import open_catalog
 from support.errors import refused, warnings_with
-from support.layouts import assert_same_examples, train_of
+from support.layouts import assert_same_examples, by_id, train_of
 from support.sources import dates
 from support.updates import assert_as_fresh, rebuilt
 
@@ -242,6 +242,23 @@ def test_series_dims_that_make_a_vast_grid(workspace):
         member_of(workspace, save(workspace, frame), series_dims=["a", "b", "c"])
 
 
+def renamed(dataset, path):
+    return xr.Dataset({"twice": 2 * dataset.q})
+
+
+def shortened(dataset, path):
+    return dataset.isel(time=slice(1, None))
+
+
+def test_prepare_file_keeps_the_gaps_of_series_or_warns(workspace):
+    path = save(workspace, rows())
+    source = BY_SITE | {"prepare_file": f"{__name__}:renamed"}
+    found = values(workspace.train(path, source=source), "twice")
+    assert found == (2 * np.array(plain_windows(3))).tolist()
+    source = BY_SITE | {"prepare_file": f"{__name__}:shortened"}
+    assert warnings_with(workspace.plan(path, source=source), "source.prepare_file changes")
+
+
 def test_tables_under_join(workspace):
     about = {"id": ["10", "99", "007"], "area": [1.5, 2.5, 3.5], "built": ["2001-02-03"] * 3}
     sites = {"path": save(workspace, pd.DataFrame(about), "sites.csv"), "rename": {"id": "site"}}
@@ -253,6 +270,20 @@ def test_tables_under_join(workspace):
     assert {(x["q"][0] // 100, float(x["area"])) for x in train} == {(7, 3.5), (10, 1.5)}
     with refused("join.sites", "sites.csv, line 2", "join.sites.series_dims"):
         workspace.plan(main, source=BY_SITE, join={"sites": sites | {"variables": ["area"]}})
+
+
+@pytest.mark.parametrize("how", [{"interpolate": "linear"}, {"around": {"lat": 2, "lon": 2}}])
+def test_a_joined_table_may_be_a_grid(workspace, how):
+    days = pd.date_range("2020-01-01", periods=3)
+    cells = [(n, lat, lon) for n in range(3) for lat in (0, 10) for lon in (0, 10, 20)]
+    grid = [(days[n], y, x, n + y + x + 0.0) for n, y, x in cells if (n, y, x) != (1, 0, 20)]
+    sites = [(day, x, 5.0, lon, 0.5) for x, lon in [("a", 5.0), ("b", 15.0)] for day in days]
+    path = save(workspace, pd.DataFrame(grid, columns=["time", "lat", "lon", "x"]), "grid.csv")
+    main = save(workspace, pd.DataFrame(sites, columns=["time", "site", "lat", "lon", "q"]))
+    join = {"grid": {"path": path, "series_dims": ["lat", "lon"], **how}}
+    train = train_of(workspace, main, source=BY_SITE, join=join, window={"size": 3})
+    means = [x["x"].reshape(3, -1).mean(axis=1) for x in by_id(train)]
+    np.testing.assert_allclose(means, [[10, 11, 12], [20, np.nan, 22]])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import xarray
 from shardmill.arithmetic.runs import as_slice
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
-from shardmill.sources.absences import absences_in, has_same_labels
+from shardmill.sources.absences import LOST, absences_in, has_same_labels
 from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.decoding import Decoding
 from shardmill.sources.deriving.forecasts import with_leads
@@ -154,10 +154,7 @@ def _with_absences(member: Member, absences: list[xarray.Variable]) -> Member:
     view, dims = member.view, {dim for each in absences for dim in each.dims}
     whole = dataclasses.replace(view, indexers={})
     if absences and view.prepare and not has_same_labels(view.raw, whole.dataset, dims):
-        member.notes.warnings.append(
-            "source.prepare changes the times or the series, so a step that a series lacks is a "
-            "missing value (NaN), and no gap. `missing: drop` leaves such examples out."
-        )
+        member.notes.warnings.append(f"source.prepare {LOST}")
         return member
     own = [x for x in absences if {member.dim, *member.series_dims}.issuperset(x.dims)]
     return (
@@ -195,7 +192,7 @@ def _as_stored(
         return stored, None
     names = config.rename or {}
     if not names and (dim in stored.dims or dim not in dataset.dims):
-        return dataset, dim
+        return dataset.drop_vars(dataset.variables.keys() - stored.variables.keys()), dim
     unused = [x for x in stored.variables if names.get(str(x), x) not in dataset.variables]
     timed = (
         x.encoding[PIECE].dims[x.dims.index(dim)]

@@ -9,7 +9,7 @@ import xarray
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.sources.absences import has_same_labels
+from shardmill.sources.absences import LOST, has_same_labels
 from shardmill.sources.decoding import Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import PIECE, Piece, assembled, file_variable, lazy_dataset, with_dims
@@ -74,15 +74,16 @@ def _lazily(
     dataset: xarray.Dataset, stored: xarray.Dataset, own: _Preparation, files: Files
 ) -> xarray.Dataset:
     """Dask's graphs hold the user's functions, which do not travel."""
-    variables = {}
+    variables, pieces = {}, (each.encoding.get(PIECE) for each in stored.variables.values())
+    had = {x.dims: x.absent for x in pieces if x and x.absent is not None}
+    absent = {dims: x for dims, x in had.items() if has_same_labels(stored, dataset, dims)}
+    if had and not any(each.dims in absent for each in dataset.data_vars.values()):
+        files.notes[own.path].warnings.append(f"source.prepare_file {LOST}")
     for name, each in dataset.variables.items():
         before = stored.variables[name].encoding.get(PIECE) if name in stored.variables else None
         as_it_is = Decoding(each.dtype, each.dtype, unwritten=before and before.decoding.unwritten)
-        piece = _PreparedPiece(own.path, own.part, name, each.dims, as_it_is, preparation=own)
-        if before and before.absent is not None and has_same_labels(stored, dataset, before.dims):
-            piece = dataclasses.replace(
-                piece, absent=before.absent if before.dims == each.dims else None
-            )
+        flags = absent.get(each.dims)
+        piece = _PreparedPiece(own.path, own.part, name, each.dims, as_it_is, {}, flags, own)
         variables[name] = file_variable(files, piece, each, each.dtype)
     return assembled(variables, set(dataset.coords), dataset.attrs)
 
