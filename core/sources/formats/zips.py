@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from shardmill.basics.errors import ShardmillError
 from shardmill.sources.formats.base import Candidate, SourceFormat, natural_order
@@ -30,6 +30,9 @@ class Zip(SourceFormat):
                 f"source.path: {file.path} is a zip, but in a store or in another zip it is not "
                 "opened under such a name. End its name in .zip, or unpack it."
             )
+
+    def open_part(self, part: str) -> NoReturn:
+        raise NotImplementedError  # only its members are opened
 
     @classmethod
     def files_in(cls, files: "Files", path: str) -> list[str]:
