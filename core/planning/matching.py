@@ -126,6 +126,14 @@ def why_unmatched(ranges: list[Range], window: Window, catalog: Catalog) -> str:
                     f"{share:.0%} of the {what} of `source` lie outside its grid, or at its edge",
                 )
             )
+    for name, absent in catalog.absent.items():
+        if name in window.joined:
+            own, (series, start, stop) = catalog.sources[name].first, absent.T
+            share = (stop - start).sum() / (own.series_count * len(own.timeline))
+            first = own.describe_series(series[(stop - start).argmax()])
+            causes.append(
+                (share, name, f"its series lack {share:.0%} of its steps, as {first} does")
+            )
     for name, parts in window.joined.items() if len(rows) else ():
         flags = hulls(rows, parts, alignment_of(catalog.links, name))[1]
         if not flags.all():

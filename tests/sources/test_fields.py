@@ -312,3 +312,13 @@ def test_random_lifetimes_give_what_a_plain_loop_gives(workspace, seed):
     ]
     found = [[*x["x/q"][:, 1], *x["y/q"][:, 0], *x["x/rain"]] for x in split]
     assert sorted(found) == sorted(2 * expected)
+
+
+def test_messages_about_a_join_fit_its_series(workspace):
+    main = basins(workspace, dict.fromkeys(["1", "2", "3"], range(10)))
+    rain = basins(workspace, {"1": range(10), "2": [0], "3": [0, 1]}, "rain")
+    plan = workspace.plan(main, source=BY_BASIN, join={"rain": {"path": rain, **BY_BASIN}})
+    assert warnings_with(plan, "join.rain", "lack 57% of its steps, as basin 2 does")
+    with pytest.raises(shardmill.ShardmillError, match="duplicates") as caught:
+        workspace.plan(main, source=BY_BASIN, join={"rain": {"path": rain}})
+    assert "trajectories" not in str(caught.value)

@@ -50,6 +50,7 @@ class Opened:
 
 def about(name: str, text: str) -> str:
     """A message about `source`, or about no key, as one about a joined source."""
+    text = re.sub(r" If each \w+ is a run of its own, set `source.trajectories: true`.", "", text)
     text = re.sub(r"(?<![\w/.-])source(?=\.[a-z]|: )", f"join.{name}", text)
     return text if text.startswith(f"join.{name}") else f"join.{name}: {text}"
 
