@@ -50,11 +50,12 @@ def test_the_worker_starts_with_beams_boot_program(name):
     assert (entry.json, entry.value) == (True, ("/opt/apache/beam/boot",))
 
 
-@pytest.mark.parametrize(
-    ("name", "extras"), [("Dockerfile", {"gcp", "s3"}), ("Dockerfile.gpu", {"gcp", "s3", "gpu"})]
-)
+@pytest.mark.parametrize(("name", "extras"), [("Dockerfile", set()), ("Dockerfile.gpu", {"gpu"})])
 def test_the_install_step_has_its_files_and_the_lock_file_meets_its_needs(name, extras, tmp_path):
-    folder = copy_as_docker_would(name, tmp_path)
+    folder, extras = (
+        copy_as_docker_would(name, tmp_path),
+        extras | {"gcp", "grib", "icechunk", "s3"},
+    )
     (run,) = instructions(name, "RUN")
     *flags, target = shlex.split(run.value[0].partition("&&")[0])
     assert Requirement(f"shardmill{target.removeprefix('.')}").extras == extras
