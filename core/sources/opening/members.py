@@ -53,23 +53,22 @@ class NoStepsError(Exception):
     """A trajectory has no step, or none that `source.select` takes."""
 
 
-def _group_of(path: str, config: model.Source, files: Files, apart: Sequence[set[str]]) -> object:
-    """The same for the files that are gathered."""
-    if config.prepare_file or not issubclass(kind := files.kind(path), Gathering):
-        return path
-    return kind, *named_series(path, config, files).items(), *(path in own for own in apart)
-
-
 def open_files(
     config: model.Source, files: Files, apart: Sequence[set[str]] = ()
 ) -> tuple[dict[str, xarray.Dataset], list[str]]:
     """By their paths, with warnings. No file of a set in `apart` is gathered with one outside."""
     groups: dict[object, list[str]] = {}
     files.name_axes(config.dims)
-    for path in files.expand(config.path or []):
-        groups.setdefault(_group_of(path, config, files, apart), []).append(path)
+    paths, found = files.expand(config.path or []), {}
+    for path in paths:
+        if config.prepare_file or not issubclass(kind := files.kind(path), Gathering):
+            found[path] = lazy_dataset(files, path, "", config)  # while it is still open
+        else:
+            key = kind, *named_series(path, config, files).items(), *(path in x for x in apart)
+            groups.setdefault(key, []).append(path)
     files.together |= {own[0]: own for own in groups.values() if len(own) > 1}
-    datasets = {own[0]: lazy_dataset(files, own[0], "", config) for own in groups.values()}
+    found |= {own[0]: lazy_dataset(files, own[0], "", config) for own in groups.values()}
+    datasets = {path: found[path] for path in paths if path in found}
     for path, dataset in datasets.items():
         if not dataset.data_vars and len(datasets) == 1:
             raise ShardmillError(
