@@ -11,11 +11,11 @@ import shardmill
 from shardmill.sources.fields import fields_of
 from support.errors import refused, warnings_with
 from support.layouts import LAYOUTS, assert_same_examples, by_id, hour_of, in_both, train_of
+from support.lifetimes import HOURS, plain_windows, values
 from support.sources import dates
 from support.updates import assert_as_fresh
 
 BY_BASIN = {"series_dims": ["basin"]}
-HOURS = {"007": [0, 1, 2, 3, 4, 5, 6, 7], "02": [2, 3, 4, 6, 7, 8, 9], "10": [5, 6, 7]}
 ORDER = ["02", "007", "10"]
 
 
@@ -29,19 +29,6 @@ def basins(workspace, hours=HOURS, name="q", change=lambda x, basin: x, **option
     for basin, own in hours.items():
         workspace.save(change(flow(basin, own, name, **options), basin), f"{basin}_{name}.nc")
     return str(workspace.root / f"{{basin}}_{name}.nc")
-
-
-def plain_windows(size, hours=HOURS):
-    return sorted(
-        [100 * int(basin) + start + n for n in range(size)]
-        for basin, own in hours.items()
-        for start in own
-        if all(start + n in own for n in range(size))
-    )
-
-
-def values(split, key="q"):
-    return sorted(example[key].tolist() for example in split)
 
 
 @pytest.mark.parametrize(

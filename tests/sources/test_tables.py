@@ -18,11 +18,11 @@ from shardmill.sources.formats.tables import text, tiles
 from shardmill.sources.opening.catalogs import open_catalog
 from support.errors import refused, warnings_with
 from support.layouts import assert_same_examples, by_id, train_of
+from support.lifetimes import HOURS, plain_windows, values
 from support.sources import dates
 from support.updates import assert_as_fresh, rebuilt
 
 BY_SITE = {"series_dims": ["site"]}
-HOURS = {"007": [0, 1, 2, 3, 4, 5, 6, 7], "02": [2, 3, 4, 6, 7, 8, 9], "10": [5, 6, 7]}
 
 
 def rows(hours=HOURS, name="q"):
@@ -50,19 +50,6 @@ def grid(hours=HOURS):
     every = sorted({hour for own in hours.values() for hour in own})
     sites = sorted(hours, key=int)
     return [[100 * int(x) + n if n in hours[x] else np.nan for n in every] for x in sites]
-
-
-def plain_windows(size, hours=HOURS):
-    return sorted(
-        [100 * int(site) + start + n for n in range(size)]
-        for site, own in hours.items()
-        for start in own
-        if all(start + n in own for n in range(size))
-    )
-
-
-def values(split, key="q"):
-    return sorted(example[key].tolist() for example in split)
 
 
 def test_no_window_holds_a_step_for_which_its_series_has_no_row(workspace):
