@@ -10,8 +10,9 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # links, one per file, so it is laid again whenever a source folder gains or loses a file.
 EDITABLE := --reinstall-package shardmill --config-settings editable_mode=strict --editable
 # Pinned here and not in the lock file, since what it depends on differs between its CPU and CUDA
-# builds. pip installs it, and takes the CPU build where its own settings offer one.
-TORCH := torch==2.13.0
+# builds. pip installs it, and takes the CPU build where its own settings offer one. The two
+# libraries on top of it are for the tests of checkpoints.
+TORCH := torch==2.13.0 lightning==2.6.6 torchdata==0.11.0
 # By file, since a file's tests share costly fixtures. Each process takes about 2 GB.
 PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 FOLDERS := $(shell find core transforms pipelines -type d -not -name __pycache__)

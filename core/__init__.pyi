@@ -18,8 +18,8 @@ from .reading.adapters.streaming import read_shuffled_shard as read_shuffled_sha
 from .reading.adapters.streaming import read_timeseries as read_timeseries
 from .reading.concat import Concat as Concat
 from .reading.dataset import Dataset as Dataset
-from .reading.dataset import Split as Split
 from .reading.dataset import open_dataset as open_dataset
+from .reading.split import Split as Split
 from .reading.verification import verify as verify
 from .store.pieces import merge_chunks as merge_chunks
 from .store.splitters import ComposableSplitter as ComposableSplitter

@@ -20,9 +20,8 @@ from shardmill.ops.batch_program import stack
 from shardmill.ops.scope import NESTED
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner
-from shardmill.reading.read_ops import AfterOps
-from shardmill.reading.shards import SplitReader
 from shardmill.reading.stored_records import LARGE_BYTES
+from shardmill.reading.views import View
 from shardmill.store.records import Arrays, empty_batch
 
 Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
@@ -46,26 +45,24 @@ class Loader:
 
     def __init__(
         self,
-        reader: SplitReader,
+        view: View,
         asked: Schedule,
         seed: int,
         epochs: int | None,
         collate: Collate,
-        ops: str | None,
         threads: int | None,
     ) -> None:
         if collate is Concat or collate == "concat":
             collate = Concat()
         if not callable(collate) and not isinstance(collate, Concat):
             require_one_of("collate", collate, "stack", "concat")
-        self._reader, self._collate, self._threads = reader, collate, threads
+        self._view, self._collate, self._threads = view, collate, threads
         self._seed, self._epochs = int(seed), None if epochs is None else int(epochs)
         self._asked, self._schedule = asked, asked.settled()
-        self._ops = AfterOps(reader, ops, self._seed)
-        self._schema = self._ops.schema
+        self._schema = view.schema
         self._joiner = None
         if isinstance(collate, Concat):
-            time_dim = reader.version.manifest.time.dim
+            time_dim = view.stored[0].manifest.time.dim
             self._joiner = Joiner(collate, self._schema, time_dim, asked.remainder == "pad")
         # These count batches: `replicas` for each global step, whether or not it gave any.
         self._handed_out = self._next_start = 0
@@ -97,11 +94,8 @@ class Loader:
             yield batch
 
     def _identity(self) -> dict[str, Any]:
-        manifest, schedule = self._reader.version.manifest, self._schedule
-        return {
-            "version": manifest.version,
-            "build": manifest.build,
-            "split": self._reader.label,
+        schedule = self._schedule
+        return self._view.identity | {
             "seed": self._seed,
             "shuffle": schedule.seed is not None,
             "batch_size": schedule.batch_size,
@@ -143,7 +137,8 @@ class Loader:
     def _spans(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
         """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
         schedule, group = self._schedule, self._group_length
-        examples = min(_SPAN_EXAMPLES, _SPAN_PLACES // len(self._reader.entry.features))
+        keys = max(len(each.reader.entry.features) for each in self._view.stored)
+        examples = min(_SPAN_EXAMPLES, _SPAN_PLACES // keys)
         length = group * max(1, examples // (group * int(schedule.sizes.max())))
         first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
         epochs = (
@@ -162,38 +157,38 @@ class Loader:
     @property
     def _group_length(self) -> int:
         objects = 1 if self._is_ours_alone else int(self._schedule.sizes.max())
-        is_copy = self._is_ours_alone and self._reader.is_in_memory and not self._ops.program
+        has_ops = any(each.calls for each in self._view.stored)
+        is_copy = self._is_ours_alone and self._view.is_in_memory and not has_ops
         size = _COPIED_BYTES if is_copy else _GROUP_BYTES
         return max(1, min(size // self._batch_bytes, _GROUP_OBJECTS // objects))
 
     @property
     def _batch_bytes(self) -> int:
-        after_ops = sum(feature.nbytes for feature in self._schema.values())
-        return int(self._schedule.sizes.max()) * max(self._reader.example_bytes, after_ops)
+        return int(self._schedule.sizes.max()) * self._view.example_bytes
 
     @property
     def _is_read_whole(self) -> bool:
         """Whether batches are read and changed as wholes, and not example by example."""
-        return self._ops.has_batches and self._collate == "stack"
+        return self._view.has_batches and self._collate == "stack"
 
     @property
     def _is_ours_alone(self) -> bool:
         """And no function of a user's runs, for which the thread might matter."""
-        return self._is_read_whole and not self._ops.has_users
+        return self._is_read_whole and not self._view.has_users
 
     def _thread_count(self, processes: int) -> int:
-        reader, cores = self._reader, max(1, thread_count(None) // processes)
-        if not reader.version.folder.is_local:
+        view, cores = self._view, max(1, thread_count(None) // processes)
+        if not view.is_local:
             return max(cores, _WAITING_THREADS)
         # With Python for each small example, more would only pass the GIL back and forth.
-        return cores if self._is_read_whole or reader.example_bytes >= LARGE_BYTES else 1
+        return cores if self._is_read_whole or view.example_bytes >= LARGE_BYTES else 1
 
     def _batches(
         self, start: int, part: int = 0, parts: int = 1, prepare: Prepare | None = None
     ) -> Iterator[tuple[int, Any]]:
         threads, length = self._threads or self._thread_count(parts), self._group_length
         # Waking a thread takes as long as copying a group, so the caller is one of them.
-        helps = threads > 1 and not prepare and self._is_ours_alone and self._reader.is_in_memory
+        helps = threads > 1 and not prepare and self._is_ours_alone and self._view.is_in_memory
         ahead = max(1, min(_AHEAD_BYTES // (length * self._batch_bytes), 2 * threads) - 1)
         pool = concurrent.futures.ThreadPoolExecutor(threads - helps, "shardmill-load")
         prepare = prepare or self._preparing(HOST)
@@ -219,7 +214,7 @@ class Loader:
 
     def _preparing(self, device: Device) -> Prepare:
         """Batches that are read whole come on the device, and others in NumPy."""
-        on_device = self._ops.batches_on(device) if self._is_read_whole else None
+        on_device = self._view.batches_on(device, self._seed) if self._is_read_whole else None
 
         def prepare(epoch: int, numbers: range) -> Read:
             positions, is_real, bounds = self._positions(epoch, numbers)
@@ -233,7 +228,7 @@ class Loader:
                     whole = self._marked(stacked(own), is_real[own], device)
                     batches = [{key: x[place] for key, x in whole.items()} for place in places]
                     return list(map(nested, batches)) if NESTED in "".join(whole) else batches
-                examples = self._ops.examples(positions[own], epoch)
+                examples = self._view.examples(positions[own], self._seed, epoch)
                 return [self._joined(examples[place], is_real[own][place]) for place in places]
 
             return read

@@ -70,7 +70,7 @@ def test_many_requests_are_in_flight_at_once(built, bucket, monkeypatch):
 
     split = shardmill.open_dataset(url)["train"]
     monkeypatch.setattr(bucket.proxy, "backend", waiting)
-    batch = split._reader.batch(np.arange(0, 24, 2))
+    batch = split._view.reader.batch(np.arange(0, 24, 2))
     assert (len(batch["_id"]), together.broken) == (12, False)
 
 

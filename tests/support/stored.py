@@ -43,7 +43,7 @@ def records(shard: bytes) -> list[bytes]:
 
 def shard_lengths(split) -> list[int]:
     if split.files and split.files[0].endswith(".columns"):
-        return [shard.examples for shard in split._reader.shards]
+        return [shard.examples for shard in split._view.reader.shards]
     return [len(records(shard)) for shard in shard_bytes(split)]
 
 

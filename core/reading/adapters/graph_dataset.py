@@ -17,11 +17,11 @@ from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading.adapters.graph_cache import cached
 from shardmill.reading.concat import EDGE_COUNTS, NODE_COUNTS, Concat, Joiner
-from shardmill.reading.read_ops import AfterOps
 from shardmill.reading.readers import reader_of
 from shardmill.reading.rewindowing import with_window
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.reading.trajectories import Trajectories
+from shardmill.reading.views import StoredView
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Feature, Schema, is_own
@@ -212,7 +212,7 @@ class _Steps:
             ops += " | context_history"
         if noise_std:
             ops += f" | random_walk_noise({noise_std}, noise_key='position_noise')"
-        self._ops = AfterOps(reader, f"{ops} | nodes_first", seed or 0)
+        self._ops = StoredView(reader).with_ops(f"{ops} | nodes_first")
         shared, self._shared = _shared(reader)
         time_dim = reader.version.manifest.time.dim
         self._joiner = Joiner(options, self._ops.schema | shared, time_dim, False)
@@ -230,7 +230,8 @@ class _Steps:
                 positions = reader.in_time_order(own)
             else:
                 positions = permute(own, count, "epoch", seed, epoch, "all")
-            examples += [each | self._shared for each in self._ops.examples(positions, epoch)]
+            read = self._ops.examples(positions, seed or 0, epoch)
+            examples += [each | self._shared for each in read]
         batch = self._joiner.join(examples, len(examples))
         batch.pop("key", None)
         target = batch.pop("_target")

@@ -12,8 +12,8 @@ from shardmill.ops.arrays import HOST
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
 from shardmill.reading.loader import Loader
-from shardmill.reading.read_ops import bind_ops
-from shardmill.reading.shards import SplitReader
+from shardmill.reading.read_ops import calls_of, context_of
+from shardmill.reading.views import StoredView
 from shardmill.store.lanes import lane_of
 from shardmill.store.records import SHAPE_PREFIX
 from shardmill.store.schema import Feature, in_records
@@ -94,9 +94,9 @@ def _signature(loader: Loader) -> Any:
     )
 
 
-def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any:
+def examples(view: StoredView, ops: str | None, seed: int, epoch: int) -> Any:
     """Of TensorFlow's own ops alone, so that it can rewrite the graph and run it elsewhere."""
-    manifest, folder = reader.version.manifest, reader.version.folder
+    reader, manifest, folder = view.reader, view.manifest, view.reader.version.folder
     if reader.entry.frames or reader.entry.in_pieces:
         what = "frames" if reader.entry.frames else "several records"
         raise ShardmillError(
@@ -117,7 +117,9 @@ def examples(reader: SplitReader, ops: str | None, seed: int, epoch: int) -> Any
         raise ShardmillError(
             f"tf_examples: TensorFlow cannot open {files[0]}: {error.message}. Use `split.to_tf`."
         ) from None
-    program = bind_ops(reader, ops, "tensorflow")
+    program = None
+    if calls := view.calls + calls_of(ops):
+        program = Program(calls, reader.entry.features, context_of(reader, "tensorflow"))
     features = in_records(reader.entry.features)
     keys = [*features, *(SHAPE_PREFIX + key for key, each in features.items() if each.varies)]
 

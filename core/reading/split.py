@@ -1,0 +1,259 @@
+"""A split, as users see it."""
+
+import importlib.util
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from shardmill.arithmetic.batches import Schedule
+from shardmill.basics.checks import require_at_least, require_index, require_one_of
+from shardmill.basics.errors import ShardmillError
+from shardmill.ops.scope import NESTED
+from shardmill.ops.users import nested
+from shardmill.reading import tables
+from shardmill.reading.units import denormalize
+from shardmill.reading.views import StoredView, View
+from shardmill.store.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+
+    from shardmill.reading.loader import Collate, Loader
+
+_READ_BYTES = 4 * 2**20
+
+
+class Split:
+    """The examples of one split, in stored order. Each is a dict of NumPy arrays."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._name = view, view.stored[0].reader.name
+
+    @property
+    def files(self) -> list[str]:
+        """The shards' paths, in order. Those of the joined sources' frames come last."""
+        return [
+            view.reader.version.folder.path(shard.path)
+            for view in self._view.stored
+            for shard in tables.shards_of(view.manifest, view.reader.name)
+        ]
+
+    @property
+    def schema(self) -> Schema:
+        """For each key, its `dtype`, `shape` and `dims`."""
+        return {key.replace(NESTED, "/"): each for key, each in self._view.schema.items()}
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many starts gave no example, by reason."""
+        return dict(sum((Counter(x.reader.entry.left_out) for x in self._view.stored), Counter()))
+
+    @property
+    def index(self) -> "pandas.DataFrame":
+        """A row for each example, in stored order.
+
+        It has `_id`, `time`, the series' labels, the patch's origin, and the config's
+        `output.index`.
+        """
+        return self._view.index.copy()
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"Split {self._name!r} has {len(self)} examples, and no {position}.")
+        return nested(self._view.examples(np.array([position % len(self)]), 0, 0)[0])
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        count = max(1, _READ_BYTES // self._view.example_bytes)
+        for start in range(0, len(self), count):
+            positions = np.arange(start, min(start + count, len(self)))
+            yield from map(nested, self._view.examples(positions, 0, 0))
+
+    def with_window(self, window: Mapping[str, Any] | None = None, /, **keys: Any) -> "Split":
+        """In the `frames` layout: the split that a build with another `window` would give.
+
+        It takes that section of a config, as a mapping or as keywords. Nothing is written.
+
+            for steps in range(1, 13):
+                train(split.with_window(size=2 + steps).loader(32))
+        """
+        from shardmill.reading.rewindowing import with_window
+
+        if not isinstance(window, Mapping | None):
+            raise ShardmillError(
+                f"with_window: give a window's keys, as in size=4, not {window!r}."
+            )
+        given = {**(window or {}), **keys}
+        return Split(
+            self._view.changed(lambda x: StoredView(with_window(x.reader, given), x.calls))
+        )
+
+    def with_keys(self, keys: str | Iterable[str]) -> "Split":
+        """The same examples with these keys alone, and shardmill's own, such as `_id`.
+
+        Names and globs are as in ops, so `t2m` also finds `inputs/t2m`. In the `frames` layout,
+        the other keys are not read.
+
+            split.with_keys(["inputs/*", "targets/t2m"]).loader(32)
+        """
+        patterns = (
+            list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+        )
+        if not patterns or not all(isinstance(each, str) for each in patterns):
+            raise ShardmillError(f"with_keys: give names or globs, such as ['t2m'], not {keys!r}.")
+        return Split(self._view.changed(lambda x: x.with_keys(list(map(str, patterns)))))
+
+    def with_ops(self, ops: str | None) -> "Split":
+        """The same examples after these ops, which run as they are read.
+
+        `schema`, `denormalize`, `to_xarray` and `to_forecast` follow them.
+
+            train = split.with_ops("normalize | difference(scale=True) | stack_channels")
+            train.schema["inputs/channels"].channels
+        """
+        return Split(self._view.changed(lambda x: x.with_ops(ops)))
+
+    def loader(
+        self,
+        batch_size: int,
+        worker_index: int = 0,
+        worker_count: int = 1,
+        replicas_per_worker: int = 1,
+        policy: str = "auto",
+        shuffle: bool = True,
+        seed: int = 0,
+        epochs: int | None = 1,
+        remainder: str = "drop",
+        collate: "Collate" = "stack",
+        ops: str | None = None,
+        threads: int | None = None,
+    ) -> "Loader":
+        """An iterable of batches: dicts of NumPy arrays, with the examples on the first axis.
+
+        `batch_size` is global, over all workers and replicas. Each epoch has its own order, a
+        function of `seed` and the epoch alone. docs/training.md explains each argument.
+
+            for batch in split.loader(32, epochs=10):
+                batch["t2m"].shape  # (32, steps, lat, lon)
+        """
+        from shardmill.reading.loader import Loader
+
+        require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
+        require_at_least(1, threads=1 if threads is None else threads)
+        require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
+        require_index("worker_count", worker_count, "worker_index", worker_index)
+        require_one_of("policy", policy, "auto", "file", "data", "off")
+        require_one_of("remainder", remainder, "drop", "pad", "keep")
+        if (shards := self._view.shards) is None:
+            if policy == "file":
+                raise ShardmillError(
+                    "policy 'file': in the `frames` layout a shard holds steps and no examples. "
+                    "Use policy='data'."
+                )
+            shards = (len(self),)
+        asked = Schedule(
+            shards=shards,
+            batch_size=int(batch_size),
+            worker=int(worker_index),
+            workers=int(worker_count),
+            replicas=int(replicas_per_worker),
+            policy=policy,
+            remainder=remainder,
+            seed=int(seed) if shuffle else None,
+        )
+        return Loader(self.with_ops(ops)._view, asked, seed, epochs, collate, threads)
+
+    def _resumed(self, state: Mapping[str, Any] | None, *args: Any, **kwargs: Any) -> "Loader":
+        loader = self.loader(*args, **kwargs)
+        if state is not None:
+            loader.load_state_dict(state)
+        return loader
+
+    def to_tf(
+        self,
+        *args: Any,
+        input_context: Any = None,
+        state: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """The batches of `loader(*args, **kwargs)` as a `tf.data.Dataset`, from `state` on.
+
+        strategy.distribute_datasets_from_function(
+            lambda context: split.to_tf(64, input_context=context))
+        """
+        from shardmill.reading.adapters import tf_data
+
+        if input_context is not None:
+            workers = input_context.num_input_pipelines
+            layout = {
+                "worker_index": input_context.input_pipeline_id,
+                "worker_count": workers,
+                "replicas_per_worker": max(1, input_context.num_replicas_in_sync // workers),
+            }
+            if len(args) > 1 or layout.keys() & kwargs.keys():
+                raise ShardmillError(f"input_context gives {', '.join(layout)}. Leave them out.")
+            kwargs |= layout
+        return tf_data.from_loader(self._resumed(state, *args, **kwargs))
+
+    def to_torch(
+        self, *args: Any, state: Mapping[str, Any] | None = None, device: Any = None, **kwargs: Any
+    ) -> Any:
+        """The batches of `loader(*args, **kwargs)` as an `IterableDataset`, from `state` on.
+
+        With `device`, the tensors are there already, and the ops have run there.
+
+            for batch in split.to_torch(32, epochs=10, ops="normalize", device="cuda"):
+                loss = model(batch)
+        """
+        if importlib.util.find_spec("torch") is None:
+            raise ShardmillError("to_torch needs PyTorch. Install shardmill's `torch` extra.")
+        from shardmill.reading.adapters.torch_data import Batches
+
+        return Batches(self._resumed(state, *args, **kwargs), device)
+
+    def tf_examples(self, ops: str | None = None, *, seed: int = 0, epoch: int = 0) -> Any:
+        """Single examples in stored order, as a `tf.data.Dataset` without any Python callback.
+
+        TensorFlow can shard it, rebatch it and run it on a tf.data service. `seed` and `epoch`
+        are for the ops that draw at random.
+        """
+        from shardmill.reading.adapters import tf_data
+
+        return tf_data.examples(self._view.stored[0], ops, seed, epoch)
+
+    def to_xarray(self, example: Mapping[str, Any]) -> "xarray.Dataset":
+        """An example with its dimensions, coordinates, attributes, exact times and static data.
+
+        With `window.parts`, each part has its own time dimension, such as `inputs/time`.
+        """
+        from shardmill.reading.labelled import label_example
+
+        view = self._view.stored[0]
+        return label_example(example, view.schema, view.manifest, view.static)
+
+    def denormalize(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes an example, a batch or predictions back to the source's units.
+
+        It undoes `normalize`, `value_range` and the scaling of `difference`, also through `cast`
+        and `stack_channels`, and a `log1p` before `normalize`. Increments stay increments, of the
+        logarithm after `log1p`. Other keys pass unchanged.
+
+            kelvin = split.denormalize({"targets/t2m": predictions})["targets/t2m"]
+        """
+        return denormalize(self._view, arrays)
+
+    def __repr__(self) -> str:
+        return f"<shardmill.Split {self._name}: {len(self):,} examples of {', '.join(self.schema)}>"
+
+    def _repr_html_(self) -> str:
+        reader = self._view.stored[0].reader
+        title = f"shardmill.Split of {reader.version.folder.location}"
+        entry = reader.entry.model_copy(update={"features": self.schema})
+        return tables.page(title, reader.version.manifest, {self._name: entry})
