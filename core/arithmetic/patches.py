@@ -132,6 +132,16 @@ class Patches:
     def cells(self, runs: Box) -> Box:
         return {cut.dim: cut.cells(runs[cut.dim]) for cut in self.cuts}
 
+    def cells_of(self, patches: Ints) -> dict[str, Ints]:
+        """By dimension, a row of cells for each patch. Padding is numbered from the total on."""
+        places = np.unravel_index(patches, [cut.count for cut in self.cuts]) if self else ()
+        found = {}
+        for cut, numbers in zip(self.cuts, places, strict=True):
+            starts = np.array([cut.start(number) for number in numbers.tolist()], np.int64)
+            cells = starts[:, None] + np.arange(cut.size)
+            found[cut.dim] = cells % cut.total if cut.edge == "wrap" else cells
+        return found
+
     def cut(
         self,
         values: np.ndarray,

@@ -124,6 +124,12 @@ class Clock:
         """The mean length of a year."""
         return round(_YEAR_DAYS.get(self.calendar, 365.2425) * DAY)
 
+    def months_in(self, ticks: Fraction | float) -> int:
+        """How many calendar months a nominal step is, or 0."""
+        days, month = ticks / self.per_second / DAY, self.year_seconds / DAY / 12
+        months = round(days / month)
+        return months if abs(days - months * month) <= 1.5 else 0
+
     def is_early(self, ticks: npt.NDArray[np.int64]) -> bool:
         """Whether any is before 1582-10-15, since when the two Gregorian calendars agree."""
         return bool((ticks[ticks != NO_TIME] // self.per_second < -12_219_292_800).any())

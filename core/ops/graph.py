@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.ops.arrays import Namespace
-from shardmill.store.schema import Offsets
+from shardmill.store.schema import Content, Offsets
 
 
 class Level(enum.IntEnum):
@@ -50,6 +50,8 @@ class Node:
     # Without one, the values are just `log1p` of the source's.
     logs: tuple[bool, ...] = ()
     channels: tuple[str, ...] | None = None
+    contents: tuple[Content, ...] = ()  # of those, as long as it has them
+    between: Offsets | None = None  # as a feature's
     is_label: bool = False  # a coordinate, or one of the example's own keys, such as `_id`
     stepwise: bool = False  # each entry of its first axis depends on that step of the source alone
 

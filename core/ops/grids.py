@@ -16,7 +16,7 @@ from shardmill.ops.graph import Level, Node, Scaling
 from shardmill.ops.registry import op
 from shardmill.ops.scope import Keys, Scope
 from shardmill.ops.values import require_real, spread, working_type
-from shardmill.store.schema import are_rows
+from shardmill.store.schema import Content, are_rows
 
 
 @op
@@ -141,7 +141,11 @@ def _block_means(
         total = xp.sum(xp.where(present, cells, xp.constant(0, dtype)), axis=tuple(axes))
         return total / xp.sum(xp.astype(present, dtype), axis=tuple(axes))
 
-    return scope.derive(mean, node, per_step=True, dims=tuple(names.get(x, x) for x in node.dims))
+    def renamed(dims: Sequence[str]) -> tuple[str, ...]:
+        return tuple(names.get(x, x) if x in node.dims else x for x in dims)
+
+    contents = tuple(x.model_copy(update={"dims": renamed(x.dims)}) for x in node.contents)
+    return scope.derive(mean, node, per_step=True, dims=renamed(node.dims), contents=contents)
 
 
 @op
@@ -238,7 +242,28 @@ def _stacked(scope: Scope, keys: list[str], prefix: str, fold: Sequence[str] | s
         for name in _channel_names(scope, key.removeprefix(prefix), node, kept)
     ]
     offsets = max((x.offsets for x in nodes if x.offsets), key=are_rows, default=None)
-    return dataclasses.replace(result, channels=tuple(channels), offsets=offsets)
+    each = [_contents(k.removeprefix(prefix), x, kept) for k, x in zip(keys, nodes, strict=True)]
+    contents = tuple(itertools.chain(*each)) if all(each) else ()
+    return dataclasses.replace(result, channels=tuple(channels), offsets=offsets, contents=contents)
+
+
+def _contents(name: str, node: Node, kept: list[str]) -> list[Content]:
+    """Nothing, if they cannot be told apart."""
+    if node.channels:
+        if not set(node.dims[:-1]) <= set(kept):
+            return []
+        is_log = bool(node.logs) and not node.scaling
+        return [each.after(node.between, is_log) for each in node.contents]
+    axes = list(enumerate(zip(node.dims, node.largest, strict=True)))[node.offsets is not None :]
+    sizes = {dim or f"{name}_dim{axis}": size for axis, (dim, size) in axes}
+    content = Content(
+        name=name,
+        variable=node.variable,
+        dims=tuple(sizes),
+        folded={dim: size for dim, size in sizes.items() if dim not in kept},
+        has_steps=node.offsets is not None,
+    )
+    return [content.after(node.between, bool(node.logs))]
 
 
 def _logs_by_channel(node: Node, kept: list[str]) -> list[bool]:
@@ -255,7 +280,8 @@ def _channel_names(scope: Scope, name: str, node: Node, kept: list[str]) -> list
         if dim not in kept:
             is_labelled = dim in scope.coords and scope.coords[dim].level == Level.STATIC
             labels.append(scope.value(scope.coords[dim]).tolist() if is_labelled else range(size))
-    return [
-        "_".join([name, *(f"{x:g}" if isinstance(x, float) else str(x) for x in each)])
-        for each in itertools.product(*labels)
-    ]
+    return ["_".join([name, *map(channel_label, each)]) for each in itertools.product(*labels)]
+
+
+def channel_label(label: Any) -> str:
+    return f"{label:g}" if isinstance(label, float) else str(label)

@@ -161,7 +161,8 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
         return (steps[1:] - steps[:-1]) * factor
 
     result = scope.derive(function, node, factor, *filter(None, [before]), level=Level.EXAMPLE)
-    result = dataclasses.replace(result, offsets=offsets[1:], logs=())
+    between = offsets if node.between is None else ()
+    result = dataclasses.replace(result, offsets=offsets[1:], logs=(), between=between)
     if not has_units:
         return result
     # An increment of a logarithm does not lead back to one of the source's values.

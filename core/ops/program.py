@@ -101,6 +101,9 @@ class Program:
                 changed_units=node.nonlinear or node.scaling is not None,
                 invertible=node.scaling is not None and not node.logs,
                 expm1=node.logs if node.scaling else (),
+                log1p=bool(node.logs) and not node.scaling,
+                between=node.between,
+                contents=node.contents if node.channels else (),
             )
             for key, node in self.outputs.items()
         }

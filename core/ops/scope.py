@@ -20,6 +20,7 @@ from shardmill.store.static import Static
 NESTED = "\0"
 Keys = str | Sequence[str] | None
 _INHERITED = ("dims", "variable", "offsets", "scaling", "nonlinear", "logs", "channels")
+_OF_ITS_VARIABLE = ("contents", "between")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +95,9 @@ class Scope:
                 stepwise=bool(feature.offsets),
                 channels=feature.channels,
                 nonlinear=feature.changed_units and not feature.has_scaling,
-                logs=feature.expm1,
+                logs=feature.expm1 or (True,) * feature.log1p,
+                contents=feature.contents,
+                between=feature.between,
                 scaling=self.stored_scaling(feature.frame or key, node.dims)
                 if feature.has_scaling
                 else None,
@@ -222,7 +225,8 @@ class Scope:
             smallest = (changing[0].smallest[0], *smallest[1:])
             largest = (changing[0].largest[0], *largest[1:])
         first = inputs[0]
-        inherited: dict[str, Any] = {name: getattr(first, name) for name in _INHERITED}
+        names = _INHERITED + _OF_ITS_VARIABLE * ("variable" not in facts)
+        inherited: dict[str, Any] = {name: getattr(first, name) for name in names}
         inherited["stepwise"] = per_step and all(
             x.stepwise or x.level <= Level.SERIES for x in inputs
         )

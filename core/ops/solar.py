@@ -17,6 +17,7 @@ from shardmill.ops.scope import Scope
 from shardmill.ops.step_times import StepTimes
 from shardmill.ops.values import clipped
 
+KEYS = ("cos_zenith", "toa_solar")
 _SOLAR_CONSTANT = 1361.0  # W/m²
 _YEAR = 365.2422  # days
 _J2000 = 10957.5  # days since 1970
@@ -53,7 +54,7 @@ def solar(scope: Scope, period: str | int | None = None) -> None:
             *where,
             dims=(dims[0], "", *dims[1:]),
         )
-        for n, name in enumerate(("cos_zenith", "toa_solar")):
+        for n, name in enumerate(KEYS):
             node = scope.derive(lambda xp, x, n=n: x[:, n], both, dims=dims, stepwise=True)
             scope.put({prefix + name: node})
 

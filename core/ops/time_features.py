@@ -14,6 +14,8 @@ from shardmill.ops.scope import Scope
 from shardmill.ops.step_times import StepTimes
 from shardmill.store.schema import are_rows
 
+KEYS = tuple(f"time_of_{span}_{wave}" for span in ("day", "year") for wave in ("sin", "cos"))
+
 
 @op
 def time_features(scope: Scope, local: bool = False) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.parser import Call, parse
 from shardmill.ops.scope import Context
@@ -24,7 +23,7 @@ def context_of(reader: SplitReader, target: str, **more: Any) -> Context:
         static=static,
         time_dim=time.dim,
         series_dim=manifest.series_dim,
-        clock=Clock(time.calendar, str(time.units).split()[0]) if time.calendar else None,
+        clock=time.clock,
         split=reader.name,
         lag=static.statistics.lag if static.statistics else 0,
         target=target,

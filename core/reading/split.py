@@ -228,15 +228,46 @@ class Split:
 
         return tf_data.examples(self._view.stored[0], ops, seed, epoch)
 
-    def to_xarray(self, example: Mapping[str, Any]) -> "xarray.Dataset":
-        """An example with its dimensions, coordinates, attributes, exact times and static data.
+    def to_xarray(
+        self, example: Mapping[str, Any], *, separator: str | None = None
+    ) -> "xarray.Dataset":
+        """An example or a batch with dimensions, coordinates, attributes, times and static data.
 
-        With `window.parts`, each part has its own time dimension, such as `inputs/time`.
+        With `window.parts`, each part has its own time dimension. No file can hold an example's
+        names, such as `inputs/t2m`: for that, give a `separator` to stand in for the `/`. A batch
+        has `_` by default.
         """
-        from shardmill.reading.labelled import label_example
+        from shardmill.reading.exports import to_xarray
 
-        view = self._view.stored[0]
-        return label_example(example, view.schema, view.manifest, view.static)
+        return to_xarray(self._view, example, separator)
+
+    def to_forecast(
+        self, predictions: Mapping[str, Any], batch: Mapping[str, Any]
+    ) -> "xarray.Dataset":
+        """Predictions for keys of a batch, in the source's variables, units and coordinates.
+
+        Channels are unstacked, scaling is undone, and increments are added up from the last input.
+
+            forecast = split.to_forecast({"targets/channels": predictions}, batch)
+            forecast["t2m"].dims  # ("example", "lead_time", "lat", "lon")
+        """
+        from shardmill.reading.forecasts import to_forecast
+
+        return to_forecast(self._view, predictions, batch)
+
+    def next_inputs(
+        self, predictions: Mapping[str, Any], batch: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The batch's inputs, moved on to the last of the target steps that are predicted so far.
+
+        Predicted variables come from `predictions`, and forcings from the batch's later steps.
+        Tensors of PyTorch and TensorFlow keep their device and their gradients.
+
+            later = batch | split.next_inputs({"targets/channels": steps_so_far}, batch)
+        """
+        from shardmill.reading.rollout import next_inputs
+
+        return next_inputs(self._view, predictions, batch)
 
     def denormalize(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """Takes an example, a batch or predictions back to the source's units.

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,27 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading.views import StoredView, View
 from shardmill.store.lanes import lane_of, of_lanes
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also of a PyTorch tensor that is on a device, has a gradient, or is of a type of its own."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    return np.asarray(values)
+
+
+def by_dataset(
+    view: View, arrays: Mapping[str, Any], caller: str
+) -> Iterator[tuple[StoredView, Any]]:
+    """Each stored view, and an index of its examples among the arrays', which may be none."""
+    if len(view.stored) == 1:
+        yield view.stored[0], ...
+        return
+    if "_dataset" not in arrays:
+        raise ShardmillError(f"{caller}: each dataset of a mix has its own units. Give `_dataset`.")
+    numbers = as_array(arrays["_dataset"])
+    yield from ((stored, numbers == number) for number, stored in enumerate(view.stored))
 
 
 def denormalize(view: View, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,13 +49,13 @@ def denormalize(view: View, arrays: Mapping[str, Any]) -> dict[str, Any]:
                 f"denormalize: there is no key {key!r}. {suggest(key, view.schema)}"
             )
         if feature.changed_units and not feature.has_scaling:
-            raise ShardmillError(
-                f"denormalize: the ops on `{key}` are more than a scale and an offset. "
-                "Leave it out, and undo them with `dataset.statistics`."
-            )
+            raise no_way_back("denormalize", key)
         if feature.has_scaling:
-            scale, offset = (_scaling(view.stored[0], x, key, arrays) for x in ("scale", "offset"))
-            precise = np.asarray(values).astype(np.float64) * scale + offset
+            scale, offset = scaling_of(view, key, arrays, "denormalize")
+            if scale.ndim == len(feature.shape):  # so that a prediction may lack the window axis
+                scale = scale.reshape(tuple(itertools.dropwhile((1).__eq__, scale.shape)))
+                offset = offset.reshape(scale.shape)
+            precise = as_array(values).astype(np.float64) * scale + offset
             if any(feature.expm1):
                 precise = np.asarray(precise)
                 np.expm1(precise, out=precise, where=np.squeeze(feature.expm1))
@@ -42,16 +63,39 @@ def denormalize(view: View, arrays: Mapping[str, Any]) -> dict[str, Any]:
     return results
 
 
-def _scaling(view: StoredView, part: str, key: str, arrays: Mapping[str, Any]) -> np.ndarray:
+def no_way_back(caller: str, key: str) -> ShardmillError:
+    return ShardmillError(
+        f"{caller}: the ops on `{key}` are more than a scale and an offset. "
+        "Leave it out, and undo them with `dataset.statistics`."
+    )
+
+
+def scaling_of(view: View, key: str, arrays: Mapping[str, Any], caller: str) -> np.ndarray:
+    """The key's scale and then its offset, with an axis of examples where those differ in them."""
+    rank, parts = len(view.schema[key].shape), []
+    for stored, rows in by_dataset(view, arrays, caller):
+        own = {x: as_array(arrays[x])[rows] for x in ("_series", "_patch") if x in arrays}
+        both = (_scaling(stored, part, key, own, caller) for part in ("scale", "offset"))
+        parts.append((rows, np.broadcast_arrays(*both)))
+    if len(parts) == 1:
+        return np.stack(parts[0][1])
+    shape = np.broadcast_shapes(*(x.shape[x.ndim - rank :] for _, (x, _) in parts))
+    result = np.empty((2, *parts[0][0].shape, *shape))
+    for rows, both in parts:
+        result[0, ...][rows], result[1, ...][rows] = both
+    return result
+
+
+def _scaling(
+    view: StoredView, part: str, key: str, own: Mapping[str, np.ndarray], caller: str
+) -> np.ndarray:
     feature, patches = view.schema[key], view.manifest.patches
+    if not feature.has_scaling:
+        return np.full([1] * len(feature.shape), float(part == "scale"))
     values = view.static.named(f"{part}/{view.reader.name}/{feature.frame or key}")
-    if values.ndim > len(feature.shape):
-        needed = ["_series"] * (len(values) > patches.count) + ["_patch"] * bool(patches)
-        for name in (name for name in needed if name not in arrays):
-            raise ShardmillError(
-                f"denormalize: `{key}` is scaled per {name[1:]}. Give `{name}` too."
-            )
-        own = {name: np.asarray(arrays[name]) for name in needed}
-        return of_lanes(values, lane_of(own, patches))
-    # Leading axes of length 1 go, so that a prediction may lack the window axis.
-    return values.reshape(tuple(itertools.dropwhile((1).__eq__, values.shape)))
+    if values.ndim == len(feature.shape):
+        return np.asarray(values)
+    needed = ["_series"] * (len(values) > patches.count) + ["_patch"] * bool(patches)
+    for name in (name for name in needed if name not in own):
+        raise ShardmillError(f"{caller}: `{key}` is scaled per {name[1:]}. Give `{name}` too.")
+    return of_lanes(values, lane_of({name: own[name] for name in needed}, patches))

@@ -11,7 +11,6 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import (
-    DAY,
     Duration,
     format_seconds,
     unit_seconds,
@@ -250,12 +249,7 @@ def _format(axis: Axis, step: Fraction) -> str:
 
 
 def _months(axis: Axis, step: Fraction) -> int:
-    """How many calendar months the step is, or 0."""
-    if not axis.clock:
-        return 0
-    days = step / axis.clock.per_second / DAY
-    months = round(days * 12 * DAY / axis.clock.year_seconds)
-    return months if abs(days - months * axis.clock.year_seconds / DAY / 12) <= 1.5 else 0
+    return axis.clock.months_in(step) if axis.clock else 0
 
 
 def _in_units(axis: Axis, text: str, where: str) -> Fraction:

@@ -8,6 +8,7 @@ import pydantic
 
 from shardmill.arithmetic.patches import Patches
 from shardmill.arithmetic.runs import Ints
+from shardmill.basics.calendars import Clock
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
 from shardmill.store import checksums
 from shardmill.store.records import Template
@@ -131,6 +132,10 @@ class Time(Stored):
     units: str | None
     calendar: str | None
     step: float  # in the units of the source's axis; those above, where there are any
+
+    @property
+    def clock(self) -> Clock | None:
+        return Clock(self.calendar, str(self.units).split()[0]) if self.calendar else None
 
 
 class Manifest(Stored):

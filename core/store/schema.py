@@ -3,7 +3,7 @@
 import fnmatch
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +14,8 @@ ISSUED = "_issued/"  # and a joined source's name: the time of the forecast run 
 # In steps of the main source. Integers are rows of its time axis. Floats are times, which may lie
 # between its steps, in its gaps or beyond its ends.
 Offsets = tuple[int | float, ...]
+# These keys of a feature follow from the config's ops. The first release did not store them.
+MEANING = frozenset({"log1p", "between", "contents"})
 
 
 def is_own(key: str) -> bool:
@@ -38,6 +40,29 @@ class Stored(pydantic.BaseModel):
     )
 
 
+class Content(Stored):
+    """A key that `stack_channels` has made channels of."""
+
+    name: str  # without its part
+    variable: str | None = None
+    dims: tuple[str, ...] = ()  # without the window axis
+    folded: dict[str, int] = pydantic.Field({})  # of those, the ones that became channels
+    has_steps: bool = True
+    between: Offsets | None = None  # as a feature's
+    log1p: bool = False  # of the variable, once the feature's scale and offset are undone
+
+    @property
+    def count(self) -> int:
+        """Of its channels."""
+        return math.prod(self.folded.values())
+
+    def after(self, between: Offsets | None, log1p: bool) -> Self:
+        """With what ops have done to the key that holds it."""
+        if self.between is not None:
+            between = self.between if between is None else ()
+        return self.model_copy(update={"between": between, "log1p": self.log1p or log1p})
+
+
 class Feature(Stored):
     """One key of an example."""
 
@@ -57,11 +82,18 @@ class Feature(Stored):
     # where `expm1` must follow: for all values, or by channel. Such a feature is not `invertible`,
     # so that a reader that passes over this key refuses to undo it.
     expm1: tuple[bool, ...] = ()
+    log1p: bool = False  # it is just that of its variable, and so has no scale and offset
+    # After `difference`, the offsets of the steps between which the increments lie. It is empty
+    # for increments of increments.
+    between: Offsets | None = None
+    contents: tuple[Content, ...] = ()  # what its channels hold, in their order
 
     @pydantic.model_serializer(mode="wrap")
     def _without_unused(self, dump: pydantic.SerializerFunctionWrapHandler) -> Any:
         """Digests of features must stay as earlier releases made them."""
-        return {key: x for key, x in dump(self).items() if key != "expm1" or x}
+        fields = Feature.model_fields
+        unused = {x for x in ("expm1", *MEANING) if getattr(self, x) == fields[x].default}
+        return {key: x for key, x in dump(self).items() if key not in unused}
 
     @property
     def has_scaling(self) -> bool:

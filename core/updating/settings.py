@@ -18,6 +18,7 @@ from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import checksum
 from shardmill.store.ragged import Stack
+from shardmill.store.schema import MEANING
 from shardmill.store.static import Static
 from shardmill.store.statistics import Statistics
 
@@ -104,7 +105,7 @@ def of_shapes(plan: Plan) -> str:
     )
     schemas = [
         {
-            key: feature.model_dump(exclude={"offsets"} if feature.shape[:1] == (None,) else set())
+            key: feature.model_dump(exclude={*MEANING, *["offsets"] * (None in feature.shape[:1])})
             for key, feature in schema.items()
         }
         for schema in (*own, *(x.schema for x in plan.frames.values() if not x.source))
