@@ -51,6 +51,24 @@ def test_a_model_beats_persistence(demo, weather, name):
     assert 0.2 < float(errors["the model"]) < persistence / 2
 
 
+def test_a_scored_rollout_beats_persistence(demo, weather):
+    printed = run("rollout.py", demo)
+
+    scores = {
+        k: np.array(x.split(), float) for k, x in re.findall(r"of (.+) after .*: (.+) K", printed)
+    }
+    t2m = weather.t2m.sel(time=slice("2021-11", None)).values.astype(float)
+    area = np.broadcast_to(np.cos(np.radians(weather.lat.values))[:, None], t2m[1:-4].shape)
+    forecast = xr.load_dataset(demo / "forecast.nc").t2m.values
+    for lead in range(4):
+        truth = t2m[2 + lead :][: len(area)]
+        for name, values in {"persistence": t2m[1:-4], "the model": forecast[:, lead]}.items():
+            rmse = np.sqrt(np.average((values - truth) ** 2, weights=area))
+            assert scores[name][lead] == pytest.approx(rmse, abs=0.001)
+    assert (scores["the model"] > 0.2).all()  # the demo's noise
+    assert (scores["the model"] < scores["persistence"]).all()
+
+
 def test_the_own_pipeline_stores_weeks_of_daily_values(demo, weather):
     run("own_pipeline.py", demo)
 

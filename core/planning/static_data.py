@@ -101,7 +101,7 @@ def after_ops(static: Static, programs: list[Program]) -> Static:
     kept = {f"{kind}/{key}": values for key, (kind, values) in unchanged.items()}
     for name, values in (static.stacks | kept).items():
         if name in kept or not name.startswith(("series/", "lanes/")):
-            named[name] = values
+            named.setdefault(name, values)  # a reader's ops replace the build's scales
     attrs, varying = static.layout["variable_attrs"], static.layout["varying"]
     return Static.of(
         dataset, attrs, named, static.statistics, static.ragged, varying, static.joined

@@ -38,7 +38,8 @@ def denormalize(view: View, arrays: Mapping[str, Any]) -> dict[str, Any]:
     if not any(feature.changed_units for feature in view.schema.values()):
         warnings.warn(
             "denormalize: this split is in the source's units, so there is nothing to undo. "
-            "In place of `loader(ops=...)`, use `split.with_ops(...)`, and its `denormalize`.",
+            "After `loader(ops=...)`, call that of `split.with_ops(...)`, which knows those ops "
+            "and `dataset.statistics`.",
             stacklevel=3,
         )
     for key, values in arrays.items():

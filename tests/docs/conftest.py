@@ -88,8 +88,8 @@ def fine_grid():
 
 
 def inputs_and_targets():
-    parts = {"inputs": {"offsets": [-1, 0]}, "targets": {"offsets": [1]}}
-    shardmill.build(CONFIG | {"window": {"parts": parts}, "preprocess": "normalize"})
+    parts = {"inputs": {"offsets": [-1, 0]}, "targets": {"offsets": [1, 2]}}
+    shardmill.build(CONFIG | {"window": {"parts": parts}})
 
 
 def particle_files():
@@ -128,10 +128,10 @@ def solar_sources():
 CHANGES = {
     "README.md": no_dataset,
     "examples.md": levels_in_2020,
+    "forecasts.md": inputs_and_targets,
     "graphs.md": particle_dataset,
     "joins.md": solar_sources,
     "layouts.md": frames,
-    "ops.md": inputs_and_targets,
     "patches.md": fine_grid,
     "scheduling.md": corrected_and_grown,
     "trajectories.md": particle_files,

@@ -23,7 +23,7 @@ MEMBERS = xr.concat([SOURCE, atmosphere(seed=1)], "member").assign_coords(member
 CASES = {
     "grid": {},
     "patches": {
-        "patches": {"size": {"lat": 2, "lon": 3}, "edge": {"lat": "align", "lon": "wrap"}},
+        "patches": {"size": {"lat": 2, "lon": 3}, "edge": "align", "wrap": ["lon"]},
         "statistics": {"per": ["lat", "level"]},
     },
     "series": {
@@ -193,7 +193,7 @@ def test_mistakes_are_refused_at_the_call(plain):
     split = plain.with_ops(OPS)
     batch = whole_batch(split)
     right = batch["targets/channels"]
-    for wrong in (right[1:], right[:, :2], right[..., 1:], right[:, 0], right.swapaxes(2, 4)):
+    for wrong in (right[1:], right[:, :2], right[..., 1:], right[:, 0], right.swapaxes(2, 3)):
         with refused("`targets/channels` has the shape", "must have (5, 3, 5, 4, 5)"):
             split.to_forecast({"targets/channels": wrong}, batch)
     with refused("no key 'targets/channel'", "targets/channels"):
@@ -209,7 +209,10 @@ def test_mistakes_are_refused_at_the_call(plain):
 @pytest.mark.parametrize(
     ("ops", "words"),
     [
-        ("difference | difference", "increments of increments"),
+        (
+            "difference(key='t2m') | copy('targets/t2m', 'inputs/t2m') | difference(key='t2m')",
+            "increments of increments",
+        ),
         ("normalize | clip(0) | log1p", "more than a scale and an offset"),
         ("difference(key='t2m') | copy('targets/t2m', 'inputs/t2m')", "lacks its value"),
     ],
@@ -245,7 +248,7 @@ def test_with_ops_gives_what_a_build_with_them_gives(workspace, plain):
     built = workspace.train(SOURCE, window=PARTS, preprocess=OPS)
     split = pickle.loads(pickle.dumps(plain.with_ops("normalize").with_ops(OPS.partition("|")[2])))
     assert split.schema == built.schema
-    assert split.schema["inputs/channels"].channels == ("t2m", "z_500", "z_850", "rain", "tide")
+    assert split.schema["inputs/channels"].channels == ("rain", "t2m", "tide", "z_500", "z_850")
     for ours, theirs in zip(split, built, strict=True):
         np.testing.assert_allclose(ours["targets/channels"], theirs["targets/channels"], atol=1e-5)
     assert_same_arrays(whole_batch(split), whole_batch(plain, ops=OPS))
@@ -292,7 +295,7 @@ def test_a_labelled_batch_is_its_examples_and_saves_whole(workspace, window):
     for number in range(6):
         example = split.to_xarray(split[number], separator="_")
         for name, variable in example.variables.items():
-            xr.testing.assert_identical(batch.isel(example=number).variables[name], variable)
+            assert batch.isel(example=number).variables[name].identical(variable), name
     assert ("inputs_t2m" if window is PARTS else "t2m") in example
     for each in (batch, example):
         assert_saves_whole(each, workspace.root)

@@ -104,7 +104,7 @@ def test_what_a_rollout_lacks_is_named(plain):
 
 
 def test_the_truth_never_fills_a_step_that_is_not_predicted(plain):
-    offsets = {"inputs": [-1, 0], "targets": [2], "between": [1]}
+    offsets = {"inputs": [-1, 0], "targets": [2], "more": [1, 2]}
     parts = {name: {"offsets": x, "variables": ["t2m"]} for name, x in offsets.items()}
     split = plain.with_window(parts=parts)
     batch = whole_batch(split)
