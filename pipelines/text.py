@@ -71,7 +71,7 @@ def describe_plan(plan: "Summary") -> Lines:
         f"({format_size(plan.source_bytes)})"
     )
     layouts = plan.layouts
-    frames = format_size(layouts.frames) if layouts.frames else "not with these ops"
+    frames = format_size(layouts.frames)
     yield (
         f"layout: {plan.layout} (windows {format_size(layouts.windows)}, frames {frames}; "
         f"recommended: {layouts.recommended})"

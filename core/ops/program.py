@@ -36,22 +36,16 @@ _MOVE_CELLS = {"concat", "pad_to_shape", "reshape", "stack_channels"}
 class Program:
     """Binding runs each op once on made-up values, so it finds mistakes without any data."""
 
-    def __init__(
-        self, calls: list[Call], schema: Schema, context: Context, per_step_only: str | None = None
-    ) -> None:
-        """With `per_step_only`, any other op is an error, and that text is its remedy."""
+    def __init__(self, calls: list[Call], schema: Schema, context: Context) -> None:
         self.scope = scope = Scope(schema, context, {x for call in calls for x in call.texts()})
         self._before, self._coords = dict(scope.nodes), dict(scope.coords)
+        self.is_per_step = True  # whether every op treats each step alone
         inside = scope.nodes.get("_inside") if context.target == "build" else None
         for scope.salt, call in enumerate(calls):
             if inside and call.name in _MOVE_CELLS:
                 self._clear_outside(inside)
             bind(scope, call)
-            if per_step_only and not all(map(_is_per_step, scope.nodes.values())):
-                raise call.place.error(
-                    f"{call.name}: is no per-step op, and `frames` stores each step once. "
-                    f"{per_step_only}"
-                )
+            self.is_per_step &= all(map(_is_per_step, scope.nodes.values()))
         if inside:
             self._clear_outside(inside)
         outputs = {

@@ -22,7 +22,6 @@ from shardmill.store.manifest import frames_name
 from shardmill.store.schema import Feature, Schema
 
 _LEAST_PANE = 8
-USE_LOADER = "Give the op to `split.loader(ops=...)`, or use `output.layout: windows`."
 # These treat each cell alone, so a patch may be put together from panes that they have changed.
 _CELL_BY_CELL = {"cast", "clip", "copy", "drop", "fill_nan", "keep", "log1p", "lookup", "normalize"}
 
@@ -128,20 +127,17 @@ def _is_in(part: Part, key: str, feature: Feature) -> bool:
     if sources - set(part.variables) and sources & set(part.variables):
         raise ShardmillError(
             f"window.parts.{part.prefix[:-1]}.variables: `frames` stores `{key}` once for all "
-            f"parts, and it is made of {', '.join(sorted(sources))}. {USE_LOADER}"
+            f"parts, and it is made of {', '.join(sorted(sources))}. Give the part all of "
+            "them, or build without the op that makes it and give that to `with_ops`."
         )
     return sources <= set(part.variables)
 
 
-def require_same_keys(from_frames: Schema, from_windows: Schema) -> None:
-    """The ops must give on a window what they give on each of its steps."""
-    for key in from_frames.keys() | from_windows.keys():
-        ours, theirs = from_frames.get(key), from_windows.get(key)
-        if not ours or not theirs or ours.model_copy(update={"frame": theirs.frame}) != theirs:
-            raise ShardmillError(
-                f"preprocess: `frames` stores each step once, and cannot give `{key}` as these ops "
-                f"give it for a whole window. {USE_LOADER}"
-            )
+def has_same_keys(from_frames: Schema, from_windows: Schema) -> bool:
+    return from_frames.keys() == from_windows.keys() and all(
+        from_frames[key].model_copy(update={"frame": theirs.frame}) == theirs
+        for key, theirs in from_windows.items()
+    )
 
 
 def frame_plan(

@@ -26,12 +26,12 @@ class Ops:
     context: Context
     uses_own_statistics: bool = False  # those of the source, and not of another dataset
 
-    def bind(self, split: SplitPlan, per_step_only: str | None = None) -> Program:
+    def bind(self, split: SplitPlan) -> Program:
         """To a split's examples, or to its frames."""
         for module in self.imports:
             import_module(module, "imports")
         context = dataclasses.replace(self.context, split=split.name, patches=split.patches)
-        return Program(parse(self.text, "preprocess"), split.source_schema, context, per_step_only)
+        return Program(parse(self.text, "preprocess"), split.source_schema, context)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What each layout would take, and the refusal of an output that nobody can have meant."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
@@ -21,7 +22,7 @@ _SMALLEST_RECORD = 1000
 @dataclasses.dataclass(frozen=True)
 class Layouts:
     windows: int  # bytes
-    frames: int | None  # None where the ops rule it out
+    frames: int
     recommended: str
 
 
@@ -29,23 +30,30 @@ def _reads_fast(frames: SplitPlan) -> bool:
     return frames.run_steps > 1 or frames.record_size >= _SMALLEST_RECORD
 
 
+def _text_in(frames: Iterable[SplitPlan]) -> list[str]:
+    """No shard holds text, and ops that a reader runs come too late to make numbers of it."""
+    return [k for own in frames for k, x in own.schema.items() if x.offsets and x.dtype == "str"]
+
+
 def compare_layouts(plan: "Plan") -> Layouts:
     windows = sum(split.nbytes for split in plan.splits.values())
-    try:
-        splits = (plan.frames or with_frames(plan).frames).values()
-    except ShardmillError:
-        return Layouts(windows, None, "windows")
+    splits = (plan.frames or with_frames(plan).frames).values()
     frames = sum(split.nbytes for split in splits)
     is_fast = all(_reads_fast(split) for split in splits)
     is_better = 2 * frames <= windows and (is_fast or windows > _LARGE_BYTES)
-    return Layouts(windows, frames, "frames" if is_better else "windows")
+    return Layouts(windows, frames, "frames" if is_better and not _text_in(splits) else "windows")
 
 
 def require_sane_output(plan: "Plan") -> None:
+    if plan.defers_ops and (text := _text_in(plan.frames.values())):
+        raise ShardmillError(
+            f"preprocess: with `frames` the reader has to run these ops, and `{text[0]}` is text, "
+            "which cannot be stored for it. Keep `lookup` here and give the ops that need a whole "
+            "window to `split.with_ops(...)`, or use `output.layout: windows`."
+        )
     total, source = sum(split.nbytes for split in plan.stored.values()), plan.catalog.nbytes
     if plan.config.output.layout is None and total > max(_LARGE_BYTES, _LARGE_EXPANSION * source):
-        frames = compare_layouts(plan).frames
-        size = format_size(frames) if frames else "but it takes per-step ops only"
+        size = format_size(compare_layouts(plan).frames)
         raise ShardmillError(
             f"output.layout: the output would take {format_size(total)}, {total / source:.0f} "
             f"times its source. Choose a layout. `frames` stores each step once ({size}), and "

@@ -45,6 +45,7 @@ class Plan(Value):
     splits: dict[str, SplitPlan]
     frames: dict[str, SplitPlan] = dataclasses.field(default_factory=dict)  # in that layout
     ops: Ops | None = None
+    defers_ops: bool = False  # whether the reader of the frames runs them
     wanted: StatisticsPlan | None = None  # the statistics that the survey is yet to compute
     joined_wanted: dict[str, StatisticsPlan] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
@@ -84,17 +85,12 @@ class Plan(Value):
 
     @property
     def is_assembled(self) -> bool:
-        """Whether frames would hold less than ops see, so that a reader would have to run those."""
+        """Whether frames would hold less than ops need, so that a reader has to run those."""
         has_statics = any(
             x.has_statics for own in self.splits.values() for x in own.windows.values()
         )
-        return has_statics or any(
-            x.catalog or x.link.boxes.sizes for x in self.catalog.joined.values()
-        )
-
-    @property
-    def defers_ops(self) -> bool:
-        return bool(self.frames and self.calls and self.is_assembled)
+        has_joins = any(x.catalog or x.link.boxes.sizes for x in self.catalog.joined.values())
+        return self.defers_ops or has_statics or has_joins
 
     @property
     def stored(self) -> dict[str, SplitPlan]:

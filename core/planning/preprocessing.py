@@ -1,5 +1,6 @@
 """Binds a config's ops to a plan, for the keys and the static data that they give."""
 
+import contextlib
 import dataclasses
 from typing import TYPE_CHECKING
 
@@ -54,12 +55,12 @@ def with_ops(plan: "Plan") -> tuple["Plan", bool]:
 
 def with_frames(plan: "Plan") -> "Plan":
     """In the `frames` layout. The splits then say what a reader makes of the frames."""
-    if plan.is_assembled:
-        return _with_plain_frames(plan)
-    try:
-        return _with_frames(plan, by_parts=False)
-    except ShardmillError:  # an op may stack the variables in the order that the parts give
-        return _with_frames(plan, by_parts=True)
+    # An op may stack the variables in the order that the parts give.
+    for by_parts in () if plan.is_assembled else (False, True):
+        with contextlib.suppress(ShardmillError):  # the ops suit a window, but not one step
+            if found := _with_ops_on_frames(plan, by_parts):
+                return found
+    return _with_plain_frames(plan)
 
 
 def _with_plain_frames(plan: "Plan") -> "Plan":
@@ -75,23 +76,26 @@ def _with_plain_frames(plan: "Plan") -> "Plan":
         splits[name] = dataclasses.replace(
             split, source_schema=before, schema=split.schema if plan.calls else before
         )
-    return dataclasses.replace(
-        plan, splits=splits, frames={x.name: frames.by_variable(x) for x in stored}
-    )
+    by_name = {x.name: frames.by_variable(x) for x in stored}
+    return dataclasses.replace(plan, splits=splits, frames=by_name, defers_ops=bool(plan.calls))
 
 
-def _with_frames(plan: "Plan", by_parts: bool) -> "Plan":
+def _with_ops_on_frames(plan: "Plan", by_parts: bool) -> "Plan | None":
+    """None unless the ops give on a window what they give on each of its steps."""
     panes = frames.panes_for(plan.patches, plan.calls, plan.catalog)
     splits, stored = {}, {}
     for name, split in plan.splits.items():
         stored[name] = own = frames.frames_of(split, panes, plan.catalog, by_parts)
         as_read = _in_patches(plan, own)
         if ops := plan.ops:
-            ops.bind(split, frames.USE_LOADER)
-            as_read, stored[name] = _frames_after_ops(ops, as_read), _frames_after_ops(ops, own)
+            programs = [ops.bind(each) for each in (split, as_read, own)]
+            if not all(program.is_per_step for program in programs):
+                return None
+            as_read, stored[name] = _after(as_read, programs[1]), _after(own, programs[2])
         stored[name] = frames.by_variable(stored[name])
         schema = frames.window_schema(as_read.schema, split.windows, plan.catalog.dim, False)
-        frames.require_same_keys(schema, split.schema)
+        if not frames.has_same_keys(schema, split.schema):
+            return None
         splits[name] = dataclasses.replace(split, schema={key: schema[key] for key in split.schema})
     return dataclasses.replace(plan, splits=splits, frames=stored)
 
@@ -108,17 +112,6 @@ def _in_patches(plan: "Plan", stored: SplitPlan) -> SplitPlan:
     """With the keys that it would have in the plan's patches, where it is stored in panes."""
     schema = source_schema(stored.windows, plan.catalog, plan.patches)
     return dataclasses.replace(stored, patches=plan.patches, source_schema=schema, schema=schema)
-
-
-def _frames_after_ops(ops: Ops, stored: SplitPlan) -> SplitPlan:
-    try:
-        program = ops.bind(stored, frames.USE_LOADER)
-    except ShardmillError as error:
-        raise ShardmillError(
-            f"{error}\n`frames` stores each step once, so its ops see one step and no parts. "
-            f"{frames.USE_LOADER}"
-        ) from None
-    return _after(stored, program)
 
 
 def _after(split: SplitPlan, program: Program) -> SplitPlan:

@@ -190,21 +190,6 @@ def test_what_one_layout_cannot_do_is_refused(space, path, frames, whole):
 
 
 @pytest.mark.parametrize(
-    "ops", ["difference", "choice(2)", "reshape((150,))", "split_targets(key='t2m')"]
-)
-def test_ops_on_whole_windows_are_refused(space, path, frames, whole, ops):
-    with refused(ops.partition("(")[0], "loader(ops="):
-        space.plan(path, preprocess=ops, **FRAMES)
-    assert space.plan(path, preprocess=ops).layouts.frames is None
-    assert_same_arrays(*(next(iter(split.loader(5, ops=ops))) for split in (frames, whole)))
-
-
-def test_an_op_on_one_part_is_refused(space, path):
-    with refused("loader(ops="):
-        space.plan(path, window=PARTS, preprocess="clip(0, 1, key='in/t2m')", **FRAMES)
-
-
-@pytest.mark.parametrize(
     "options",
     [
         {"shuffle": False, "remainder": "keep"},

@@ -277,7 +277,7 @@ def _output(proposal: Proposal) -> Iterator[str]:
     yield _entry("path", proposal.output["path"])
     yield from _comment(
         f"`windows` stores each example whole ({format_size(layouts.windows)}), for any TFRecord "
-        f"reader. `frames` stores each step once ({format_size(layouts.frames or 0)}), for "
+        f"reader. `frames` stores each step once ({format_size(layouts.frames)}), for "
         "shardmill's reader, which gives the same examples.",
         "  ",
     )

@@ -17,6 +17,7 @@ from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.text import format_size
 from shardmill.reading import tables
+from shardmill.reading.deferred import DeferredOps, UnknownOpError, preprocessing_of
 from shardmill.reading.readers import reader_of
 from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.remote.locating import reason_of
@@ -75,6 +76,17 @@ def _require_outside(target: Folder, folder: Folder) -> None:
         )
 
 
+def _reader(stored: StoredVersion, name: str) -> SplitReader:
+    """Of the examples before the ops, where those would need a user's module."""
+    reader = reader_of(stored, name)
+    if isinstance(reader, DeferredOps):
+        try:
+            preprocessing_of(reader.frames)
+        except UnknownOpError:
+            return reader.frames
+    return reader
+
+
 def _split(reader: SplitReader, number: int, scale: plots.Scale) -> _Split:
     stored, colour = reader.version, plots.colour(number)
     splits = len(stored.manifest.splits)
@@ -122,7 +134,8 @@ def _offsets(stored: StoredVersion, offsets: Offsets) -> str:
 
 def render(stored: StoredVersion) -> str:
     manifest, scale = stored.manifest, coverage.step_scale(stored)
-    splits = [_split(reader_of(stored, x), n, scale) for n, x in enumerate(manifest.splits)]
+    readers = [_reader(stored, name) for name in manifest.splits]
+    splits = [_split(reader, number, scale) for number, reader in enumerate(readers)]
     schemas: list[tuple[list[str], Any]] = []  # each with the splits that have it
     for name, entry in manifest.splits.items():
         if (names := next((x for x, own in schemas if own == entry.features), None)) is None:
@@ -163,7 +176,8 @@ def render(stored: StoredVersion) -> str:
         source=coverage.source_band(stored, scale),
         gaps=coverage.gaps_of(stored),
         statistics=values.stored_rows(stored),
-        histograms=values.histograms(stored, {each.name: each.sample for each in splits}),
+        histograms=values.histograms(readers, {each.name: each.sample for each in splits}),
+        lacks_ops=readers[0].version is not stored,
         most_values=values.MOST_VALUES,
         versions=_versions(stored, numbers),
         version_numbers=numbers,

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.assist.reporting.plots import Plot, Scale, bars, colour, format_number, real
 from shardmill.assist.reporting.sample import Sample
 from shardmill.assist.reporting.starts import format_length, timeline_of
-from shardmill.reading.shards import StoredVersion
+from shardmill.reading.shards import SplitReader, StoredVersion
 from shardmill.store.schema import Feature, Schema, is_own
 
 MOST_HISTOGRAMS = 120
@@ -159,10 +159,13 @@ def _histogram(
     return Histogram(name, about, plot, moments, [text for text, holds in remarks.items() if holds])
 
 
-def histograms(stored: StoredVersion, samples: dict[str, Sample]) -> tuple[list[Histogram], int]:
+def histograms(
+    readers: list[SplitReader], samples: dict[str, Sample]
+) -> tuple[list[Histogram], int]:
     """One for each key or channel, with every split in it; and how many there could be."""
     wanted: dict[tuple[str, int | None], Feature] = {}
-    for entry in stored.manifest.splits.values():
+    stored = readers[0].version
+    for entry in (reader.entry for reader in readers):
         for key in data_keys(stored, entry.features):
             channels = entry.features[key].channels
             for channel in range(len(channels)) if channels else [None]:
