@@ -136,9 +136,19 @@ def larger(scale: float, folder: Path) -> Pairs:
         yield f"{name}, frames: ten times the steps", large, small
 
 
+def _against_the_plain(sampling: str, scale: float, folder: Path) -> Pairs:
+    """`take` keeps a random half. The weights are exponential, so no two are equal."""
+    for name in ("grid", "series"):
+        own = Stored.of(name, scale, folder)
+        for layout in ("frames", "windows"):
+            path, title = own.dataset(layout), f"{name}, {layout}: {sampling} over plain"
+            yield title, own.loader(path, sampling=sampling), own.loader(path)
+
+
 CASES: dict[str, Callable[[float, Path], Pairs]] = {
     **{name: functools.partial(_against_the_array, name) for name in LOADS},
     **{case.__name__: case for case in (bare, shards, long, latency, larger)},
+    **{name: functools.partial(_against_the_plain, name) for name in ("take", "weights")},
 }
 
 

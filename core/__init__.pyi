@@ -20,6 +20,7 @@ from .reading.concat import Concat as Concat
 from .reading.dataset import Dataset as Dataset
 from .reading.dataset import open_dataset as open_dataset
 from .reading.split import Split as Split
+from .reading.split import mix as mix
 from .reading.verification import verify as verify
 from .store.pieces import merge_chunks as merge_chunks
 from .store.splitters import ComposableSplitter as ComposableSplitter

@@ -46,13 +46,22 @@ def _timed(epochs: Callable[[int], int], seconds: float) -> Rates:
 
 
 def with_loader(
-    path: Path | str, batch_size: int, ops: str | None, window: int | None, seconds: float
+    path: Path | str,
+    batch_size: int,
+    ops: str | None,
+    window: int | None,
+    seconds: float,
+    sampling: str = "",
 ) -> Rates:
     split = shardmill.open_dataset(path)["train"]
     split = split.with_window(size=window) if window else split
+    random = np.random.default_rng(0)
+    if sampling == "take":
+        split = split.take(random.random(len(split)) < 0.5)
+    weights = random.exponential(size=len(split)) if sampling == "weights" else None
 
     def epochs(count: int) -> int:
-        loader = split.loader(batch_size, epochs=count, seed=count, ops=ops)
+        loader = split.loader(batch_size, epochs=count, seed=count, ops=ops, weights=weights)
         return sum(len(batch["_id"]) for batch in loader)
 
     return _timed(epochs, seconds)

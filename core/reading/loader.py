@@ -5,11 +5,12 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardmill.arithmetic.batches import PADDING, Schedule
+from shardmill.arithmetic.draws import Floats
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.checks import require_at_least, require_one_of
 from shardmill.basics.errors import ShardmillError
@@ -20,8 +21,9 @@ from shardmill.ops.batch_program import stack
 from shardmill.ops.scope import NESTED
 from shardmill.ops.users import nested
 from shardmill.reading.concat import Concat, Joiner
+from shardmill.reading.sampling import digest, draws_of
 from shardmill.reading.stored_records import LARGE_BYTES
-from shardmill.reading.views import View
+from shardmill.reading.views import Epoch, View, epoch_at
 from shardmill.store.records import Arrays, empty_batch
 
 Collate = str | Concat | Callable[[list[dict[str, Any]]], Any]
@@ -35,12 +37,20 @@ _GROUP_BYTES, _COPIED_BYTES = 8 * 2**20, 2 * 2**20
 _GROUP_OBJECTS = 1024
 _AHEAD_BYTES = 256 * 2**20
 _WAITING_THREADS = 16  # for a store
+_SAMPLING = ("mix", "take", "weights")  # a state has these keys only where they are in use
+
+
+class Place(NamedTuple):
+    """In a pass."""
+
+    epoch: int  # the pass's first
+    batch: int  # from epoch 0 on: `replicas` for each global step, whether or not it gave any
 
 
 class Loader:
     """An iterable of batches, made by `Split.loader`.
 
-    Each pass starts at the beginning, but for the first one after `load_state_dict`.
+    Each pass starts at epoch 0 or that of `set_epoch`, but for the first after `load_state_dict`.
     """
 
     def __init__(
@@ -51,6 +61,7 @@ class Loader:
         epochs: int | None,
         collate: Collate,
         threads: int | None,
+        weights: Floats | None,
     ) -> None:
         if collate is Concat or collate == "concat":
             collate = Concat()
@@ -64,8 +75,10 @@ class Loader:
         if isinstance(collate, Concat):
             time_dim = view.stored[0].manifest.time.dim
             self._joiner = Joiner(collate, self._schema, time_dim, asked.remainder == "pad")
-        # These count batches: `replicas` for each global step, whether or not it gave any.
-        self._handed_out = self._next_start = 0
+        self._draws = draws_of(view, weights, self._seed, asked.seed is not None)
+        self._examples = view.identity | ({} if weights is None else {"weights": digest(weights)})
+        self._epoch, self._place = 0, Place(0, 0)
+        self._loaded: Place | None = None  # for the next pass alone
 
     def __len__(self) -> int:
         """This worker's batches in a whole pass."""
@@ -73,29 +86,48 @@ class Loader:
             raise TypeError("A loader with epochs=None has no length.")
         return self._epochs * self._schedule.own_steps * self._schedule.replicas
 
-    def _count_from(self, start: int) -> int:
+    @property
+    def _each_epoch(self) -> int:
+        return self._schedule.steps * self._schedule.replicas
+
+    def _count_from(self, start: Place) -> int:
         """This worker's batches in a pass that begins at `start`."""
-        schedule = self._schedule
-        epoch, first = divmod(start, schedule.steps * schedule.replicas)
-        own = schedule.own_steps * schedule.replicas
-        return max(0, len(self) - epoch * own - min(first, own))
+        epoch, first = divmod(start.batch, self._each_epoch)
+        own = self._schedule.own_steps * self._schedule.replicas
+        return max(0, len(self) - (epoch - start.epoch) * own - min(first, own))
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        start, self._next_start = self._next_start, 0
-        self._handed_out = start
-        return self._counted(start)
+        self._place, self._loaded = self._next_start, None
+        return self._counted(self._place)
 
-    def _counted(self, start: int) -> Iterator[Any]:
+    def _counted(self, start: Place) -> Iterator[Any]:
         for number, batch in self._batches(start):
-            self._handed_out = number + 1
+            self._place = Place(start.epoch, number + 1)
             yield batch
+
+    @property
+    def _next_start(self) -> Place:
+        return self._loaded or self._start_of(self._epoch, None)
+
+    def _start_of(self, epoch: int, resumed: Place | None) -> Place:
+        """A trainer sets the epoch that it resumes in, too, and that must not undo the state."""
+        if resumed and epoch in (resumed.epoch, resumed.batch // self._each_epoch):
+            return Place(epoch, resumed.batch)
+        return Place(epoch, epoch * self._each_epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes passes start at this epoch. A loaded state that lies in it keeps its place."""
+        require_at_least(0, epoch=epoch)
+        self._epoch = int(epoch)
+        self._place = self._start_of(self._epoch, self._loaded)
+        self._loaded = self._loaded and self._place
 
     def _identity(self) -> dict[str, Any]:
         schedule = self._schedule
-        return self._view.identity | {
+        return self._examples | {
             "seed": self._seed,
             "shuffle": schedule.seed is not None,
             "batch_size": schedule.batch_size,
@@ -105,46 +137,54 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-able dict. `step` counts the global steps handed out, over all epochs."""
+        return self._state_at(self._place)
+
+    def _state_at(self, place: Place) -> dict[str, Any]:
         schedule = self._schedule
-        step, batch = divmod(self._handed_out, schedule.replicas)
+        step, batch = divmod(place.batch, schedule.replicas)
         layout = {"worker_count": schedule.workers, "replicas_per_worker": schedule.replicas}
-        return self._identity() | layout | {"step": step, "batch_in_step": batch}
+        first = {"first_epoch": place.epoch} if place.epoch else {}
+        return self._identity() | layout | first | {"step": step, "batch_in_step": batch}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a state, without reading what came before it."""
-        if not isinstance(state, Mapping) or (self.state_dict().keys() - state.keys()):
+        needed = self._state_at(Place(0, 0)).keys() - _SAMPLING
+        if not isinstance(state, Mapping) or needed - state.keys():
             raise ShardmillError("This is no loader's state. Give what `state_dict` returned.")
+        epoch = state.get("first_epoch", 0)
         require_at_least(0, step=state["step"], batch_in_step=state["batch_in_step"])
+        require_at_least(0, first_epoch=epoch)
         schedule = self._asked
         if schedule.policy == "auto" and state["policy"] == "data":
             schedule = dataclasses.replace(schedule, policy="data")
         schedule = schedule.settled()
-        expected = self._identity() | {"policy": schedule.policy}
+        expected = dict.fromkeys(_SAMPLING) | self._identity() | {"policy": schedule.policy}
         if state["policy"] != "data" or state["batch_in_step"]:
             expected |= {"worker_count": schedule.workers, "replicas_per_worker": schedule.replicas}
         for key, value in expected.items():
-            if state[key] != value:
+            if state.get(key) != value:
                 raise ShardmillError(
-                    f"This state is from a loader whose {key} was {state[key]!r}, and here it is "
-                    f"{value!r}, so their orders differ. Resume with the same dataset version and "
-                    "arguments. The numbers of workers and replicas may change only under "
-                    "policy='data', between two steps."
+                    f"This state is from a loader whose {key} was {state.get(key)!r}, and here it "
+                    f"is {value!r}, so their orders differ. Resume with the same dataset version "
+                    "and arguments. The numbers of workers and replicas may change only "
+                    "under policy='data', between two steps."
                 )
+        require_at_least(epoch * schedule.steps, step=state["step"])
         self._schedule = schedule
-        self._next_start = int(state["step"] * schedule.replicas + state["batch_in_step"])
-        self._handed_out = self._next_start
+        batch = state["step"] * schedule.replicas + state["batch_in_step"]
+        self._place = self._loaded = Place(int(epoch), int(batch))
 
-    def _spans(self, start: int, part: int, parts: int) -> Iterator[tuple[int, range]]:
+    def _spans(self, start: Place, part: int, parts: int) -> Iterator[tuple[int, range]]:
         """Epochs, and numbers of batches in them: from `start` on, every `parts`-th from `part`."""
         schedule, group = self._schedule, self._group_length
         keys = max(len(each.reader.entry.features) for each in self._view.stored)
         examples = min(_SPAN_EXAMPLES, _SPAN_PLACES // keys)
         length = group * max(1, examples // (group * int(schedule.sizes.max())))
-        first_epoch, first = divmod(start, schedule.steps * schedule.replicas)
+        first_epoch, first = divmod(start.batch, self._each_epoch)
         epochs = (
             itertools.count(first_epoch)
             if self._epochs is None
-            else range(first_epoch, self._epochs)
+            else range(first_epoch, start.epoch + self._epochs)
         )
         for epoch in epochs:
             remaining = range(first, schedule.own_steps * schedule.replicas)
@@ -184,7 +224,7 @@ class Loader:
         return cores if self._is_read_whole or view.example_bytes >= LARGE_BYTES else 1
 
     def _batches(
-        self, start: int, part: int = 0, parts: int = 1, prepare: Prepare | None = None
+        self, start: Place, part: int = 0, parts: int = 1, prepare: Prepare | None = None
     ) -> Iterator[tuple[int, Any]]:
         threads, length = self._threads or self._thread_count(parts), self._group_length
         # Waking a thread takes as long as copying a group, so the caller is one of them.
@@ -192,7 +232,7 @@ class Loader:
         ahead = max(1, min(_AHEAD_BYTES // (length * self._batch_bytes), 2 * threads) - 1)
         pool = concurrent.futures.ThreadPoolExecutor(threads - helps, "shardmill-load")
         prepare = prepare or self._preparing(HOST)
-        each_epoch = self._schedule.steps * self._schedule.replicas
+        each_epoch = self._each_epoch
 
         def jobs(epoch: int, numbers: range) -> list[Callable[[], Iterator[tuple[int, Any]]]]:
             read, before = prepare(epoch, numbers), epoch * each_epoch
@@ -218,7 +258,8 @@ class Loader:
 
         def prepare(epoch: int, numbers: range) -> Read:
             positions, is_real, bounds = self._positions(epoch, numbers)
-            stacked = on_device(positions, epoch) if on_device and len(positions) else None
+            positions, epochs = self._drawn(positions, epoch)
+            stacked = on_device(positions, epochs) if on_device and len(positions) else None
 
             def read(at: slice) -> list[Any]:
                 cuts = bounds[at.start : at.stop + 1]
@@ -228,7 +269,7 @@ class Loader:
                     whole = self._marked(stacked(own), is_real[own], device)
                     batches = [{key: x[place] for key, x in whole.items()} for place in places]
                     return list(map(nested, batches)) if NESTED in "".join(whole) else batches
-                examples = self._view.examples(positions[own], self._seed, epoch)
+                examples = self._view.examples(positions[own], self._seed, epoch_at(epochs, own))
                 return [self._joined(examples[place], is_real[own][place]) for place in places]
 
             return read
@@ -246,6 +287,12 @@ class Loader:
                 real = positions[at][is_real[at]]
                 positions[at][len(real) :] = real[-1] if len(real) else self._schedule.filler
         return positions, is_real, bounds
+
+    def _drawn(self, slots: Ints, epoch: int) -> tuple[Ints, Epoch]:
+        """Random ops get an epoch for each draw, or they would treat an example's draws alike."""
+        if not self._draws:
+            return slots, epoch
+        return self._draws.positions(slots, epoch), epoch + (slots << 32)
 
     def _marked(self, batch: dict[str, Any], is_real: np.ndarray, xp: Device) -> dict[str, Any]:
         if self._schedule.remainder != "pad":

@@ -4,9 +4,10 @@ import importlib.util
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
+import numpy.typing as npt
 
 from shardmill.arithmetic.batches import Schedule
 from shardmill.basics.checks import require_at_least, require_index, require_one_of
@@ -14,6 +15,10 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.ops.scope import NESTED
 from shardmill.ops.users import nested
 from shardmill.reading import tables
+from shardmill.reading.adapters.torch_ranks import rank_and_size
+from shardmill.reading.mixing import DATASET, MixedView
+from shardmill.reading.sampling import checked_positions, checked_weights
+from shardmill.reading.taking import TakenView
 from shardmill.reading.units import denormalize
 from shardmill.reading.views import StoredView, View
 from shardmill.store.schema import Schema
@@ -31,7 +36,7 @@ class Split:
     """The examples of one split, in stored order. Each is a dict of NumPy arrays."""
 
     def __init__(self, view: View) -> None:
-        self._view, self._name = view, view.stored[0].reader.name
+        self._view, self._name = view, " + ".join(x.reader.name for x in view.stored)
 
     @property
     def files(self) -> list[str]:
@@ -76,6 +81,15 @@ class Split:
             positions = np.arange(start, min(start + count, len(self)))
             yield from map(nested, self._view.examples(positions, 0, 0))
 
+    def take(self, positions: npt.ArrayLike) -> "Split":
+        """The examples at these positions, in this order, or those where a mask is true.
+
+        Positions are rows of `index`. They may repeat, and negative ones count from the end.
+
+            wet = split.take(split.index["rain"] > 0.1)
+        """
+        return Split(TakenView(self._view, checked_positions(positions, len(self))))
+
     def with_window(self, window: Mapping[str, Any] | None = None, /, **keys: Any) -> "Split":
         """In the `frames` layout: the split that a build with another `window` would give.
 
@@ -108,6 +122,8 @@ class Split:
         )
         if not patterns or not all(isinstance(each, str) for each in patterns):
             raise ShardmillError(f"with_keys: give names or globs, such as ['t2m'], not {keys!r}.")
+        if DATASET in self._view.schema.keys() - self._view.stored[0].schema.keys():
+            patterns = ["_id" if each == DATASET else each for each in patterns]  # both stay
         return Split(self._view.changed(lambda x: x.with_keys(list(map(str, patterns)))))
 
     def with_ops(self, ops: str | None) -> "Split":
@@ -123,7 +139,7 @@ class Split:
     def loader(
         self,
         batch_size: int,
-        worker_index: int = 0,
+        worker_index: int | Literal["auto"] = 0,
         worker_count: int = 1,
         replicas_per_worker: int = 1,
         policy: str = "auto",
@@ -134,6 +150,7 @@ class Split:
         collate: "Collate" = "stack",
         ops: str | None = None,
         threads: int | None = None,
+        weights: npt.ArrayLike | None = None,
     ) -> "Loader":
         """An iterable of batches: dicts of NumPy arrays, with the examples on the first axis.
 
@@ -148,15 +165,25 @@ class Split:
         require_at_least(1, batch_size=batch_size, replicas_per_worker=replicas_per_worker)
         require_at_least(1, threads=1 if threads is None else threads)
         require_at_least(0, seed=seed, epochs=0 if epochs is None else epochs)
+        if isinstance(worker_index, str) and worker_index == "auto":
+            given, (worker_index, worker_count) = worker_count, rank_and_size()
+            if given not in (1, worker_count):
+                raise ShardmillError(
+                    f"worker_count: worker_index='auto' finds {worker_count} in torch.distributed, "
+                    f"and not {given!r}. Leave it out."
+                )
         require_index("worker_count", worker_count, "worker_index", worker_index)
         require_one_of("policy", policy, "auto", "file", "data", "off")
         require_one_of("remainder", remainder, "drop", "pad", "keep")
-        if (shards := self._view.shards) is None:
+        odds = (
+            None if weights is None else checked_weights(weights, len(self), "weights", "examples")
+        )
+        if (shards := self._view.shards) is None or odds is not None:
             if policy == "file":
-                raise ShardmillError(
-                    "policy 'file': in the `frames` layout a shard holds steps and no examples. "
-                    "Use policy='data'."
-                )
+                reason = "with `take`, `mix` or `weights`, shards do not give workers equal shares"
+                if isinstance(self._view, StoredView) and shards is None:
+                    reason = "in the `frames` layout a shard holds steps and no examples"
+                raise ShardmillError(f"policy 'file': {reason}. Use policy='data'.")
             shards = (len(self),)
         asked = Schedule(
             shards=shards,
@@ -168,7 +195,7 @@ class Split:
             remainder=remainder,
             seed=int(seed) if shuffle else None,
         )
-        return Loader(self.with_ops(ops)._view, asked, seed, epochs, collate, threads)
+        return Loader(self.with_ops(ops)._view, asked, seed, epochs, collate, threads, odds)
 
     def _resumed(self, state: Mapping[str, Any] | None, *args: Any, **kwargs: Any) -> "Loader":
         loader = self.loader(*args, **kwargs)
@@ -216,7 +243,8 @@ class Split:
             raise ShardmillError("to_torch needs PyTorch. Install shardmill's `torch` extra.")
         from shardmill.reading.adapters.torch_data import Batches
 
-        return Batches(self._resumed(state, *args, **kwargs), device)
+        loader = self._resumed(state, *args, **kwargs)
+        return Batches(loader, device, "auto" in (*args[1:2], kwargs.get("worker_index")))
 
     def tf_examples(self, ops: str | None = None, *, seed: int = 0, epoch: int = 0) -> Any:
         """Single examples in stored order, as a `tf.data.Dataset` without any Python callback.
@@ -226,7 +254,12 @@ class Split:
         """
         from shardmill.reading.adapters import tf_data
 
-        return tf_data.examples(self._view.stored[0], ops, seed, epoch)
+        if not isinstance(self._view, StoredView):
+            raise ShardmillError(
+                "tf_examples: TensorFlow's own ops read whole shards, and cannot follow `take` or "
+                "`mix`. Use `split.to_tf`."
+            )
+        return tf_data.examples(self._view, ops, seed, epoch)
 
     def to_xarray(self, example: Mapping[str, Any]) -> "xarray.Dataset":
         """An example with its dimensions, coordinates, attributes, exact times and static data.
@@ -252,8 +285,29 @@ class Split:
     def __repr__(self) -> str:
         return f"<shardmill.Split {self._name}: {len(self):,} examples of {', '.join(self.schema)}>"
 
-    def _repr_html_(self) -> str:
-        reader = self._view.stored[0].reader
+    def _repr_html_(self) -> str | None:
+        if not isinstance(self._view, StoredView):
+            return None  # the page has a stored split's counts, so a notebook shows `repr`
+        reader = self._view.reader
         title = f"shardmill.Split of {reader.version.folder.location}"
         entry = reader.entry.model_copy(update={"features": self.schema})
         return tables.page(title, reader.version.manifest, {self._name: entry})
+
+
+def mix(splits: Iterable[Split], weights: npt.ArrayLike | None = None) -> Split:
+    """The examples of splits with equal schemas, end to end. `_dataset` says whose each is.
+
+    A loader draws from the members in proportion to `weights`, or else gives each example once an
+    epoch. Each member keeps its own ops and statistics.
+
+        shardmill.mix([reanalysis, simulation], weights=[3, 1]).loader(32)
+    """
+    members = list(splits) if isinstance(splits, Iterable) and not isinstance(splits, Split) else []
+    if not members or not all(isinstance(each, Split) for each in members):
+        raise ShardmillError(
+            f"mix: give a list of splits, such as [a['train'], b['train']], not {splits!r:.200}."
+        )
+    shares = None
+    if weights is not None:
+        shares = checked_weights(weights, len(members), "mix: weights", "splits")
+    return Split(MixedView([each._view for each in members], shares))

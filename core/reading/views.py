@@ -5,11 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from shardmill.arithmetic.draws import Floats
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.processes import per_process
 from shardmill.ops.arrays import HOST, Device
 from shardmill.ops.batch_program import BatchProgram, can_run_on_batches
+from shardmill.ops.batched import Batched, OnBatches
+from shardmill.ops.graph import Node
 from shardmill.ops.parser import Call, parse
 from shardmill.ops.program import Program
 from shardmill.reading.read_ops import calls_of, context_of
@@ -22,13 +27,20 @@ from shardmill.store.static import Static
 if TYPE_CHECKING:
     import pandas
 
+Epoch = int | Ints  # of all the examples, or of each
+
+
+def epoch_at(epoch: Epoch, at: Any) -> Any:
+    return epoch[at] if isinstance(epoch, np.ndarray) else epoch
+
 
 class View(abc.ABC):
     """It pickles, and any thread or process may use it. `seed` and `epoch` are for random ops."""
 
     schema: Schema
     stored: list["StoredView"]  # by `_dataset`
-    shards: tuple[int, ...] | None  # the examples in each, if a worker can read shards of its own
+    shards: tuple[int, ...] | None = None  # the examples in each, if workers can share them out
+    shares: Floats | None = None  # of a loader's draws, by `_dataset`, if they are not by size
     identity: dict[str, Any]  # for a loader's state: what tells these examples from others
 
     @abc.abstractmethod
@@ -38,15 +50,24 @@ class View(abc.ABC):
     @abc.abstractmethod
     def index(self) -> "pandas.DataFrame": ...
 
+    @property
+    @abc.abstractmethod
+    def datasets(self) -> np.ndarray:
+        """Each example's `_dataset`, in a small type."""
+
+    @abc.abstractmethod
+    def located(self, positions: Ints) -> tuple[Ints, Ints]:
+        """These examples' `_dataset`, and their positions in that stored view."""
+
     @abc.abstractmethod
     def changed(self, change: Callable[["StoredView"], "StoredView"]) -> "View":
         """With each stored view in it replaced."""
 
     @abc.abstractmethod
-    def examples(self, positions: Ints, seed: int, epoch: int) -> list[Arrays]: ...
+    def examples(self, positions: Ints, seed: int, epoch: Epoch) -> list[Arrays]: ...
 
     @abc.abstractmethod
-    def batches_on(self, device: Device, seed: int) -> Callable[[Ints, int], Parts]:
+    def batches_on(self, device: Device, seed: int) -> Callable[[Ints, Epoch], Parts]:
         """From positions and an epoch to their stacked examples, if it `has_batches`."""
 
     @property
@@ -122,6 +143,13 @@ class StoredView(View):
     def __len__(self) -> int:
         return len(self.reader)
 
+    @property
+    def datasets(self) -> np.ndarray:
+        return np.zeros(len(self), np.uint8)
+
+    def located(self, positions: Ints) -> tuple[Ints, Ints]:
+        return np.zeros_like(positions), positions
+
     def changed(self, change: Callable[["StoredView"], "StoredView"]) -> View:
         return change(self)
 
@@ -147,14 +175,14 @@ class StoredView(View):
             return self.reader
         return self.reader.with_keys({str(node.name) for node in self.program.steps[0]})
 
-    def examples(self, positions: Ints, seed: int, epoch: int) -> list[Arrays]:
+    def examples(self, positions: Ints, seed: int, epoch: Epoch) -> list[Arrays]:
         examples = self._needed.examples(positions)
         if program := self.program:
-            return [program.apply(example, seed, epoch) for example in examples]
+            return [program.apply(x, seed, epoch_at(epoch, n)) for n, x in enumerate(examples)]
         return examples
 
-    def batches_on(self, device: Device, seed: int) -> Callable[[Ints, int], Parts]:
-        program = BatchProgram(self.program, device) if self.program else None
+    def batches_on(self, device: Device, seed: int) -> Callable[[Ints, Epoch], Parts]:
+        program = _WithEpochs(self.program, device) if self.program else None
 
         def changed(batch: Arrays, epoch: int) -> dict[str, Any]:
             if program:
@@ -166,8 +194,16 @@ class StoredView(View):
                 for key, x in batch.items()
             }
 
-        def parts(positions: Ints, epoch: int) -> Parts:
+        def parts(positions: Ints, epoch: Epoch) -> Parts:
             read = self._needed.parts(positions)
-            return lambda at: changed(read(at), epoch)
+            return lambda at: changed(read(at), epoch_at(epoch, at))
 
         return parts
+
+
+class _WithEpochs(BatchProgram):
+    """Also takes an epoch for each example."""
+
+    def _value(self, node: Node, batch: Arrays, seed: int, epoch: int, xp: OnBatches) -> Any:
+        values = super()._value(node, batch, seed, epoch, xp)
+        return Batched(values, xp) if node is self._program.scope.epoch and values.ndim else values

@@ -11,7 +11,7 @@ from shardmill.basics.memory import is_aligned
 from shardmill.ops.arrays import HOST
 from shardmill.ops.program import Program
 from shardmill.ops.users import nested
-from shardmill.reading.loader import Loader
+from shardmill.reading.loader import Loader, Place
 from shardmill.reading.read_ops import calls_of, context_of
 from shardmill.reading.views import StoredView
 from shardmill.store.lanes import lane_of
@@ -52,7 +52,7 @@ def _shared(value: Any) -> Any:
     return value
 
 
-def _cardinality(loader: Loader, start: int) -> int:
+def _cardinality(loader: Loader, start: Place) -> int:
     if loader._epochs is None:
         return int(tf.data.INFINITE_CARDINALITY) if loader._schedule.own_steps else 0
     return loader._count_from(start)
