@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class TakenView(View):
     def __init__(self, whole: View, positions: Ints) -> None:
         if isinstance(whole, TakenView):
-            whole, positions = whole._whole, whole._positions[positions]
+            positions, whole = whole._positions[positions], whole._whole
         self._whole: View = whole
         self._positions: Ints = positions
         self.schema, self.stored, self.shares = whole.schema, whole.stored, whole.shares

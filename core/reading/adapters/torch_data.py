@@ -27,7 +27,7 @@ class Batches(torch.utils.data.IterableDataset):
         self.__setstate__({"_shared": torch.tensor([loader._epoch, 0, 0], device="cpu")})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         with contextlib.suppress(RuntimeError):  # without shared memory there are no workers
             self._shared.share_memory_()
 
