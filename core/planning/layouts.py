@@ -1,7 +1,6 @@
 """What each layout would take, and the refusal of an output that nobody can have meant."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
@@ -30,26 +29,31 @@ def _reads_fast(frames: SplitPlan) -> bool:
     return frames.run_steps > 1 or frames.record_size >= _SMALLEST_RECORD
 
 
-def _text_in(frames: Iterable[SplitPlan]) -> list[str]:
-    """No shard holds text, and ops that a reader runs come too late to make numbers of it."""
-    return [k for own in frames for k, x in own.schema.items() if x.offsets and x.dtype == "str"]
+def _lost_text(plan: "Plan") -> list[str]:
+    """That a reader's ops would need. No shard holds text."""
+    if not (plan.ops and plan.defers_ops):
+        return []
+    given = (node for split in plan.splits.values() for node in plan.ops.bind(split).steps[0])
+    return [str(node.variable) for node in given if node.is_text and node.offsets]
 
 
 def compare_layouts(plan: "Plan") -> Layouts:
     windows = sum(split.nbytes for split in plan.splits.values())
-    splits = (plan.frames or with_frames(plan).frames).values()
+    splits = (in_frames := plan if plan.frames else with_frames(plan)).frames.values()
     frames = sum(split.nbytes for split in splits)
     is_fast = all(_reads_fast(split) for split in splits)
     is_better = 2 * frames <= windows and (is_fast or windows > _LARGE_BYTES)
-    return Layouts(windows, frames, "frames" if is_better and not _text_in(splits) else "windows")
+    return Layouts(
+        windows, frames, "frames" if is_better and not _lost_text(in_frames) else "windows"
+    )
 
 
 def require_sane_output(plan: "Plan") -> None:
-    if plan.defers_ops and (text := _text_in(plan.frames.values())):
+    if text := _lost_text(plan):
         raise ShardmillError(
             f"preprocess: with `frames` the reader has to run these ops, and `{text[0]}` is text, "
-            "which cannot be stored for it. Keep `lookup` here and give the ops that need a whole "
-            "window to `split.with_ops(...)`, or use `output.layout: windows`."
+            "which cannot be stored for it. Use `output.layout: windows` or, without joined "
+            "sources, keep `lookup` here and give the other ops to `split.with_ops(...)`."
         )
     total, source = sum(split.nbytes for split in plan.stored.values()), plan.catalog.nbytes
     if plan.config.output.layout is None and total > max(_LARGE_BYTES, _LARGE_EXPANSION * source):
