@@ -40,17 +40,32 @@ def spread(scope: Scope, node: Node, values: Any) -> Node:
     )
 
 
-@keyed_op()
+def _is_intensity(node: Node) -> bool:
+    return node.dtype.kind in "iu" and node.variable not in (None, "label", "labels")
+
+
+@op
 def value_range(
     scope: Scope,
-    key: str,
-    node: Node,
     vmin: float = -1,
     vmax: float = 1,
     in_min: float | Sequence[float] = 0,
     in_max: float | Sequence[float] = 255.0,
     clip_values: bool = False,
+    key: Keys = None,
+    inkey: Keys = None,
+    outkey: Keys = None,
+) -> None:
+    has_floats = any(node.is_float and not node.is_label for node in scope.nodes.values())
+    pairs = scope.pairs(key, inkey, outkey, **({} if has_floats else {"default": _is_intensity}))
+    ranges = vmin, vmax, in_min, in_max
+    scope.put({new: _in_range(scope, old, *ranges, clip_values) for old, new in pairs})
+
+
+def _in_range(
+    scope: Scope, key: str, vmin: float, vmax: float, in_min: Any, in_max: Any, clip_values: bool
 ) -> Node:
+    node = scope.nodes[key]
     low, width = spread(scope, node, in_min), spread(scope, node, np.subtract(in_max, in_min))
     if vmin == vmax or not scope.value(width).all():
         raise ShardmillError("a range is empty: its two ends are equal.")

@@ -6,6 +6,13 @@ from support.errors import refused
 NAN = float("nan")
 
 
+def test_value_range_takes_integers_only_for_want_of_floats(bench):
+    image, labels = np.uint8([0, 255]), np.int32([3, 4])
+    found = bench.lists("value_range", image=image, labels=labels)
+    assert found == {"image": [-1, 1], "labels": [3, 4]}
+    assert bench.lists("value_range", image=image, x=[0.0, 0]) == {"image": [0, 255], "x": [-1, -1]}
+
+
 @pytest.mark.parametrize(
     ("text", "given", "expected"),
     [
@@ -14,6 +21,7 @@ NAN = float("nan")
         ("value_range(0, 1, [0, 10], [2, 50])", [[1.0, 20], [2, 50]], [[0.5, 0.25], [1, 1]]),
         ("value_range(0, 1, [0, 10], 20)", [5.0, 15], [0.25, 0.5]),
         ("value_range(key='x')", np.uint8([0, 51, 255]), [-1, -0.6, 1]),
+        ("value_range", np.uint8([0, 51, 255]), [-1, -0.6, 1]),
         ("value_range", np.float64([51]), [-0.6]),
         ("clip(0, 2)", [-1.0, 1, 3, NAN], [0, 1, 2, NAN]),
         ("clip(max=2)", [-np.inf, np.inf], [-np.inf, 2]),
