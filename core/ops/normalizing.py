@@ -34,8 +34,10 @@ def _statistic(scope: Scope, key: str, node: Node, name: str, default: float) ->
     figures, dims = stored.values[node.variable], stored.dims[node.variable]
     if node.logs and not (figures := stored.of_log1p(node.variable)):
         raise ShardmillError(
-            f"the statistics have no figures of `{node.variable}` after log1p. A build computes "
-            "them if its `preprocess` has this op after log1p, and it has no statistics.from."
+            f"the statistics have no figures of `{node.variable}` after log1p. A build with "
+            "`statistics: true` computes them if it has no value of -1 or less, and any build "
+            "whose `preprocess` has this op after log1p, but none with statistics.from. Build the "
+            "dataset so, with `--full` if its config is the same."
         )
     if node.level <= Level.SERIES and figures["count"].max() == 1:
         figures, dims = _pooled(figures["mean"][figures["count"] == 1]), []

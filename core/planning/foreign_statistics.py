@@ -58,6 +58,8 @@ def borrow_statistics(path: str, catalog: Catalog) -> Statistics:
         lags={name: lag * same_step for name, lag in statistics.lags.items() if name in names},
         dims={name: statistics.dims[name] for name in names},
         values={name: statistics.values[name] for name in names},
+        spare=[name for name in statistics.spare if name in names],
+        histograms={},  # they would pass for this source's
     )
 
 

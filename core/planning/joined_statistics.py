@@ -106,7 +106,9 @@ def as_one(found: Mapping[str, Statistics], catalog: Catalog) -> Statistics:
             if link.alignment.issued is not None and not link.alignment.steps.even_step:
                 lags[name] = 0  # its lead times differ in their spacing
     weights = next(filter(None, (each.weights for each in found.values())), None)
-    return dataclasses.replace(main, dims=dims, values=values, weights=weights, lags=lags)
+    spare = [name for own in found.values() for name in own.spare]
+    histograms = {name: x for own in found.values() for name, x in own.histograms.items()}
+    return Statistics(main.split, main.lag, weights, dims, values, lags, spare, histograms)
 
 
 def of_source(statistics: Statistics, catalog: Catalog, source: str) -> Statistics:

@@ -79,9 +79,7 @@ class Plan(Value):
         return dataclasses.replace(plan, wanted=None, joined_wanted={})
 
     def wanted_of(self, source: str) -> StatisticsPlan | None:
-        if not (source and self.wanted):
-            return self.wanted
-        return dataclasses.replace(self.joined_wanted[source], logged=self.wanted.logged)
+        return self.joined_wanted[source] if source and self.wanted else self.wanted
 
     @property
     def is_assembled(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from typing import TYPE_CHECKING
 
 from shardmill.basics.errors import ShardmillError
@@ -47,10 +48,22 @@ def with_ops(plan: "Plan") -> tuple["Plan", bool]:
         ops = dataclasses.replace(ops, uses_own_statistics=needed and are_own)
         plan = dataclasses.replace(plan, ops=ops, splits=splits)
     plan = with_frames(plan) if plan.config.output.layout == "frames" else plan
-    if plan.wanted and plan.ops:
-        wanted = dataclasses.replace(plan.wanted, logged=frozenset(plan.ops.context.logged))
-        plan = dataclasses.replace(plan, wanted=wanted)
-    return plan, needed
+    return _with_logs(plan), needed
+
+
+def _with_logs(plan: "Plan") -> "Plan":
+    """Says of which variables the survey measures `log1p`, for the ops or for a reader's."""
+    if not plan.wanted:
+        return plan
+    logged, spare = frozenset(plan.ops.context.logged if plan.ops else ()), set()
+    if plan.config.statistics:
+        splits = plan.splits.values()
+        used = {x.variable for own in splits for x in own.source_schema.values()}
+        plain = {x.variable for own in splits for x in own.schema.values() if not x.changed_units}
+        spare = {*plan.catalog.data_names, *plan.catalog.owners} - (used - plain) - logged
+    logs = functools.partial(dataclasses.replace, logged=logged, spare=frozenset(spare))
+    joined = {name: logs(each) for name, each in plan.joined_wanted.items()}
+    return dataclasses.replace(plan, wanted=logs(plan.wanted), joined_wanted=joined)
 
 
 def with_frames(plan: "Plan") -> "Plan":

@@ -1,21 +1,25 @@
 """Statistics of a source's variables over one split, in the source's units."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
-from typing import Self
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self, TypeVar
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.alignment import NONE
+from shardmill.arithmetic.histograms import Histogram
 from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints
 from shardmill.basics.coordinates import is_latitude, is_vertical
 from shardmill.basics.errors import ShardmillError, suggest
+from shardmill.basics.values import Value
 from shardmill.config import model
 from shardmill.planning.ranges import Range, covers
 from shardmill.planning.splits import SplitPlan
@@ -32,10 +36,31 @@ from shardmill.store.statistics import LOG, Statistics
 Key = tuple[str, str, int, int]
 _QUANTITIES = re.compile(r"(variable|var|channel|feature|param|parameter|field)s?(_name)?")
 _DIFFERENCES = ("diff", "diff2")
+K = TypeVar("K")
+Sum = TypeVar("Sum", Moments, Histogram)
 
 
 @dataclasses.dataclass(frozen=True)
-class StatisticsPlan:
+class Totals:
+    moments: dict[Key, Moments] = dataclasses.field(default_factory=dict)
+    histograms: dict[str, Histogram] = dataclasses.field(default_factory=dict)  # by variable
+
+    @classmethod
+    def merged(cls, parts: Iterable["Totals"]) -> Self:
+        totals = cls()
+        for part in parts:
+            _add(totals.moments, part.moments.items())
+            _add(totals.histograms, part.histograms.items())
+        return totals
+
+
+def _add(totals: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
+    for key, each in more:
+        totals[key] = totals[key] + each if key in totals else each
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StatisticsPlan(Value):
     catalog: Catalog
     split: SplitPlan
     per: list[str]
@@ -45,6 +70,7 @@ class StatisticsPlan:
     latitudes: list[list[xarray.Variable]]  # of each member; the series first, if any
     given: model.Statistics
     logged: frozenset[str] = frozenset()  # the variables whose `log1p` is measured too
+    spare: frozenset[str] = frozenset()  # and those where it is, unless a value is -1 or less
 
     @classmethod
     def of(cls, config: model.Config, splits: dict[str, SplitPlan], catalog: Catalog) -> Self:
@@ -87,10 +113,18 @@ class StatisticsPlan:
         own = (self.given.variables or {}).get(name)
         return ((own and own.weights) or self.given.weights) == "latitude"
 
-    def prefixes(self, name: str) -> list[str]:
-        return ["", LOG] if name in self.logged else [""]
+    @functools.cached_property
+    def _hopeful(self) -> set[str]:
+        """Of `spare`, those in which this process has seen no such value. It only saves work."""
+        return set(self.spare)
 
-    def of_statics(self) -> Iterator[tuple[Key, Moments]]:
+    def takes_log(self, name: str, lowest: float) -> bool:
+        """Of a piece with this lowest value."""
+        if lowest <= -1:
+            self._hopeful.discard(name)
+        return name in self.logged or name in self._hopeful
+
+    def _add_statics(self, totals: Totals) -> None:
         catalog = self.catalog
         for name in _measurable(catalog):
             if name in catalog.first.variables:
@@ -106,16 +140,18 @@ class StatisticsPlan:
                     values = _in_matched_patches(values, catalog)
                 counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
                 series += member.first_series
-                for prefix in self.prefixes(name):
-                    own = _log1p(values) if prefix else values
-                    yield from measure.moments(
-                        prefix, 0, own[:, None], None, counted[:, None], series
-                    )
+                measure.add_static(totals, values[:, None], counted[:, None], series)
 
-    def conclude(self, found: dict[Key, Moments]) -> Statistics:
-        found = add_moments(found, self.of_statics())
+    def conclude(self, surveyed: Totals) -> Statistics:
+        self._add_statics(totals := Totals.merged([surveyed]))
+        found, counts = totals.moments, Counter[tuple[str, str]]()
+        for (name, prefix, order, _), moments in found.items():
+            counts[name, prefix] += 0 if order else int(moments.count.sum())
+        names = _measurable(self.catalog)
+        spare = [x for x in names if x in self.spare and counts[x, LOG] == counts[x, ""]]
         dims, values = {}, {}
-        for name in _measurable(self.catalog):
+        for name in names:
+            prefixes = ["", LOG] if name in self.logged or name in spare else [""]
             members = range(len(self.catalog.members) if TRAJECTORY in self.per_of(name) else 1)
             kept = Measure(self, 0, name).kept
             groups = np.concatenate([Measure(self, index, name).groups() for index in members])
@@ -125,7 +161,7 @@ class StatisticsPlan:
             rows = [
                 {
                     prefix + figure: x
-                    for prefix in self.prefixes(name)
+                    for prefix in prefixes
                     for figure, x in _figures(
                         [found.get((name, prefix, n, group), empty) for n in orders]
                     ).items()
@@ -135,7 +171,10 @@ class StatisticsPlan:
             shape = [len(rows)] * by_series + list(kept.values())
             dims[name] = [str(self.catalog.series_dim)] * by_series + list(kept)
             values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
-        return Statistics(self.split.name, self.lag, self.given.weights, dims, values)
+        histograms = {name: totals.histograms[name] for name in names if name in totals.histograms}
+        return Statistics(
+            self.split.name, self.lag, self.given.weights, dims, values, {}, spare, histograms
+        )
 
 
 def _in_matched_patches(values: np.ndarray, catalog: Catalog) -> np.ndarray:
@@ -242,23 +281,66 @@ class Measure:
             ranges.append(dataclasses.replace(each, series=flags.ravel()))
         return ranges
 
-    def of_steps(
-        self, lagged: list[np.ndarray], present: list[Flags], series: Ints, rows: slice
-    ) -> Iterator[tuple[Key, Moments]]:
-        """`lagged[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist."""
+    def add_static(self, totals: Totals, values: np.ndarray, counted: Flags, series: Ints) -> None:
+        def moments(prefix: str) -> Iterator[tuple[Key, Moments]]:
+            own = _log1p(values) if prefix else values
+            return self._moments(prefix, 0, own, None, counted, series)
+
+        self._add(totals, values, counted, moments)
+
+    def add_steps(
+        self,
+        totals: Totals,
+        reads: list[np.ndarray],
+        present: list[Flags],
+        series: Ints,
+        rows: slice,
+    ) -> None:
+        """`reads[n]` is `[series, rows, ...]`, `n` lags later, for as many rows as exist.
+
+        Or there is just one, which goes on past `rows` for all the lags.
+        """
         if not set(self.member.series_dims).issubset(self._dims):  # then others may have the step
             present = list(map(np.ones_like, present))
-        for prefix in self._wanted.prefixes(self._name):
-            own = list(map(_log1p, lagged)) if prefix else lagged
-            yield from self._of_steps(prefix, own, present, series, rows)
+        length, lag = rows.stop - rows.start, self._wanted.lag
+        counted = covers(self.ranges(), series, rows) & present[0]
 
-    def _of_steps(
+        def moments(prefix: str) -> Iterator[tuple[Key, Moments]]:
+            lagged = list(map(_log1p, reads)) if prefix else reads
+            if len(lagged) == 1:
+                lagged = [lagged[0][:, n * lag :][:, :length] for n in range(len(present))]
+            yield from self._moments(prefix, 0, lagged[0], None, counted, series)
+            yield from self._of_differences(prefix, lagged, present, series, rows)
+
+        self._add(totals, reads[0][:, :length], counted, moments)
+
+    def _add(
+        self,
+        totals: Totals,
+        values: np.ndarray,
+        counted: Flags,
+        moments: Callable[[str], Iterator[tuple[Key, Moments]]],
+    ) -> None:
+        """`moments` gives those of the values and of their differences, for a prefix."""
+        _add(totals.moments, found := list(moments("")))
+        if not (plain := [each for (_, _, order, _), each in found if not order]):
+            return
+        low = np.fmin.reduce([x.min for x in plain], None)
+        high = np.fmax.reduce([x.max for x in plain], None)
+        values, nans = (
+            values if counted.all() else values[counted],
+            np.sum([x.missing for x in plain]),
+        )
+        if histogram := Histogram.of(values, low, high, nans):
+            _add(totals.histograms, [(self._name, histogram)])
+        if self._wanted.takes_log(self._name, low):
+            _add(totals.moments, moments(LOG))
+
+    def _of_differences(
         self, prefix: str, lagged: list[np.ndarray], present: list[Flags], series: Ints, rows: slice
     ) -> Iterator[tuple[Key, Moments]]:
         ranges, stretches = self.ranges(), self.member.timeline.stretches
         period = None if prefix else self._wanted.periods.get(self._name)
-        counted = covers(ranges, series, rows) & present[0]
-        yield from self.moments(prefix, 0, lagged[0], None, counted, series)
         for order in range(1, len(lagged)):
             length, reach = lagged[order].shape[1], order * self._wanted.lag
             first = np.arange(rows.start, rows.start + length)
@@ -268,11 +350,11 @@ class Measure:
             counted &= np.all([each[:, :length] for each in present[: order + 1]], axis=0)
             terms = [each[:, :length] for each in lagged[: order + 1]]
             if order == 1 and period is None:
-                yield from self.moments(prefix, order, terms[1], terms[0], counted, series)
+                yield from self._moments(prefix, order, terms[1], terms[0], counted, series)
                 continue
             changes = [self._change(*pair, period) for pair in itertools.pairwise(terms)]
             minus = changes[0] if order == 2 else None
-            yield from self.moments(prefix, order, changes[-1], minus, counted, series)
+            yield from self._moments(prefix, order, changes[-1], minus, counted, series)
 
     def _change(
         self, earlier: np.ndarray, later: np.ndarray, period: np.ndarray | None
@@ -286,7 +368,7 @@ class Measure:
                 change -= period * np.rint(change / np.where(period > 0, period, np.inf))
         return change
 
-    def moments(
+    def _moments(
         self,
         prefix: str,
         order: int,
@@ -321,18 +403,13 @@ class Measure:
         return moments.placed(places.ravel(), numbers.size)
 
 
-def add_moments(
-    totals: dict[Key, Moments], more: Iterator[tuple[Key, Moments]]
-) -> dict[Key, Moments]:
-    for key, moments in more:
-        totals[key] = totals[key] + moments if key in totals else moments
-    return totals
-
-
 def _log1p(values: np.ndarray) -> np.ndarray:
     """In the op's type. What the op would refuse counts as missing."""
     values = values.astype(np.float64 if values.dtype == np.float64 else np.float32, copy=False)
-    return np.log1p(values, out=np.full_like(values, np.nan), where=values > -1)
+    with np.errstate(invalid="ignore", divide="ignore"):  # `where=` takes twice as long
+        logs = np.log1p(values)
+    logs[values == -1] = np.nan
+    return np.asarray(logs)
 
 
 def _figures(orders: list[Moments]) -> dict[str, np.ndarray]:

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from shardmill.arithmetic.moments import Moments
 from shardmill.arithmetic.patches import Box, Patches, within
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning import blocks, missing
@@ -15,7 +14,7 @@ from shardmill.planning.joined_statistics import as_one
 from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan, Surveyed
 from shardmill.planning.reach import joined_ranges
-from shardmill.planning.statistics import Key, Measure, add_moments
+from shardmill.planning.statistics import Measure, Totals
 from shardmill.sources.axis import Flags
 from shardmill.sources.digests import digests_of
 from shardmill.sources.reads import read_box
@@ -28,7 +27,7 @@ _SURVEY_BYTES = 64_000_000
 @dataclasses.dataclass(frozen=True)
 class Findings:
     nans: Found
-    moments: dict[Key, Moments]
+    totals: Totals
     digests: list[Digest]  # of what was read
 
     @classmethod
@@ -37,7 +36,7 @@ class Findings:
         parts = list(parts)
         return cls(
             missing.merged(part.nans for part in parts),
-            add_moments({}, (item for part in parts for item in part.moments.items())),
+            Totals.merged(part.totals for part in parts),
             [digest for part in parts for digest in part.digests],
         )
 
@@ -111,7 +110,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
     length, (own, cells) = rows.stop - rows.start, _cells(patches, place.patches)
     lags = [order * wanted.lag for order in range(wanted.orders + 1)] if wanted else [0]
 
-    findings, end = Findings({}, {}, []), len(member.timeline)
+    findings, end = Findings({}, Totals(), []), len(member.timeline)
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
         box = place.box | cells | {member.dim: slice(min(start, end), min(stop, end))}
@@ -126,14 +125,13 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
 
     # The steps a lag later come with the same read, unless that would be mostly steps between.
     if not wanted or wanted.lag <= length:
-        near = read(rows.start, rows.stop + lags[-1])
-        reads = [{name: x[:, lag : lag + length] for name, x in near.items()} for lag in lags]
+        reads = [read(rows.start, rows.stop + lags[-1])]
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     later = (slice(min(rows.start + lag, end), min(rows.stop + lag, end)) for lag in lags)
     counted = (present := [~member.absent_in(place.box | {member.dim: at}) for at in later])[0]
-    for name, values in reads[0].items():
-        dims = list(member.step_sizes(name))
+    for name, near in reads[0].items():
+        values, dims = near[:, :length], list(member.step_sizes(name))
         if source and plan.looks_for_missing:
             boxes = plan.catalog.links[source].boxes
             cut, numbers = functools.partial(boxes.cut, values, dims), np.arange(len(boxes.starts))
@@ -155,7 +153,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
             }
             lagged = [x[name][within(part, dims)] for x in reads]
             measure = Measure(wanted, 0 if source else place.member, name, own)
-            add_moments(findings.moments, measure.of_steps(lagged, present, series, rows))
+            measure.add_steps(findings.totals, lagged, present, series, rows)
     return findings
 
 
@@ -174,7 +172,7 @@ def conclude(plan: Plan, findings: Findings) -> Plan:
         plan, surveyed=Surveyed(holes, missing.find_masks(findings.nans), digests)
     )
     each = {name: plan.wanted_of(name) for name in plan.catalog.sources}
-    statistics = {name: own.conclude(findings.moments) for name, own in each.items() if own}
+    statistics = {name: own.conclude(findings.totals) for name, own in each.items() if own}
     return plan.with_statistics(as_one(statistics, plan.catalog)) if statistics else plan
 
 

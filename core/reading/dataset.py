@@ -75,10 +75,11 @@ class Dataset(Mapping[str, Split]):
         `statistics.per` keeps. A dataset that was built without statistics has none. Where the ops
         use statistics after `log1p`, those follow as log1p_mean, log1p_std and so on.
         """
-        stored = self._stored.static.statistics
+        if not (stored := self._stored.static.statistics):
+            return {}
         return {
-            variable: {name: values.copy()[()] for name, values in own.items()}
-            for variable, own in (stored.values if stored else {}).items()
+            variable: {name: values.copy()[()] for name, values in stored.shown(variable).items()}
+            for variable in stored.values
         }
 
     def __getitem__(self, name: str) -> Split:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from shardmill.arithmetic.histograms import Histogram
 from shardmill.arithmetic.patches import Outside, Patches
 from shardmill.store import archives
 from shardmill.store.lanes import ByLane, Lanes
@@ -167,8 +168,13 @@ class Static:
             variable: {name: self.arrays[array] for name, array in own.items()}
             for variable, own in stored["values"].items()
         }
-        facts = {key: stored[key] for key in ("split", "lag", "weights", "dims")}
-        return Statistics(**facts, values=values, lags=stored.get("lags", {}))
+        facts = {
+            k: stored[k]
+            for k in ("split", "lag", "weights", "dims", "lags", "spare")
+            if k in stored
+        }
+        histograms = {name: Histogram(**x) for name, x in stored.get("histograms", {}).items()}
+        return Statistics(**facts, values=values, histograms=histograms)
 
     def undecoded(self) -> "xarray.Dataset":
         import xarray

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.histograms import Histogram
+
 LOG = "log1p_"  # before the name of a figure of `log(1 + x)`
 Figures = dict[str, np.ndarray]  # of one variable: mean, std, min and so on
 
@@ -17,12 +19,20 @@ class Statistics:
     dims: dict[str, list[str]]  # by variable: the dimensions that are kept
     values: dict[str, Figures]  # by variable
     lags: dict[str, float] = dataclasses.field(default_factory=dict)  # of joined sources' variables
+    # The variables that have figures of `log1p` only in case a reader's ops ask for them.
+    spare: list[str] = dataclasses.field(default_factory=list)
+    histograms: dict[str, Histogram] = dataclasses.field(default_factory=dict)  # by variable
 
     def stored(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value or key != "lags"}
+        fields = vars(self) | {"histograms": {name: vars(x) for name, x in self.histograms.items()}}
+        return {k: x for k, x in fields.items() if x or k not in ("lags", "spare", "histograms")}
+
+    def shown(self, variable: str) -> Figures:
+        own, is_spare = self.values[variable], variable in self.spare
+        return {name: x for name, x in own.items() if not (is_spare and name.startswith(LOG))}
 
     def of_log1p(self, variable: str) -> Figures:
-        """By their plain names; nothing if no op has asked for them."""
+        """By their plain names; nothing if the build has not computed them."""
         own = self.values[variable]
         return {name.removeprefix(LOG): x for name, x in own.items() if name.startswith(LOG)}
 

@@ -42,6 +42,22 @@ def test_stored_statistics_are_told_from_the_samples(report):
     assert "has no stored statistics" in report(RELEASED / "windows-zstd").words
 
 
+def test_the_surveys_histogram_shows_a_single_value_in_the_sources_units(workspace, report):
+    values = np.ones((8, 1000), "float32")
+    values[2, 5], values[3, 7], values[4, 9], values[7, 0] = 50.5, 100, np.nan, -999
+    source = xr.Dataset({"rain": (("time", "x"), values, {"units": "mm"})})
+    splits = {"valid": {"from": 5}, "train": {"to": 4}}
+    workspace.build(source, splits=splits, preprocess="normalize")
+    page = report(workspace.output)
+    own = page.one("div", "card", data_variable="rain")
+    assert own.one("h4").words == "rain mm"
+    assert own.one("p").words == "4,999 values, with 4,997 in the highest bar."
+    heights = own.one("path").heights(104)  # 100 bins of 1 mm, and a margin of two at each end
+    assert {at - 1: x for at, x in enumerate(heights) if x} == {1: 0.95, 50: 0.02, 100: 0.02}
+    assert "Every finite value of the same steps of train" in page.words
+    assert "3 of the 3 examples of train (100%)" in page.words
+
+
 def test_a_monthly_source_with_a_static_variable(workspace, report):
     source = counting_on(xr.date_range("2020-01", periods=6, freq="MS"))
     workspace.build(source.assign(height=("x", [1.0, 3.0])), statistics=True)

@@ -79,7 +79,8 @@ def test_channels_have_their_names_and_no_stale_units(workspace, report):
     article, example = first_window(page, workspace)
     names = ["channels: t2m_500", "channels: t2m_850"]
     assert [each.words for each in article.all("h4")] == names
-    assert [each.get("data-key") for each in page.one(id="values").all("div", "card")] == names
+    cards = page.one(id="values").all("div", "card", data_variable=None)
+    assert [each.get("data-key") for each in cards] == names
     values = example["channels"][..., 0].astype("float64")
     expected = shade(values[0].T[::-1], values.min(), values.max())
     np.testing.assert_array_equal(article.all("figure")[0].pixels(), expected)

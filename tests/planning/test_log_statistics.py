@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from shardmill.planning import survey
 from shardmill.store.schema import Feature
 from support.errors import refused
+from support.plans import draft
 from support.sources import dates
 from support.stored import in_time_order
 
@@ -106,6 +108,35 @@ def test_a_loader_needs_the_figures(workspace):
         split.loader(3, ops=OPS)
 
 
+@pytest.mark.parametrize("layout", ["windows", "frames"])
+def test_statistics_in_the_config_serve_a_readers_log1p(workspace, layout):
+    dataset = workspace.dataset(SOURCE, statistics=True, output={"layout": layout}, **BY_BASIN)
+    found = whole(dataset["train"].with_ops(f"{OPS} | difference(scale=True)"))
+    increments = np.diff(LOG, axis=1)
+    assert_close(found["q"], increments / increments.std((0, 1)))
+    assert_close(found["area"], standard(np.log1p(AREA)))
+    assert not [name for own in dataset.statistics.values() for name in own if "log1p" in name]
+
+
+def test_only_a_value_in_their_split_rules_them_out_in_any_order(workspace, monkeypatch):
+    monkeypatch.setattr(survey, "_SURVEY_BYTES", 48)
+    values = np.arange(12.0)
+    changed = {"inside": (4, -1), "outside": (8, -5), "scaled": (0, 0)}
+    source = xr.Dataset(
+        {k: ("time", np.where(values == at, x, values)) for k, (at, x) in changed.items()}
+    )
+    sections = {"splits": {"train": {"to": 7}}, "preprocess": "normalize(key='scaled')"}
+    config, found = workspace.config(source, statistics=True, **sections), []
+    for order in (1, -1):
+        boxes = survey.list_boxes(plan := draft(config))
+        assert len(boxes) > 2
+        parts = [survey.survey_box(plan, box) for box in boxes[::order]][::order]
+        found.append(survey.conclude(plan, survey.Findings.merged(parts)).statistics)
+    np.testing.assert_equal(*(each.stored() for each in found))
+    assert [name for name in changed if found[0].of_log1p(name)] == ["outside"]
+    assert_close(found[0].of_log1p("outside")["diff_std"], np.diff(np.log1p(values[:8])).std())
+
+
 def test_a_loader_goes_on_from_the_stored_logarithm(workspace):
     split = workspace.train(SOURCE, preprocess=OPS, **BY_BASIN)
     [batch], increments = split.loader(3, ops="difference(scale=True)"), np.diff(LOG, axis=1)
@@ -124,7 +155,7 @@ def test_fills_and_values_that_have_no_logarithm_do_not_count(workspace):
 
 def test_from_takes_them_along_or_says_that_they_lack(workspace):
     borrowed = {"statistics": {"from": str(workspace.output)}, "preprocess": OPS} | BY_BASIN
-    workspace.build(SOURCE, statistics=True, **BY_BASIN)
+    workspace.build(SOURCE, preprocess="normalize", **BY_BASIN)
     with refused("after log1p", "statistics.from"):
         workspace.plan(SOURCE, **borrowed)
     workspace.build(SOURCE, preprocess=OPS, **BY_BASIN)

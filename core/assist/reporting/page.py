@@ -178,6 +178,7 @@ def render(stored: StoredVersion) -> str:
         statistics=values.stored_rows(stored),
         histograms=values.histograms(readers, {each.name: each.sample for each in splits}),
         lacks_ops=readers[0].version is not stored,
+        surveyed=values.surveyed(stored),
         most_values=values.MOST_VALUES,
         versions=_versions(stored, numbers),
         version_numbers=numbers,

@@ -1,11 +1,11 @@
-"""The stored statistics as rows, and the sample's values as histograms."""
+"""The stored statistics as rows, and the survey's and the sample's values as histograms."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from shardmill.assist.reporting.plots import Plot, Scale, bars, colour, format_number, real
+from shardmill.assist.reporting.plots import Path, Plot, Scale, bars, colour, format_number, real
 from shardmill.assist.reporting.sample import Sample
 from shardmill.assist.reporting.starts import format_length, timeline_of
 from shardmill.reading.shards import SplitReader, StoredVersion
@@ -45,6 +45,17 @@ class Histogram:
     plot: Plot
     splits: dict[str, Moments]
     remarks: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Surveyed:
+    """The histogram of every value of a variable."""
+
+    name: str
+    units: str
+    plot: Plot
+    count: int
+    highest: int  # the count of the highest bar
 
 
 def attrs_of(stored: StoredVersion, variable: str | None) -> Mapping[str, object]:
@@ -106,6 +117,30 @@ def stored_rows(stored: StoredVersion) -> list[StoredRow]:
     return rows
 
 
+def _bars(edges: np.ndarray, heights: np.ndarray, colour: str) -> Path:
+    """A bin that holds anything is seen, so that an outlier is."""
+    return bars(edges, np.maximum(heights, 0.02 * (heights > 0)), colour, "tint")
+
+
+def surveyed(stored: StoredVersion) -> list[Surveyed]:
+    if not (statistics := stored.static.statistics) or not statistics.histograms:
+        return []
+    found, tint = [], colour(list(stored.manifest.splits).index(statistics.split))
+    for name, histogram in list(statistics.histograms.items())[:MOST_HISTOGRAMS]:
+        counts = np.array(histogram.counts)
+        # One bin is one value, and has no width to speak of.
+        edges = histogram.edges[: 1 if len(counts) == 1 else None]
+        x = Scale.of(edges, margin=0.02, count=3)
+        shares = x.share(edges) + ([-0.01, 0.01] if len(counts) == 1 else 0)
+        path = _bars(shares, counts / (1.05 * counts.max()), tint)
+        plot, units = (
+            Plot("", x, Scale(0, 1), 3.2, paths=(path,)),
+            attrs_of(stored, name).get("units", ""),
+        )
+        found.append(Surveyed(name, str(units), plot, int(counts.sum()), int(counts.max())))
+    return found
+
+
 def _some_values(sample: Sample, key: str, channel: int | None) -> np.ndarray:
     """Of each example a share that goes by its size, drawn at random."""
     arrays = [np.asarray(example[key]) for example in sample.examples if key in example]
@@ -144,11 +179,7 @@ def _histogram(
         for split, own in values.items()
     }
     top = 1.05 * max(each.max() for each in heights.values()) or 1
-    # A bin that holds anything is seen, so that an outlier is.
-    paths = tuple(
-        bars(edges, np.maximum(own / top, 0.02 * (own > 0)), colours[split], "tint")
-        for split, own in heights.items()
-    )
+    paths = tuple(_bars(edges, own / top, colours[split]) for split, own in heights.items())
     remarks = {
         "no finite value": np.isnan(low),
         "constant": low == high,
