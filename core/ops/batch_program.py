@@ -53,8 +53,8 @@ class BatchProgram:
         self._uses.update(program.outputs.values())
         device.keep([program.scope.value(x) for x in self._given if x.level == Level.STATIC])
 
-    def apply(self, batch: Arrays, seed: int, epoch: int) -> dict[str, Any]:
-        """It may change the batch's arrays."""
+    def apply(self, batch: Arrays, seed: int, epoch: Any) -> dict[str, Any]:
+        """It may change the batch's arrays. `epoch` is a number, or one for each example."""
         count = len(batch["_id"])
         host, device = OnBatches(NUMPY, count), OnBatches(self._device, count)
         known = {node: self._value(node, batch, seed, epoch, host) for node in self._given}
@@ -95,7 +95,7 @@ class BatchProgram:
             return Batched(_rows(times, batch["_series"], batch["_time"]), xp)
         values = program.given(node, batch, seed, epoch)
         if node.level == Level.STATIC or node in (program.scope.seed, program.scope.epoch):
-            return values
+            return Batched(values, xp) if node is program.scope.epoch and values.ndim else values
         if node.level == Level.SERIES and values.ndim == len(node.shape):  # of the only lane
             return values
         return Batched(values, xp, is_spare=self._uses[node] == 1)

@@ -13,7 +13,7 @@ from shardmill.ops.arrays import Namespace
 from shardmill.reading.older_meanings import with_meanings
 from shardmill.reading.units import no_way_back, scaling_of
 from shardmill.reading.views import View
-from shardmill.store.schema import Content, Feature, Offsets, is_own
+from shardmill.store.schema import MEANING, Content, Feature, Offsets, is_own
 
 _OF_THE_CLOCK = (*time_features.KEYS, *solar.KEYS)
 
@@ -118,6 +118,9 @@ class Fields:
         feature = self._view.schema[key]
         if not self._can_tell(feature):
             raise no_way_back(self._caller, key)
+        for other in (each.schema[key] for each in self._view.stored):
+            if any(getattr(other, name) != getattr(feature, name) for name in MEANING):
+                raise self.error(f"the members of the mix hold different things in `{key}`.")
         if feature.channels:
             contents = [each.after(feature.between, feature.log1p) for each in feature.contents]
         else:

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     import pandas
 
 DATASET = "_dataset"
-_COMPARED = ("dtype", "shape", "dims", "offsets", "channels")  # the rest is how a key is stored
+# The rest is how a key is stored, or what the first release did not store.
+_COMPARED = (
+    *("dtype", "shape", "dims", "offsets", "channels"),
+    *("changed_units", "invertible", "expm1"),
+)
 
 
 class MixedView(View):

@@ -13,8 +13,6 @@ from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.processes import per_process
 from shardmill.ops.arrays import HOST, Device
 from shardmill.ops.batch_program import BatchProgram, can_run_on_batches
-from shardmill.ops.batched import Batched, OnBatches
-from shardmill.ops.graph import Node
 from shardmill.ops.parser import Call, parse
 from shardmill.ops.program import Program
 from shardmill.reading.read_ops import calls_of, context_of
@@ -182,9 +180,9 @@ class StoredView(View):
         return examples
 
     def batches_on(self, device: Device, seed: int) -> Callable[[Ints, Epoch], Parts]:
-        program = _WithEpochs(self.program, device) if self.program else None
+        program = BatchProgram(self.program, device) if self.program else None
 
-        def changed(batch: Arrays, epoch: int) -> dict[str, Any]:
+        def changed(batch: Arrays, epoch: Epoch) -> dict[str, Any]:
             if program:
                 return program.apply(batch, seed, epoch)
             if device is HOST:
@@ -199,11 +197,3 @@ class StoredView(View):
             return lambda at: changed(read(at), epoch_at(epoch, at))
 
         return parts
-
-
-class _WithEpochs(BatchProgram):
-    """Also takes an epoch for each example."""
-
-    def _value(self, node: Node, batch: Arrays, seed: int, epoch: int, xp: OnBatches) -> Any:
-        values = super()._value(node, batch, seed, epoch, xp)
-        return Batched(values, xp) if node is self._program.scope.epoch and values.ndim else values

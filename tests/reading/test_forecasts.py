@@ -304,3 +304,33 @@ def test_a_labelled_batch_is_its_examples_and_saves_whole(workspace, window):
 def test_a_batch_of_other_ops_is_not_labelled_in_part(plain):
     with refused("no key", "channels", "with_ops"):
         plain.to_xarray(whole_batch(plain, ops="stack_channels"))
+
+
+def test_each_member_of_a_mix_leads_back_to_its_own_source(workspace, plain):
+    warm = atmosphere(seed=1).assign_coords(lat=lambda x: x.lat.copy(data=x.lat - 60))
+    other = workspace.train(warm, window=PARTS, preprocess=OPS)
+    mixed = shardmill.mix([plain.with_ops(OPS), other]).take([9, 0, 7, 3, 1])
+    batch = whole_batch(mixed, shuffle=False)
+    forecast = mixed.to_forecast({"targets/channels": batch["targets/channels"]}, batch)
+    assert forecast["_dataset"].values.tolist() == [1, 0, 1, 0, 0]
+    assert_is_the_source(forecast.isel(example=[1, 3, 4]), SOURCE)
+    assert_is_the_source(forecast.isel(example=[0, 2]), warm)
+    assert_saves_whole(mixed.to_xarray(batch), workspace.root)
+    assert mixed.to_xarray(mixed[0])["lat"].values.tolist() == warm.lat.values.tolist()
+    kelvin = mixed.denormalize(batch)["inputs/channels"]
+    for row, source in enumerate([warm, SOURCE]):
+        expected = source["t2m"].sel(time=forecast.time[row])
+        np.testing.assert_allclose(kelvin[row, -1, ..., 1], expected, 1e-6)
+        np.testing.assert_array_equal(mixed.denormalize(mixed[row])["inputs/channels"], kelvin[row])
+    of_one = whole_batch(mixed.take([0, 2]))  # has the form of any other batch
+    assert mixed.to_forecast(of_one, of_one)["lat"].dims == ("example", "lat")
+    with refused("Give `_dataset`"):
+        mixed.denormalize({"inputs/channels": batch["inputs/channels"]})
+
+
+def test_members_that_were_treated_differently_do_not_lead_back(plain):
+    with refused("mix: `inputs/t2m` has the changed_units"):
+        shardmill.mix([plain.with_ops("normalize(key='t2m')"), plain])
+    mixed = shardmill.mix([plain.with_ops(f"normalize{more}") for more in ("", " | difference")])
+    with refused("different things in `targets/t2m`"):
+        own_forecast(mixed, "targets/t2m")
