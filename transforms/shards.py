@@ -118,7 +118,7 @@ class _WholeBlocks:
 
 
 def _send(worker: Worker, batch: list[Shipment]) -> list[_Keyed]:
-    split, tiles = batch[0].split, [each.tile for each in batch]
+    split, tiles = batch[0].split, [each.tile for each in batch if len(each.tile.ranks)]
     parcels = worker.transports[split].send(worker.shuffle.splits[split], tiles)
     if receipts := [each.receipt for each in batch if each.receipt]:
         parcels.append((_RECEIPTS, Receipt.merged(receipts)))

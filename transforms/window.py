@@ -7,7 +7,11 @@ import apache_beam as beam
 import numpy as np
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.building import tallies
 from shardmill.building.receipts import Receipt
+from shardmill.building.worker import Worker
+from shardmill.cutting.blocks import Block
+from shardmill.cutting.tallying import tallies_of
 from shardmill.cutting.tile import Tile
 from shardmill.planning.job import Job
 from shardmill.sources.digests import digests_of
@@ -15,6 +19,8 @@ from shardmill.transforms import counters
 from shardmill.transforms.blocks import Chunk, is_reading
 from shardmill.transforms.elements import BlockKey, Shipment
 from shardmill.transforms.threads import Calls, Threaded
+
+_NO_EXAMPLES = Tile(np.zeros(0, np.int64), {})
 
 
 class WindowBlocks(beam.PTransform):
@@ -53,10 +59,13 @@ class _Window(Threaded):
             )
         worker, task, split = self.worker(key.run), key.task, key.task.split
         if not split:  # there is nothing to cut, but the commit has to be reached
-            nothing = Shipment(key.run, split, Tile(np.zeros(0, np.int64), {}), None)
+            nothing = Shipment(key.run, split, _NO_EXAMPLES, None)
             yield worker.pool.submit(lambda: [nothing]), worker.threads
             return
         counters.count_block(chunk)
+        if task.slab and task.slab.is_for_index:
+            yield worker.pool.submit(_for_index, worker, key, chunk), worker.threads
+            return
         cutter = worker.cutter(split)
         loaded = cutter.load(task, chunk, worker.pool)
         receipt = Receipt(
@@ -73,8 +82,22 @@ class _Window(Threaded):
                 Shipment(key.run, split, each, None, whole) for each in cutter.cut(loaded, first)
             ]
             if first == firsts[-1]:
-                tiles[-1] = dataclasses.replace(tiles[-1], receipt=receipt)
+                own = _with_tallies(receipt, worker, loaded.block)
+                tiles[-1] = dataclasses.replace(tiles[-1], receipt=own)
             return tiles
 
         for first in firsts:
             yield worker.pool.submit(cut, first), worker.threads
+
+
+def _with_tallies(receipt: Receipt, worker: Worker, block: Block) -> Receipt:
+    if not block.split.output.index:
+        return receipt
+    files = tallies.staged(worker, tallies_of(block))
+    return dataclasses.replace(receipt, tallies={(block.task.split, block.task.name): files})
+
+
+def _for_index(worker: Worker, key: BlockKey, chunk: Any) -> list[Shipment]:
+    task, receipt = key.task, Receipt(digests={key.task.split: list(key.digests)})
+    receipt = _with_tallies(receipt, worker, Block(worker.job, task, chunk))
+    return [Shipment(key.run, task.split, _NO_EXAMPLES, receipt, (task.name, 0))]

@@ -1,10 +1,12 @@
 """Checks a build's receipts against its plan and its source, and makes its version appear."""
 
+import dataclasses
 import itertools
 import logging
 from typing import Any
 
 from shardmill.basics.errors import DamagedDatasetError, ShardmillError
+from shardmill.building import tallies
 from shardmill.building.manifests import history_of, manifest_of
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Planned, Run
@@ -27,7 +29,8 @@ def commit(
     if not folder.has_committed(run.build, run.version):  # else this is a second attempt
         try:
             with Worker(run, storage_options) as worker:
-                _publish(folder, run, worker.planned, receipt)
+                files = tallies.stored(worker, receipt)
+                _publish(folder, run, dataclasses.replace(worker.planned, tallies=files), receipt)
         except FileNotFoundError:
             if not folder.has_committed(run.build, run.version):  # a twin has cleared the plan
                 raise

@@ -103,7 +103,7 @@ def _store(run: Run, plan: Plan, update: Update, static: bytes, digest: str) -> 
         contents["outline"] = plan.outline().to_bytes()
     if plan.ops and plan.defers_ops:
         contents["deferred"] = plan.ops.context.static.with_files(plan.ops.context.files).to_bytes()
-    for name in plan.frames:
+    for name in plan.stored:
         for segment in update.segments[name]:
             if segment.kept_plan:
                 files[f"{segment.written.key}-plan"] = segment.kept_plan

@@ -20,7 +20,7 @@ from shardmill.store.folders import Folder
 from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 
-_NOTES_VERSION = 2  # raise it when the classes in a note, or the values of a read, change
+_NOTES_VERSION = 3  # raise it when the classes in a note, or the values of a read, change
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,4 +112,6 @@ class Journal:
     def _counts(self, sent: Sent, job: Job, holds: Callable[[int, Any], bool]) -> bool:
         digests = (digest for own in sent.receipt.digests.values() for digest in own)
         is_current = all(recheck(digests, job.source).values())
+        tallies = (name for own in sent.receipt.tallies.values() for name in own)
+        is_current = is_current and all(read_note(self.folder, name) for name in tallies)
         return is_current and all(holds(key, parcel) for key, parcel in sent.parcels)

@@ -9,6 +9,7 @@ from shardmill.building.receipts import Receipt
 from shardmill.building.run import Planned, Run
 from shardmill.planning import missing
 from shardmill.planning.frames import in_frames_order
+from shardmill.planning.index_columns import columns_of
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.splits import short_members
 from shardmill.shuffling.parcels import lost_or_repeated
@@ -64,6 +65,7 @@ def _segment(planned: Planned, segment: SegmentPlan, seed: int | None, receipt: 
         shards=shards,
         frames=len(written) if written.holds_frames else None,
         plan=planned.files.get(f"{written.key}-plan"),
+        tallies=planned.tallies.get(written.key, segment.kept_tallies),
     )
 
 
@@ -96,6 +98,7 @@ def _entry(planned: Planned, name: str, receipt: Receipt) -> SplitEntry:
         series=int(np.count_nonzero(split.examples.counts())),
         short_trajectories=len(short_members(split.ranges, split.windows)),
         frames=frames,
+        index_keys=[x.key for x in columns_of(split.output) if x.key in split.source_schema],
         segments=[_segment(planned, x, split.seed, receipt) for x in planned.update.segments[name]],
     )
 

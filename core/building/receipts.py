@@ -18,15 +18,19 @@ class Receipt:
     digests: dict[str, list[Digest]] = dataclasses.field(default_factory=dict)
     devices: frozenset[str] = frozenset()
     warnings: frozenset[str] = frozenset()
+    # The scratch files of `output.index`, by the segment's key and the block's name.
+    tallies: dict[tuple[str, str], list[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def merged(cls, receipts: Iterable["Receipt"]) -> "Receipt":
         shards: dict[tuple[str, int], Shard] = {}
         nans: dict[str, list[Found]] = {}
         digests: dict[str, list[Digest]] = {}
+        tallies: dict[tuple[str, str], list[str]] = {}
         devices = warnings = frozenset[str]()
         for receipt in receipts:
             shards |= receipt.shards
+            tallies |= receipt.tallies
             devices, warnings = devices | receipt.devices, warnings | receipt.warnings
             for key, found in receipt.nans.items():
                 nans.setdefault(key, []).append(found)
@@ -38,4 +42,5 @@ class Receipt:
             digests,
             devices,
             warnings,
+            tallies,
         )

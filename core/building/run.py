@@ -21,6 +21,7 @@ class Planned:
     update: Update
     static: str = ""  # a digest of the static file's content
     files: dict[str, File] = dataclasses.field(default_factory=dict)  # stored with the plan
+    tallies: dict[str, list[File]] = dataclasses.field(default_factory=dict)  # by the commit
 
 
 @dataclasses.dataclass(frozen=True)

@@ -506,6 +506,27 @@ FormatName = Annotated[
 ]
 
 
+class IndexColumn(Section):
+    mean: Name | None = Field(None, description="The key to average.")
+    min: Name | None = Field(None, description="The key to take the lowest value of.")
+    max: Name | None = Field(None, description="The key to take the highest value of.")
+    sum: Name | None = Field(None, description="The key to add up.")
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if len(given := [how for how, key in self if key]) != 1:
+            raise ValueError(
+                f"has {' and '.join(given) or 'no reduction'}; give a column one of mean, min, max "
+                "and sum, as in {mean: targets/rain}"
+            )
+        return self
+
+    @property
+    def asked(self) -> tuple[str, str]:
+        """The reduction and the key."""
+        return next((how, key) for how, key in self if key)
+
+
 class Output(Section):
     path: Location = Field(
         description="A new or empty folder, or a dataset, which gains a version."
@@ -522,6 +543,11 @@ class Output(Section):
         256_000_000, description="A larger example spans several records."
     )
     keep: Count | None = Field(None, description="How many versions to keep. The default is all.")
+    index: dict[Name, IndexColumn] | None = Field(
+        None, description="More columns for `split.index`, such as {rain: {mean: targets/rain}}."
+    )
+
+    _check_names = field_validator("index")(_plain_names)
 
     @field_validator("max_record_size")
     @classmethod

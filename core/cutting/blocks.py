@@ -49,6 +49,20 @@ class Block:
         """Of one step, without padding."""
         return self.split.patches.shaped(self.member.step_sizes(name, self.task.box))
 
+    def values(self, name: str, patch: int) -> np.ndarray:
+        """`[series, rows, ...]` as examples have them before the ops, but without padding."""
+        member, box, dims = self.member, self.task.box, list(self.sizes(name))
+        stacked = member.stacked(self._chunk, name, box)
+        values = self.split.patches.cut(stacked, dims, patch, box, "nothing")
+        sizes = values.shape[values.ndim - len(dims) :]
+        values = values.reshape(*self._counted.shape, *sizes)
+        values = values.astype(member.variables[name].dtype, copy=False)
+        if name not in self.job.fills:
+            return values
+        inside: Any = (..., *map(slice, sizes))
+        fill = self._fill(name, patch)[inside].astype(values.dtype)
+        return np.where(np.isnan(values), fill, values)
+
     def load(self, name: str, capacity: int, device: str) -> Any:
         member, patches, box = self.member, self.split.patches, self.task.box
         stacked, sizes = member.stacked(self._chunk, name, box), self.sizes(name)

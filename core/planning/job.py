@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from shardmill.arithmetic.patches import Box
+from shardmill.arithmetic.patches import Box, Patches
 from shardmill.arithmetic.runs import Runs
 from shardmill.config.imports import import_module
 from shardmill.config.model import Execution
@@ -47,6 +47,7 @@ class Job:
     masks: Masks | None  # the permanent ones, if an earlier version has settled them
     left_out: Counter[str]  # starts, by reason
     execution: Execution
+    patches: Patches  # of the examples, where the splits to write have the panes of frames
 
     def catalog_of(self, key: str) -> Catalog:
         """That a split's blocks are cut from, which may be a joined source's frames."""
@@ -60,6 +61,11 @@ class Slab:
     piece: int
     variables: list[str]
     new_rows: dict[str, list[bool]]  # by variable: which of the rows no earlier slab has read
+
+    @property
+    def is_for_index(self) -> bool:
+        """Then it gives no piece, and its number only tells it from others."""
+        return self.piece < 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

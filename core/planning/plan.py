@@ -10,7 +10,7 @@ from shardmill.arithmetic.patches import Patches
 from shardmill.basics.values import Value
 from shardmill.config.model import Config
 from shardmill.ops.parser import Call, parse
-from shardmill.planning import dropping, joined_statistics, missing, preprocessing
+from shardmill.planning import dropping, index_columns, joined_statistics, missing, preprocessing
 from shardmill.planning.foreign_statistics import borrow_statistics
 from shardmill.planning.job import Job, Ops
 from shardmill.planning.keys import step_feature
@@ -67,6 +67,7 @@ class Plan(Value):
         splits = plan_splits(config, catalog, patches)
         plan = cls(config, catalog, splits)
         dropping.keys_to_drop(config.missing.drop or [], plan._source_keys().values())
+        index_columns.require_valid(config.output, splits.values(), catalog)
         _ = plan.fills  # which refuses a number that does not fit
         if config.statistics and config.statistics.dataset:
             return plan.with_statistics(borrow_statistics(config.statistics.dataset, catalog))
@@ -154,7 +155,9 @@ class Plan(Value):
         return parse(self.config.preprocess, "preprocess")
 
     def stored_static(self) -> Static:
-        return preprocessing.stored_static(self)
+        static = preprocessing.stored_static(self)
+        before = self.ops.context.static if self.ops else static
+        return index_columns.with_static_columns(static, before, self.config.output, self.splits)
 
     def outline(self) -> Outline:
         names = names_of(self.catalog)
@@ -203,4 +206,5 @@ class Plan(Value):
             masks=self.known.masks if self.known else None,
             left_out=sum((split.left_out for split in self.splits.values()), Counter()),
             execution=self.config.execution,
+            patches=self.patches,
         )

@@ -1,5 +1,6 @@
 """A job's tasks. Where a window is larger than a block, each gives one piece of one example."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from shardmill.arithmetic.runs import Runs
 from shardmill.ops.graph import Level
 from shardmill.planning.blocks import block_tasks, lane_bytes
+from shardmill.planning.index_columns import columns_of
 from shardmill.planning.job import Job, Ops, Slab, Task
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.catalog import Catalog
-from shardmill.store.schema import in_records
+from shardmill.store.schema import in_records, row_offsets
 from shardmill.store.splitters import Hollow
 
 
@@ -19,6 +21,7 @@ def list_tasks(job: Job) -> Iterator[Task]:
         if key in job.slabs:
             cuts_steps = not (job.ops or split.patches)
             yield from _slab_tasks(split, job.catalog_of(key), job.slabs[key], cuts_steps)
+            yield from _index_tasks(split, job.catalog_of(key), job.execution.block_size)
         else:
             yield from block_tasks(split, job.catalog_of(key), job.execution.block_size)
 
@@ -85,4 +88,29 @@ def _slab_tasks(
                 new_rows[name] = unread[region][rows].tolist()
                 unread[region][rows] = False
             box, slab = lane | cells | {member.dim: rows}, Slab(piece, names, new_rows)
+            yield Task(split.key, index, box, rows.start, Runs(rank, 1), runs, slab)
+
+
+def _index_tasks(split: SplitPlan, catalog: Catalog, budget: int) -> Iterator[Task]:
+    """For `output.index`, whose steps no piece need hold: ops may have dropped them."""
+    wanted: dict[str, set[int]] = {}
+    for column in columns_of(split.output):
+        feature = split.source_schema.get(column.variable if split.holds_frames else column.key)
+        if feature and feature.offsets:
+            wanted.setdefault(column.variable, set()).update(row_offsets(feature))
+    length = max(1, budget // max(1, lane_bytes(catalog.first, split.patches)))
+    groups = [
+        (name, list(own))
+        for name, offsets in wanted.items()
+        for _, own in itertools.groupby(sorted(offsets), lambda offset: offset // length)
+    ]
+    for rank in range(len(split) if groups else 0):
+        ranks = np.array([rank])
+        (series,), (row,) = (each.tolist() for each in split.examples.locate(ranks))
+        index = catalog.member_of(series)
+        runs = split.patches.runs(int(split.examples.patch_of(ranks)[0]))
+        lane = split.patches.cells(runs) | catalog.members[index].box_of(series)
+        for number, (name, offsets) in enumerate(groups, 1):
+            rows, slab = slice(row + offsets[0], row + offsets[-1] + 1), Slab(-number, [name], {})
+            box = lane | {catalog.dim: rows}
             yield Task(split.key, index, box, rows.start, Runs(rank, 1), runs, slab)

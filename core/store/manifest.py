@@ -62,9 +62,9 @@ class Segment(Stored):
     examples: int
     seed: int | None  # of the permutation; None where the order is that of time
     shards: list[Shard]
-    # In the `frames` layout the shards hold these, and the plan says which the examples are.
-    frames: int | None = None
-    plan: File | None = None
+    frames: int | None = None  # in that layout, the shards hold these
+    plan: File | None = None  # which the examples are; older datasets of windows have none
+    tallies: list[File] = pydantic.Field([])  # for `output.index`
 
     @pydantic.model_validator(mode="after")
     def _counts_agree(self) -> Self:
@@ -96,6 +96,7 @@ class SplitEntry(Storage):
     series: int = 1  # that have an example
     short_trajectories: int = 0  # that have none, as they are shorter than the window
     frames: Frames | None = None  # in that layout, what the records hold in place of examples
+    index_keys: list[str] = pydantic.Field([])  # of `output.index`: those that its window has
     segments: list[Segment]
 
     @pydantic.model_validator(mode="after")
@@ -205,7 +206,8 @@ class Manifest(Stored):
 
     def files(self) -> list[File]:
         shards = [shard for split in self.entries.values() for shard in split.shards]
-        plans = [segment.plan for split in self.entries.values() for segment in split.segments]
+        segments = [segment for split in self.entries.values() for segment in split.segments]
+        plans = [file for segment in segments for file in (segment.plan, *segment.tallies)]
         indexes = [shard.index for shard in shards]
         others = self.static, self.deferred, self.outline, self.history
         return list(filter(None, [*others, *shards, *indexes, *plans]))

@@ -19,6 +19,7 @@ class SegmentPlan:
     history: SegmentHistory  # without digests, unless the shards are kept
     kept: list[Shard] | None  # the shards, if there is nothing to write
     kept_plan: File | None = None
+    kept_tallies: list[File] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Division:
         return SegmentPlan(examples.index, written, history, None if len(written) else [])
 
     def _compared(self, planned: SegmentPlan, old: Stored, where: str) -> SegmentPlan:
-        """With the old shards, and the old plan of frames, as far as they are still right."""
+        """With the old shards, and the old plan, as far as they are still right."""
         segment, was = old
         if change := self._change(segment, was, planned.history):
             self.reasons.append(f"{where}: {change}")
@@ -105,11 +106,13 @@ class Division:
             self.reasons.append(f"{where}: {file.path} is absent or damaged")
             file = None
         elif file and was.plan_signature != planned.history.plan_signature:
-            self.reasons.append(f"{where}: its frames give other examples")
+            if planned.written.holds_frames:  # else only the numbers of their rows have changed
+                self.reasons.append(f"{where}: its frames give other examples")
             file = None
         digests = sorted({each for each in map(self.checked.get, was.digests) if each})
         history = planned.history.model_copy(update={"digests": digests, "missing": was.missing})
-        return dataclasses.replace(planned, history=history, kept=segment.shards, kept_plan=file)
+        planned = dataclasses.replace(planned, history=history, kept=segment.shards, kept_plan=file)
+        return dataclasses.replace(planned, kept_tallies=segment.tallies)
 
     def _change(self, segment: Segment, was: SegmentHistory, now: SegmentHistory) -> str | None:
         for digest in was.digests:
@@ -117,10 +120,9 @@ class Division:
                 return self._describe(digest)
         if was.signature != now.signature:
             return "it now has other examples, or their static data has changed"
-        for shard in segment.shards:
-            for file in (shard, shard.index):
-                if file and file.path in self.damaged:
-                    return f"{file.path} is absent or damaged"
+        for file in (*segment.shards, *(x.index for x in segment.shards), *segment.tallies):
+            if file and file.path in self.damaged:
+                return f"{file.path} is absent or damaged"
         return None
 
     def _describe(self, digest: Digest) -> str:
