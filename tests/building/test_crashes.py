@@ -277,7 +277,7 @@ def test_finished_shards_are_not_written_again(workspace, commands, transport):
     build.kill(WRITTEN, 3)
     outcome = build.finish()
     assert chunks_read(outcome.events) == []
-    assert {x.split("-")[-4] for x in outcome.matching("^write data/.*/train-")} == {"00002"}
+    assert {x.split("-")[-4] for x in outcome.matching(r"^write data/.*/train-\d")} == {"00002"}
 
 
 def test_a_survey_goes_on_and_reads_again_only_what_has_changed(workspace, commands):

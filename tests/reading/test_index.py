@@ -159,7 +159,8 @@ def test_trajectories_have_their_names_lengths_and_sizes(workspace, layout):
         window={"size": "all"},
         output={"layout": layout, "index": asked},
     )
-    assert sorted(names := split.index["trajectory"]) == ["runs.h5/long", "runs.h5/wide"]
+    names = split.index["trajectory"]
+    assert sorted(names) == ["runs.h5/long", "runs.h5/wide"]
     assert_columns(split.index, asked, [runs[name[-4:]] for name in names])
     if layout == "frames":
         index = split.with_window(size=3).index.sort_values("_id")
@@ -202,15 +203,21 @@ def test_a_joined_patchs_padding_does_not_count(workspace, layout):
         "land": {"path": field("height", None, **cells) + 1},
         "slow": {"path": field("heat", [0, 3], **cells) + 1, "align": "linear"},
     }
-    asked = every_reduction("rain", "heat", "height")
+    join = {name: own | {"interpolate": "nearest"} for name, own in join.items()}
+    asked = every_reduction("a/rain", "a/heat", "a/height")
     config = saved(
-        workspace, field("t2m", 4, **cells), join=join, patches={"size": {"lat": 2}, "edge": "pad"}
+        workspace,
+        field("t2m", 4, **cells),
+        join=join,
+        window={
+            "parts": {"a": {"offsets": [0, 1], "variables": ["t2m", "rain", "heat", "height"]}}
+        },
+        patches={"size": {"lat": 2}, "edge": "pad"},
     )
-    split = workspace.train(
-        config["source"]["path"], **config | {"output": {"layout": layout, "index": asked}}
-    )
+    output = {"output": {"layout": layout, "index": asked}}
+    split = workspace.train(config["source"]["path"], **config | output)
     examples = [{key: np.where(x == 0, np.nan, x) for key, x in each.items()} for each in split]
-    assert any(np.isnan(example["heat"]).any() for example in examples)
+    assert any(np.isnan(example["a/heat"]).any() for example in examples)
     assert_columns(split.index, asked, examples)
 
 
@@ -290,6 +297,13 @@ def test_an_interrupted_build_resumes_with_the_tallies_that_are_whole(
     assert "Resuming" in caplog.text
     assert_columns(train(config).index, SUM, list(train(config)))
     assert not leftovers(workspace.output)
+
+
+def test_a_bucket_has_the_index_and_so_has_its_cache(workspace, s3_bucket):
+    url = f"{s3_bucket.url}/out"
+    workspace.build(counting_source(5), shuffle=False, output={"path": url, "index": SUM})
+    split = shardmill.open_dataset(url, cache=workspace.root / "cache")["train"]
+    assert split.index["total"].tolist() == [3, 6, 9]
 
 
 def test_an_own_pipeline_counts_its_blocks_after_its_steps(workspace):
