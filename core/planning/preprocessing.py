@@ -59,7 +59,8 @@ def _with_logs(plan: "Plan") -> "Plan":
     if plan.config.statistics:
         splits = plan.splits.values()
         used = {x.variable for own in splits for x in own.source_schema.values()}
-        plain = {x.variable for own in splits for x in own.schema.values() if not x.changed_units}
+        features = (x for own in splits for x in own.schema.values())
+        plain = {x.variable for x in features if x.log1p or not x.changed_units}
         spare = {*plan.catalog.data_names, *plan.catalog.owners} - (used - plain) - logged
     logs = functools.partial(dataclasses.replace, logged=logged, spare=frozenset(spare))
     joined = {name: logs(each) for name, each in plan.joined_wanted.items()}

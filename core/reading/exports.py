@@ -107,14 +107,17 @@ def savable(dataset: xarray.Dataset, separator: str) -> xarray.Dataset:
     """NetCDF has no `/` in names, no floats of 16 bits, and only numbers and text as attributes."""
     own = map(str, (*dataset.variables, *dataset.dims))
     result = renamed(dataset, {x: x.replace("/", separator) for x in own if "/" in x})
-    for each in (result, *result.variables.values()):
-        each.attrs = {name: _attribute(value) for name, value in each.attrs.items()}
+    result.attrs = _attributes(result.attrs)
     for variable in result.variables.values():
+        variable.attrs = _attributes(variable.attrs)
         if "float16" in variable.dtype.name:
             variable.data = variable.data.astype(np.float32)
     return result
 
 
-def _attribute(value: Any) -> Any:
-    kinds = set(map(type, value if isinstance(value, list) else [value]))
-    return value if kinds and (kinds <= {int, float} or kinds == {str}) else json.dumps(value)
+def _attributes(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    def is_plain(value: Any) -> bool:
+        kinds = set(map(type, value if isinstance(value, list) else [value]))
+        return bool(kinds) and (kinds <= {int, float} or kinds == {str})
+
+    return {name: x if is_plain(x) else json.dumps(x) for name, x in attrs.items()}

@@ -82,8 +82,8 @@ def scaling_of(view: View, key: str, arrays: Mapping[str, Any], caller: str) -> 
         return np.stack(parts[0][1])
     shape = np.broadcast_shapes(*(x.shape[x.ndim - rank :] for _, (x, _) in parts))
     result = np.empty((2, *parts[0][0].shape, *shape))
-    for rows, both in parts:
-        result[0, ...][rows], result[1, ...][rows] = both
+    for rows, (scale, offset) in parts:
+        result[0, ...][rows], result[1, ...][rows] = scale, offset
     return result
 
 
