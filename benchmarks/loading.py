@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -141,8 +142,12 @@ def _against_the_plain(sampling: str, scale: float, folder: Path) -> Pairs:
     for name in ("grid", "series"):
         own = Stored.of(name, scale, folder)
         for layout in ("frames", "windows"):
-            path, title = own.dataset(layout), f"{name}, {layout}: {sampling} over plain"
-            yield title, own.loader(path, sampling=sampling), own.loader(path)
+            arguments = {"path": own.dataset(layout), "batch_size": own.batch_size}
+            arguments |= {"sampling": sampling, "seconds": 1.5}
+            target = "benchmarks.readers.epochs:sampled_and_plain"
+            run = functools.partial(measure, target, arguments, 10**9)
+            rates = itertools.chain.from_iterable(x[1] for x in iter(run, None))  # two from each
+            yield f"{name}, {layout}: {sampling} over plain", rates.__next__, rates.__next__
 
 
 CASES: dict[str, Callable[[float, Path], Pairs]] = {

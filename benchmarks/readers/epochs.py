@@ -3,10 +3,12 @@
 import collections
 import concurrent.futures
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,26 +47,31 @@ def _timed(epochs: Callable[[int], int], seconds: float) -> Rates:
     return Rates(first, later, max(peak))
 
 
+def _epochs(split: shardmill.Split, batch_size: int, count: int, **more: Any) -> int:
+    loader = split.loader(batch_size, epochs=count, seed=count, **more)
+    return sum(len(batch["_id"]) for batch in loader)
+
+
 def with_loader(
-    path: Path | str,
-    batch_size: int,
-    ops: str | None,
-    window: int | None,
-    seconds: float,
-    sampling: str = "",
+    path: Path | str, batch_size: int, ops: str | None, window: int | None, seconds: float
 ) -> Rates:
     split = shardmill.open_dataset(path)["train"]
     split = split.with_window(size=window) if window else split
-    random = np.random.default_rng(0)
-    if sampling == "take":
-        split = split.take(random.random(len(split)) < 0.5)
+    return _timed(functools.partial(_epochs, split, batch_size, ops=ops), seconds)
+
+
+def sampled_and_plain(path: Path, batch_size: int, sampling: str, seconds: float) -> list[Rates]:
+    """In short turns, since the machine's speed drifts by more than they differ."""
+    plain, random = shardmill.open_dataset(path)["train"], np.random.default_rng(0)
+    split = plain.take(random.random(len(plain)) < 0.5) if sampling == "take" else plain
     weights = random.exponential(size=len(split)) if sampling == "weights" else None
-
-    def epochs(count: int) -> int:
-        loader = split.loader(batch_size, epochs=count, seed=count, ops=ops, weights=weights)
-        return sum(len(batch["_id"]) for batch in loader)
-
-    return _timed(epochs, seconds)
+    both = (
+        functools.partial(_epochs, split, batch_size, weights=weights),
+        functools.partial(_epochs, plain, batch_size),
+    )
+    both[1](1)  # maps and checks for both
+    turns = [[_timed(epochs, seconds / 3) for epochs in both] for _ in range(5)]
+    return sorted(turns, key=lambda pair: pair[0].later / pair[1].later)[len(turns) // 2]
 
 
 def gather_from(path: Path, window: int, ops: str | None) -> tuple[Callable[..., np.ndarray], int]:
