@@ -25,6 +25,7 @@ from shardmill.transforms import (
     WindowBlocks,
     WriteShards,
 )
+from shardmill.transforms.levels import levels_for
 from shardmill.transforms.plan import Planning
 from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import find_mistake
@@ -76,7 +77,7 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
         | ListBlocks()
         | ReadBlocks(secrets)
         | WindowBlocks().with_resource_hints(**dataflow.resource_hints(config))
-        | ShuffleIntoShards()
+        | ShuffleIntoShards(levels_for(draft[0], runner))
         | WriteShards()
         | Commit(secrets)
     )

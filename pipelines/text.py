@@ -77,6 +77,11 @@ def describe_plan(plan: "Summary") -> Lines:
         f"recommended: {layouts.recommended})"
     )
     yield f"memory: about {format_size(plan.memory_bytes)} for each worker"
+    if (shuffle := plan.shuffle).levels > 1:
+        yield (
+            f"shuffle: {shuffle.levels} levels, {format_size(shuffle.bytes)} in about "
+            f"{shuffle.parcels:,} parcels"
+        )
     if not all(split.exact for split in plan.splits.values()):
         yield "counts: `missing: drop` may lower them, once a build has read the values"
     yield from (f"warning: {warning}" for warning in plan.warnings)

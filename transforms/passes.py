@@ -1,5 +1,6 @@
 """The passes over the source that come before the plan: the copy in time order, and the survey."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.survey import Findings, SurveyBox
 from shardmill.sources.copies import Column
 from shardmill.sources.reads import copy_column
+from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import (
     Calls,
     Threaded,
@@ -22,7 +24,7 @@ from shardmill.transforms.threads import (
     spread,
 )
 
-_BOXES_MERGED_FIRST = 64
+_MERGED_AT_ONCE = 64  # how sums are grouped decides their last bits
 
 Part = tuple[int, Run, Findings]  # with its number in the order of merging
 _Keyed = tuple[int, Any]
@@ -38,11 +40,18 @@ def copied(drafts: Any, storage_options: dict[str, Any]) -> Any:
 def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
     """From the draft's run to one group, of the parts that are yet to be `merged`."""
     look = _Pass(_survey, "Surveying blocks", storage_options)
+    groups = _grouped(drafts, "Boxes", survey.list_boxes, look)
+    if runner_kind(drafts.pipeline) != "local":  # else there is no other worker to share it with
+        groups = groups | "MergeBoxes" >> beam.MapTuple(_onward) | "GroupSums" >> beam.GroupByKey()
     return (
-        _grouped(drafts, "Boxes", survey.list_boxes, look)
+        groups
         | "MergeNeighbours" >> beam.MapTuple(lambda group, parts: (0, (group, *merged(parts))))
         | "GroupAll" >> beam.GroupByKey()
     )
+
+
+def _onward(group: int, parts: Iterable[Part]) -> _Keyed:
+    return group // _MERGED_AT_ONCE, (group, *merged(parts))
 
 
 def _grouped(drafts: Any, name: str, lister: Callable[[Plan], list[Any]], work: "_Pass") -> Any:
@@ -95,9 +104,13 @@ def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
 
 def _survey(worker: Worker, number: int, box: SurveyBox | None) -> _Keyed:
     findings = drafting.surveyed(worker, box) if box else Findings.merged([])
-    return number // _BOXES_MERGED_FIRST, (number, worker.run, findings)
+    return number // _MERGED_AT_ONCE, (number, worker.run, findings)
 
 
 def merged(parts: Iterable[Part]) -> tuple[Run, Findings]:
+    """Neighbours first, and so on up a tree: the same, whichever of its levels were steps."""
     ordered = sorted(parts, key=operator.itemgetter(0))
-    return ordered[0][1], Findings.merged(findings for _, _, findings in ordered)
+    while len(ordered) > 1:
+        groups = itertools.groupby(ordered, lambda part: part[0] // _MERGED_AT_ONCE)
+        ordered = [(n, ordered[0][1], Findings.merged(x[2] for x in own)) for n, own in groups]
+    return ordered[0][1:]

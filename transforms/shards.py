@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,28 +19,44 @@ from shardmill.shuffling.placing import Placements
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
 from shardmill.transforms.elements import Shipment
+from shardmill.transforms.levels import Level, lowered
 from shardmill.transforms.runners import require_fit_for_graph
 from shardmill.transforms.threads import Call, Calls, Threaded, marking_mistakes, report_progress
 
-_RECEIPTS = -1  # the key under which the blocks' receipts pass the shuffle
-_NOTE, _RESENT = -2, -3  # these never leave `_Send`
-_NOTED_BYTES = 16 * 2**20  # at least, between two notes of what is done
+_NOTE, _RESENT = -1, -2  # these never leave `_Send`
+_RECEIPTS = range(-66, -2)  # the keys under which the blocks' receipts pass the shuffle
 _Keyed = tuple[int, Any]
 
 
 class ShuffleIntoShards(beam.PTransform):
-    """Gives each example its position and shard, and brings each bucket's parcels together."""
+    """Gives each example its position and shard, and brings each bucket's parcels together.
+
+    `levels` is the most `GroupByKey`s that a record may pass; it passes only those that the plan
+    needs. Any number gives the same shards, but fewer than `shardmill plan` names take longer.
+    """
+
+    def __init__(self, levels: int = 2) -> None:
+        super().__init__()
+        if not isinstance(levels, int) or levels < 1:
+            raise ShardmillError(f"ShuffleIntoShards: levels is {levels!r}. Give 1 or more.")
+        self._levels = levels
 
     def expand(self, tiles: Any) -> Any:
-        return (
+        parcels = (
             tiles
-            | "Send" >> beam.ParDo(_Send()).with_output_types(_Keyed)
+            | "Send" >> beam.ParDo(_Send(self._levels - 1)).with_output_types(_Keyed)
             | "JoinPlacements" >> beam.ParDo(_JoinPlacements()).with_output_types(_Keyed)
-            | beam.GroupByKey()
         )
+        for height in range(self._levels - 1, 0, -1):
+            parcels = parcels | f"Level{height}" >> Level(height)
+        return parcels | beam.GroupByKey()
 
 
 class _Send(Threaded):
+    def __init__(self, top: int) -> None:
+        super().__init__()
+        self._top = top  # the greatest height that the graph has a level for
+
     def start_bundle(self) -> None:
         super().start_bundle()
         self._batch: list[Shipment] = []
@@ -49,14 +66,15 @@ class _Send(Threaded):
     def submit(self, element: Shipment) -> Calls:
         worker = self.worker(element.run)
         if not element.split:
-            yield worker.pool.submit(_resend, worker), worker.threads
+            for note in [None, *worker.resumed.notes]:
+                yield worker.pool.submit(_resend, worker, note, self._top), worker.threads
             return
         if self._batch and self._batch[0].split != element.split:
             yield from self._send_batch()
         self._batch.append(element)
         self._blocks.add(element)
-        transport, budget = worker.transports[element.split], worker.shuffle.execution
-        if element.receipt and self._blocks.nbytes >= min(budget.block_size, _NOTED_BYTES):
+        transport, budget = worker.transports[element.split], worker.shuffle.buckets.budget
+        if element.receipt and self._blocks.nbytes >= budget.stretch:
             yield from self.flush()
         elif sum(each.nbytes for each in self._batch) >= transport.batch_bytes:
             yield from self._send_batch()
@@ -70,7 +88,7 @@ class _Send(Threaded):
         batch, self._batch = self._batch, []
         if batch:
             worker = self.worker(batch[0].run)
-            yield worker.pool.submit(_send, worker, batch), worker.threads
+            yield worker.pool.submit(_send, worker, batch, self._top), worker.threads
 
     def flush(self) -> Calls:
         yield from self._send_batch()
@@ -93,8 +111,8 @@ class _Send(Threaded):
     def _note(self, run: Run, blocks: list[str]) -> None:
         sent, self._parcels = self._parcels, []
         if blocks and (journal := self.worker(run).journal):
-            receipt = Receipt.merged(parcel for key, parcel in sent if key == _RECEIPTS)
-            parcels = [(key, parcel) for key, parcel in sent if key != _RECEIPTS]
+            receipt = Receipt.merged(parcel for key, parcel in sent if key in _RECEIPTS)
+            parcels = [(key, parcel) for key, parcel in sent if key not in _RECEIPTS]
             journal.note_sent(Sent(blocks, parcels, receipt))
 
 
@@ -117,20 +135,23 @@ class _WholeBlocks:
         return [] if any(lacking.values()) else list(lacking)
 
 
-def _send(worker: Worker, batch: list[Shipment]) -> list[_Keyed]:
+def _send(worker: Worker, batch: list[Shipment], top: int) -> list[_Keyed]:
     split, tiles = batch[0].split, [each.tile for each in batch if len(each.tile.ranks)]
-    parcels = worker.transports[split].send(worker.shuffle.splits[split], tiles)
+    height = min(top, len(worker.shuffle.buckets.levels[split]) - 1)
+    parcels = worker.transports[split].send(worker.shuffle.splits[split], tiles, height)
     if receipts := [each.receipt for each in batch if each.receipt]:
-        parcels.append((_RECEIPTS, Receipt.merged(receipts)))
+        parcels.append(_keyed(Receipt.merged(receipts), batch[0].block[0]))
     return [(key, (worker.run, parcel)) for key, parcel in parcels]
 
 
-def _resend(worker: Worker) -> list[_Keyed]:
+def _keyed(receipt: Receipt, block: str) -> _Keyed:
+    return _RECEIPTS[zlib.crc32(block.encode()) % len(_RECEIPTS)], receipt
+
+
+def _resend(worker: Worker, note: str | None, top: int) -> list[_Keyed]:
     """What an earlier run has sent, and in any case a receipt, so that the commit is reached."""
-    parcels: list[_Keyed] = [(_RECEIPTS, Receipt())]
-    for name in worker.resumed.notes:
-        if (sent := read_note(worker.folder, name)) is not None:
-            parcels += [*sent.parcels, (_RECEIPTS, sent.receipt)]
+    sent = (note and read_note(worker.folder, note)) or Sent([""], [], Receipt())
+    parcels = [*lowered(worker, sent.parcels, top), _keyed(sent.receipt, sent.blocks[0])]
     return [(_RESENT, (worker.run, parcel)) for parcel in parcels]
 
 
@@ -173,7 +194,7 @@ class _Write(Threaded):
         run, first = next(rest)
         arrivals = itertools.chain([first], (parcel for _, parcel in rest))
         worker = self.worker(run)
-        if key == _RECEIPTS:
+        if key in _RECEIPTS:
             receipt = Receipt.merged(arrivals)
             yield worker.pool.submit(lambda: [(0, (run, receipt))]), worker.threads
             return

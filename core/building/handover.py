@@ -13,7 +13,7 @@ from shardmill.planning.frames import frame_plan
 from shardmill.planning.job import Job
 from shardmill.planning.plan import Plan
 from shardmill.shuffling.routes import Shuffle
-from shardmill.shuffling.transports import Inline
+from shardmill.shuffling.transports import REGROUPED, Inline
 from shardmill.sources import copies
 from shardmill.store.build_ids import new_build_id
 from shardmill.store.folders import open_folder
@@ -86,6 +86,9 @@ def _resumed(run: Run, job: Job, shuffle: Shuffle) -> Resumed | None:
         )
     if resumed and resumed.blocks:
         _log.info(f"Resuming: an earlier run has finished {len(resumed.blocks):,} of the blocks.")
+        if run.runner == "local":  # the further levels are passed anew
+            names = folder.files_in(f"scratch/{run.build}")
+            folder.delete([x for x in names if x.rpartition("/")[2].startswith(REGROUPED)])
     elif run.runner == "local":  # make room, as nothing that the dead build wrote is of use
         names = folder.files_in(f"data/{run.build}") | folder.files_in(f"scratch/{run.build}")
         spared = (SURVEY_NOTE, copies.PREFIX)

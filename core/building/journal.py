@@ -20,7 +20,7 @@ from shardmill.store.folders import Folder
 from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 
-_NOTES_VERSION = 3  # raise it when the classes in a note, or the values of a read, change
+_NOTES_VERSION = 4  # raise it when the classes in a note, or the values of a read, change
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Sent:
     """Blocks whose examples are all on their way."""
 
     blocks: list[str]  # their names
-    parcels: list[tuple[int, Any]]  # under their buckets' keys
+    parcels: list[tuple[int, Any]]  # under their keys
     receipt: Receipt
 
 

@@ -106,6 +106,17 @@ def block_capacity(split: SplitPlan, catalog: Catalog, index: int, budget: int) 
     return math.prod(sizes.values())
 
 
+def mean_block(split: SplitPlan, catalog: Catalog, budget: int) -> tuple[float, float]:
+    """About how many examples a block gives, and their share of the ranks that they lie among."""
+    index = next(iter(split.windows))
+    member, sizes = catalog.members[index], sizes_of(split, catalog, index, budget)
+    totals = _totals(member, split.patches) | {member.dim: len(member.timeline)}
+    means = {dim: total / -(-total // sizes[dim]) for dim, total in totals.items()}
+    examples = max(1, math.prod(means.values()) / split.examples.starts.step)
+    has_series = any(sizes[dim] > 1 for dim in member.series_dims)
+    return examples, means[member.dim] / totals[member.dim] if has_series else 1
+
+
 def grid(
     member: Member, span: int, sizes: dict[str, int], patches: Patches
 ) -> tuple[list[tuple[Box, Box]], list[slice]]:

@@ -1,7 +1,7 @@
 """`shardmill.plan`: what a build would write."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection
 from fractions import Fraction
 
 import xarray
@@ -12,6 +12,7 @@ from shardmill.basics.text import counted
 from shardmill.config import model
 from shardmill.planning.blocks import block_capacity, lane_bytes
 from shardmill.planning.layouts import Layouts, compare_layouts
+from shardmill.planning.levels import ShuffleSummary
 from shardmill.planning.notices import warnings_of
 from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan, short_members
@@ -76,6 +77,7 @@ class Summary:
     layouts: Layouts
     expansion: float  # of the output over the decoded source
     memory_bytes: int  # of one worker, estimated
+    shuffle: ShuffleSummary  # of what there is to write
     splits: dict[str, SplitSummary]
     steps_left_out: dict[str, int]
     warnings: list[str]
@@ -159,7 +161,7 @@ def _joined(name: str, config: model.Join, catalog: Catalog) -> JoinedSummary:
     )
 
 
-def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
+def summarize(plan: Plan, written: Collection[SplitPlan]) -> Summary:
     catalog, execution = plan.catalog, plan.config.execution
     timeline = max(catalog.timelines, key=len)
     splits = {
@@ -206,6 +208,7 @@ def summarize(plan: Plan, written: Iterable[SplitPlan]) -> Summary:
         layouts=compare_layouts(plan),
         expansion=total / max(1, source_bytes),
         memory_bytes=_LIBRARY_BYTES + (thread_count(execution.threads) + 1) * per_thread,
+        shuffle=ShuffleSummary.of(written, catalog, execution.block_size),
         splits=splits,
         steps_left_out=dict(catalog.steps_left_out),
         warnings=warnings_of(plan),

@@ -5,7 +5,8 @@ A parcel's bytes are its ascending addresses, its records' offsets, and then the
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,10 +16,43 @@ from shardmill.shuffling.buckets import Bucket
 from shardmill.shuffling.encoding import PIECE_BITS
 from shardmill.store.records import Records, scatter
 
+Addressed = tuple[Ints, Records]
+T = TypeVar("T")
+
 
 def pack(positions: Ints, records: Records) -> list[memoryview]:
     heading = np.concatenate([positions, records.offsets]).astype("<i8")
     return [heading.data.cast("B"), records.data.data]
+
+
+def unpack(count: int, content: bytes) -> Addressed:
+    heading = np.frombuffer(content, "<i8", 2 * count + 1)
+    data = np.frombuffer(content, np.uint8, offset=heading.nbytes)
+    return heading[:count], Records(data, heading[count:])
+
+
+def merge(parts: list[Addressed]) -> Addressed:
+    """All their records, by address."""
+    addresses = np.concatenate([own for own, _ in parts])
+    if len(parts) == 1 and (np.diff(addresses) >= 0).all():
+        return parts[0]
+    order = np.argsort(addresses)
+    slots = np.empty_like(order)
+    slots[order] = np.arange(len(order))
+    cuts = np.split(slots, np.cumsum([len(own) for own, _ in parts])[:-1])
+    return addresses[order], scatter([(at, x) for at, (_, x) in zip(cuts, parts, strict=True)])
+
+
+def in_batches(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Each batch ends with the item that takes it to `limit`."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        if (total := total + size(item)) >= limit:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Placed(Transport):
         self._open.clear()
         self._closing.close()
 
-    def send(self, split: SplitPlan, tiles: Tiles) -> list[tuple[int, Any]]:
+    def send(self, split: SplitPlan, tiles: Tiles, height: int = 0) -> list[tuple[int, Any]]:
         receipts = []
         for tile in tiles:
             positions = split.positions(tile.ranks)

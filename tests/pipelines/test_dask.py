@@ -9,6 +9,7 @@ import pytest
 
 import shardmill
 from support.errors import refused
+from support.parcels import TWO_LEVELS, large_source, logged_parcels
 from support.processes import COMMAND, TIMEOUT, needs_proc, on_loopback_only, run_script
 from support.sources import counting_source, with_nan
 from support.stored import shard_bytes
@@ -31,6 +32,7 @@ def cluster(tmp_path_factory):
     """What one cluster of two processes did with several builds."""
     workspace = Workspace(tmp_path_factory.mktemp("dask"))
     source = workspace.save(with_nan(counting_source(60, cells=4000), time=30, cell=7))
+    large = workspace.save(large_source(), chunks={"time": 50})
 
     def config(name, data=source, **sections):
         output = {"path": name, "shards": 3}  # relative, and the workers are in another folder
@@ -49,7 +51,10 @@ def cluster(tmp_path_factory):
             execution={"threads": 1},
         ),
         "killed": config("killed"),
+        "levels": config("levels", large, missing="keep", preprocess="", **TWO_LEVELS),
     }
+    configs["levels"]["output"]["shards"] = 20
+    planned = shardmill.plan(configs["levels"]).shuffle
     configs["large"]["output"]["compression"] = "zstd"
     script = f"""
         sys.path.insert(0, {str(Path(__file__).parents[1])!r})
@@ -58,7 +63,12 @@ def cluster(tmp_path_factory):
     """
     answer = run_script(script, configs, cwd=workspace.root, prefix=on_loopback_only())
     expected = workspace.shards(source, output={"shards": 3}, **SECTIONS)
-    return answer | {"root": workspace.root, "expected": expected}
+    in_one_level = workspace.shards(large, window=TWO_LEVELS["window"], output={"shards": 20})
+    return answer | {
+        "root": workspace.root,
+        "expected": expected,
+        "levels": (planned, in_one_level),
+    }
 
 
 @pytest.mark.slow
@@ -66,6 +76,16 @@ def test_two_workers_share_the_work_and_write_the_bytes_of_a_local_build(cluster
     built = dataset_at(cluster["root"] / "whole")
     assert (len(built), shard_bytes(built)) == (58 - 3, cluster["expected"])
     assert sorted(cluster["whole"]["cutters"]) == sorted(cluster["pids"])
+
+
+@pytest.mark.slow
+def test_the_plan_counts_the_parcels_of_two_levels(cluster):
+    planned, expected = cluster["levels"]
+    sent = logged_parcels(cluster["root"] / "parcels-of-levels")
+    assert shard_bytes(dataset_at(cluster["root"] / "levels")) == expected
+    assert planned.levels == sent["height"].max() + 1 == 2
+    assert planned.parcels == pytest.approx(len(sent), rel=0.1)
+    assert planned.bytes == pytest.approx(sent["bytes"].sum(), rel=0.01)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import distributed
 from click.testing import CliRunner
 
 from shardmill.pipelines.cli import main
+from support.parcels import log_parcels
 
 _PATIENCE = 120
 
@@ -94,6 +95,10 @@ def run_builds(configs):
         before = client.run(_peak_bytes)
         answer["large"] = build("large", address)
         answer["large"]["growth"] = max(x - before[w] for w, x in client.run(_peak_bytes).items())
+
+        client.run(log_parcels, root / "parcels")
+        build("levels", address)
+        (root / "parcels").rename(root / "parcels-of-levels")
 
         for name in ("mistake", "no_gpu"):
             answer[name] = build(name, address)
