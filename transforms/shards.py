@@ -15,6 +15,7 @@ from shardmill.building.journal import Sent, read_note
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Run
 from shardmill.building.worker import Worker
+from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.placing import Placements
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
@@ -76,7 +77,7 @@ class _Send(Threaded):
         transport, budget = worker.transports[element.split], worker.shuffle.buckets.budget
         if element.receipt and self._blocks.nbytes >= budget.stretch:
             yield from self.flush()
-        elif sum(each.nbytes for each in self._batch) >= transport.batch_bytes:
+        elif _bytes_of(self._batch, worker.shuffle.splits[element.split]) >= transport.batch_bytes:
             yield from self._send_batch()
         total = sum(map(len, worker.shuffle.splits.values()))
         done = len(element.tile.ranks) * (not element.tile.piece)
@@ -114,6 +115,12 @@ class _Send(Threaded):
             receipt = Receipt.merged(parcel for key, parcel in sent if key in _RECEIPTS)
             parcels = [(key, parcel) for key, parcel in sent if key not in _RECEIPTS]
             journal.note_sent(Sent(blocks, parcels, receipt))
+
+
+def _bytes_of(batch: list[Shipment], split: SplitPlan) -> int:
+    """As records, where their size is known."""
+    size = split.record_size * split.has_one_size
+    return sum(max(each.nbytes, size * len(each.tile.ranks)) for each in batch)
 
 
 class _WholeBlocks:

@@ -1,14 +1,13 @@
 """Copies of many pieces of one array of bytes, in few calls that free the GIL."""
 
 import collections
-import functools
 import math
 import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shardmill.basics.memory import aligned_empty
+from shardmill.basics.memory import aligned_empty, spare_the_heap
 
 _BYTE = np.dtype(np.uint8)
 _LEAST_UNIT = 128
@@ -41,12 +40,6 @@ def free_idle() -> None:
     _idle.clear()
 
 
-@functools.cache
-def _spare_the_heap() -> None:
-    """glibc keeps freed memory up to twice the largest block that it has seen freed."""
-    np.empty(2**25 - 2**16, np.uint8)
-
-
 def gather(memory: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     """New rows of `size` bytes, from these places in an array of bytes."""
     if not (total := size * len(starts)):
@@ -62,7 +55,7 @@ def gather(memory: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     if size >= 8 * _LARGE_ROW:
         pieces = [memory[start : start + size] for start in starts.tolist()]
         return np.concatenate(pieces, out=recycled([total])).reshape(-1, size)
-    _spare_the_heap()
+    spare_the_heap()
     count = len(memory) - size + 1
     if len(starts) > _FREES_THE_GIL:  # a row as one item is several times as fast
         items: np.ndarray = np.ndarray(count, f"V{size}", memory, strides=(1,))

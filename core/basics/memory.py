@@ -36,6 +36,12 @@ def part_of(array: np.ndarray, *index: slice) -> np.ndarray:
 
 
 @functools.cache
+def spare_the_heap() -> None:
+    """glibc keeps freed memory up to twice the largest block that it has seen freed."""
+    np.empty(2**25 - 2**16, np.uint8)
+
+
+@functools.cache
 def recycle_buffers() -> None:
     """Lets glibc keep freed buffers of up to 32 MiB for reuse, for the rest of the process."""
     if platform.libc_ver()[0] == "glibc":

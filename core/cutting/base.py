@@ -12,7 +12,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.memory import part_of
+from shardmill.basics.memory import part_of, spare_the_heap
 from shardmill.cutting.blocks import Block, rounded_up
 from shardmill.cutting.tile import Tile
 from shardmill.cutting.tile_ops import Bound
@@ -87,6 +87,7 @@ class Cutter(abc.ABC):
         }
         self.joined_bytes = sum(x.nbytes for key, x in timed.items() if key not in self.windowed)
         self._devices = itertools.cycle(devices.choose(job.execution.device))
+        spare_the_heap()
 
     def load(self, task: Task, chunk: xarray.Dataset, pool: Executor) -> Loaded:
         """Puts a block on the next device in turn."""
@@ -139,10 +140,19 @@ class Cutter(abc.ABC):
                 raise
         return self._fitted(devices.HOST, work)
 
+    def ordered(self, ranks: Ints) -> Ints:
+        """As a tile is to hold them."""
+        return ranks
+
+    def windows(self, loaded: Loaded, starts: Ints, device: str) -> dict[Any, Any]:
+        groups = (kernel.gather_on(device, x, starts, at) for at, x in loaded.tensors.items())
+        return {key: tensor for group in groups for key, tensor in group.items()}
+
     def _gathered(self, loaded: Loaded, first: int, device: str) -> Gathered:
         block, examples = loaded.block, self.split.examples
         size, timeline = min(loaded.tile_size, len(block.task.ranks) - first), block.member.timeline
-        ranks = block.task.ranks.at(first + np.minimum(np.arange(loaded.tile_size), size - 1))
+        ranks = self.ordered(block.task.ranks.at(first + np.arange(size)))
+        ranks = ranks.take(np.arange(loaded.tile_size), mode="clip")
         (series, rows), patches = examples.locate(ranks), examples.patch_of(ranks)
         scalars = {
             "_id": self.split.ids.pack(series, timeline.steps[rows], patches),
@@ -154,7 +164,5 @@ class Cutter(abc.ABC):
             scalars |= share.assembly.arrays(
                 share.take, series, rows, patches, clears=not self.job.ops
             )
-        starts, windows = block.starts(series, rows, patches), dict[Any, Any]()
-        for offsets, tensors in loaded.tensors.items():
-            windows |= kernel.gather_on(device, tensors, starts, offsets)
-        return Gathered(size, ranks, rows, starts, scalars, windows)
+        starts = block.starts(series, rows, patches)
+        return Gathered(size, ranks, rows, starts, scalars, self.windows(loaded, starts, device))

@@ -1,20 +1,27 @@
 """The ways to cut a block into tiles of examples, and the choice among them."""
 
+import functools
 import math
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.memory import part_of
 from shardmill.cutting.base import TILE, Cutter, Gathered, Loaded, gather_bound
 from shardmill.cutting.blocks import Block, rounded_up
-from shardmill.cutting.tile import Tile
+from shardmill.cutting.tile import OnDemand, Tile
 from shardmill.cutting.tile_ops import TileOps, example_by_example
 from shardmill.ops.program import Program
 from shardmill.planning.job import Job
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.tasks import keys_of
 from shardmill.store.schema import in_records, row_offsets
+from shardmill.windowing import devices, kernel
+
+_LARGE_STEP_BYTES = 2**14  # of the mean variable
+_SMALL_RECORD_BYTES = 2**14
 
 
 def cutter_for(job: Job, key: str) -> Cutter:
@@ -24,7 +31,7 @@ def cutter_for(job: Job, key: str) -> Cutter:
     if key in job.slabs:
         return Slabs(job, split, program)
     if program is None:
-        return Plain(job, split)
+        return (Large if Large.suits(job, split) else Plain)(job, split)
     varies = any(x.varies for x in split.source_schema.values() if x.offsets)
     return (Ragged if varies or program.has_varying_inputs else Even)(job, split, program)
 
@@ -52,6 +59,42 @@ class Plain(Cutter):
         arrays = gathered.on_host(loaded.crops)
         kept = {key: arrays[key] for key in in_records(self.split.schema)}
         return [Tile(part_of(gathered.ranks, slice(gathered.size)), kept)]
+
+    def ordered(self, ranks: Ints) -> Ints:
+        """Small records then need no sorting on their way to the shuffle."""
+        if self.split.seed is None or self.split.record_size > _SMALL_RECORD_BYTES:
+            return ranks
+        return ranks[np.argsort(self.split.positions(ranks))]
+
+
+class Large(Plain):
+    """For large steps on the host. A key is cut as it is written, so it stays in the cache."""
+
+    @staticmethod
+    def suits(job: Job, split: SplitPlan) -> bool:
+        timed = [each for each in split.source_schema.values() if each.offsets]
+        if not timed or any(each.varies or each.dtype == "str" for each in timed):
+            return False
+        steps = sum(each.nbytes // len(each.offsets or ()) for each in timed)
+        is_on_host = devices.choose(job.execution.device) == [devices.HOST]
+        return is_on_host and steps >= _LARGE_STEP_BYTES * len(timed)
+
+    def capacity(self, block: Block) -> int:
+        return block.steps
+
+    def windows(self, loaded: Loaded, starts: Ints, device: str) -> dict[Any, Any]:
+        return {}
+
+    def tiles(self, loaded: Loaded, gathered: Gathered) -> list[Tile]:
+        starts, ready = gathered.starts[: gathered.size, None], gathered.on_host({})
+        makers: dict[str, Any] = {key: values.view for key, values in ready.items()}
+        for offsets, tensors in loaded.tensors.items():
+            gather = functools.partial(kernel.gather_large, steps=starts + offsets)
+            makers |= {key: functools.partial(gather, x) for key, x in tensors.items()}
+        features = in_records(self.split.schema)
+        nbytes = gathered.size * sum(each.nbytes for each in features.values())
+        arrays = OnDemand({key: makers[key] for key in features}, nbytes)
+        return [Tile(gathered.ranks[: gathered.size], arrays)]
 
 
 class Ragged(Plain):

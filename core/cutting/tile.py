@@ -1,9 +1,12 @@
 """What a cutter gives."""
 
 import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.store.records import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,9 +14,31 @@ class Tile:
     """Examples of one shape, on the first axis of `arrays`. Or else one piece of one example."""
 
     ranks: Ints
-    arrays: Arrays
+    arrays: Mapping[str, np.ndarray]
     piece: int | None = None
 
     @property
     def nbytes(self) -> int:
+        if isinstance(self.arrays, OnDemand):
+            return self.arrays.nbytes
         return sum(array.nbytes for array in self.arrays.values())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnDemand(Mapping[str, np.ndarray]):
+    """Arrays that are made each time that they are asked for, or when they are pickled."""
+
+    makers: dict[str, Callable[[], np.ndarray]]
+    nbytes: int
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self.makers[key]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.makers)
+
+    def __len__(self) -> int:
+        return len(self.makers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

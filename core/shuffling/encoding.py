@@ -24,7 +24,7 @@ def positions_of(addresses: Ints, split: SplitPlan) -> Ints:
 
 
 def encode(split: SplitPlan, tile: Tile) -> Iterator[tuple[Ints, Records]]:
-    positions, arrays = split.positions(tile.ranks), tile.arrays
+    positions, arrays = split.positions(tile.ranks), dict(tile.arrays)
     if tile.piece is not None:
         pieces, numbers = split.pieces, [tile.piece]
         example = {key: values[0] for key, values in arrays.items()}

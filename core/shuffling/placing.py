@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
+from shardmill.cutting.tile import Tile
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket, Buckets
@@ -21,7 +22,6 @@ from shardmill.store.folders import Folder
 from shardmill.store.formats import tfrecord
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
-_MOST_PARTS = 500  # one system call takes 1024 buffers
 _OPEN_SHARDS = 64  # over all splits
 
 
@@ -58,26 +58,24 @@ class Placed(Transport):
         receipts = []
         for tile in tiles:
             positions = split.positions(tile.ranks)
-            crcs = self._place(split, positions, _in_parts(split, tile.arrays))
+            crcs = self._place(split, positions, tile)
             order = np.argsort(positions)
             positions, crcs = positions[order], crcs[order]
             for key, own in self._buckets.divide(split, positions):
                 receipts.append((key, Placements(positions[own], crcs[own])))
         return receipts
 
-    def _place(
-        self, split: SplitPlan, positions: Ints, encoded: Iterable[tuple[list[Bytes], int]]
-    ) -> Words:
+    def _place(self, split: SplitPlan, positions: Ints, tile: Tile) -> Words:
         """In no order of shards, or threads would queue for each file's lock in turn."""
-        size, crcs = split.record_size, []
+        places = list(_places(split, positions))
+
+        def write(number: int, start: int, buffers: list[Bytes]) -> None:
+            shard, offset = places[number]
+            with self._file(split, shard) as file:
+                write_at(file.fileno(), buffers, offset + start)
+
         with self._folder.writing():
-            for (shard, offset), (buffers, crc) in zip(
-                _places(split, positions), encoded, strict=True
-            ):
-                with self._file(split, shard) as file:
-                    _write_at(file.fileno(), buffers, offset, size)
-                crcs.append(crc)
-        return np.array(crcs, np.uint32)
+            return np.array(write_records(split, tile, write), np.uint32)
 
     def _name(self, split: SplitPlan, shard: int) -> str:
         return tfrecord.shard_name(self._stem(split, shard, self._key))
@@ -129,16 +127,19 @@ def _places(split: SplitPlan, positions: Ints) -> Iterator[tuple[int, int]]:
     return zip(shards.tolist(), offsets.tolist(), strict=True)
 
 
-def _in_parts(split: SplitPlan, arrays: records.Arrays) -> Iterable[tuple[list[Bytes], int]]:
+def write_records(
+    split: SplitPlan, tile: Tile, write: Callable[[int, int, list[Bytes]], None]
+) -> list[int]:
     """Large arrays go to the file from where the kernel left them. Small ones are put together."""
-    if split.record_size >= _PART_BYTES * len(split.schema) and len(split.schema) < _MOST_PARTS:
-        return records.encode_in_parts(arrays, split.schema)
-    rows = records.encode(arrays, split.schema)
-    return zip(([row] for row in rows), records.frame_crcs(rows).tolist(), strict=True)
+    if split.record_size >= _PART_BYTES * len(split.schema):
+        return records.write_in_parts(tile.arrays, split.schema, write)
+    rows = records.encode(dict(tile.arrays), split.schema)
+    for number, row in enumerate(rows):
+        write(number, 0, [row])
+    return list(records.frame_crcs(rows).tolist())
 
 
-def _write_at(descriptor: int, buffers: list[Bytes], offset: int, size: int) -> None:
-    while (written := os.pwritev(descriptor, buffers, offset)) < size:  # type: ignore[arg-type]
+def write_at(descriptor: int, buffers: list[Bytes], offset: int) -> None:
+    while (written := os.pwritev(descriptor, buffers, offset)) < sum(map(len, buffers)):  # type: ignore[arg-type]
         # A full disk, say, whose error comes with the next write.
-        buffers = [np.concatenate(buffers)[written:]]
-        offset, size = offset + written, size - written
+        buffers, offset = [np.concatenate(buffers)[written:]], offset + written

@@ -6,12 +6,14 @@ import functools
 from shardmill.config.model import Execution
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.buckets import Buckets
+from shardmill.shuffling.large_records import StagedLarge
 from shardmill.shuffling.placing import Placed
 from shardmill.shuffling.transports import Inline, Staged, StagedInStore, Transport
 from shardmill.store.folders import Folder
 
 # Smaller records cost more in system calls, written one by one, than in being staged.
 _PLACED_RECORD_BYTES = 32_000
+_LARGE_RECORD_BYTES = 2**18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,5 +41,7 @@ def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[
         return Inline
     if not folder.is_local:
         return StagedInStore
-    is_large = split.has_one_size and split.record_size >= _PLACED_RECORD_BYTES
-    return Placed if choice == "auto" and runner == "local" and is_large else Staged
+    size = split.record_size * split.has_one_size
+    if choice == "auto" and runner == "local" and size >= _PLACED_RECORD_BYTES:
+        return Placed
+    return StagedLarge if size >= _LARGE_RECORD_BYTES else Staged

@@ -1,6 +1,7 @@
 """The ways in which records get from the kernel to their shards. All write the same bytes."""
 
 import abc
+import contextlib
 import functools
 import itertools
 import tempfile
@@ -20,6 +21,7 @@ from shardmill.shuffling.parcels import Addressed, StoredParcel
 from shardmill.store import checksums, records
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Shard
+from shardmill.store.records import Records
 
 Tiles = list[Tile]
 Written = dict[int, Shard]
@@ -99,12 +101,15 @@ class Carrier(Transport):
                 yield key, stop - start, content
 
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
+        return self._shards(bucket, parcels.in_order(bucket, stored, self._buckets.budget.section))
+
+    def _shards(self, bucket: Bucket, shards: Iterable[tuple[int, Iterator[Records]]]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
         return {
             shard: bucket.split.shard_format.write_shard(
                 self._folder, self._stem(bucket.split, shard, attempt), sections
             )
-            for shard, sections in parcels.in_order(bucket, stored, self._buckets.budget.section)
+            for shard, sections in shards
         }
 
     def _needs_merging(self, bucket: Bucket, count: float) -> bool:
@@ -184,8 +189,13 @@ class Staged(Carrier):
         return int(parcel[2] - parcel[1])
 
     def _read(self, name: str, start: int, stop: int) -> bytes:
-        try:
+        with self._finding(name):
             return self._folder.fetch(name, start, stop)
+
+    @contextlib.contextmanager
+    def _finding(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except FileNotFoundError:
             raise ShardmillError(
                 f"{self._folder.path(name)}: is gone, as another build or a prune has cleared it. "

@@ -28,6 +28,8 @@ SHAPE_PREFIX = "_shape/"
 Arrays = dict[str, npt.NDArray[Any]]
 Parts = Callable[[slice], Arrays]  # reads any slice of some stacked examples
 ALL = slice(None)
+_WRITE_BYTES, _MOST_BUFFERS = 2**18, 1000  # for one system call, which takes 1024 buffers
+_CACHE_BYTES, _LEAST_ROWS = 2**20, 512  # of the rows that are filled together
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,33 +176,56 @@ def _copy_rows(target: Bytes, source: Bytes) -> None:
     target[:] = source
 
 
-def encode_in_parts(arrays: Arrays, schema: Schema) -> Iterator[tuple[list[Bytes], int]]:
-    """Each record as buffers that lie end to end, with its checksum. No array is copied."""
-    raw = _columns(arrays, schema)
-    template = _template(*((key, column.shape[1]) for key, column in raw.items()))
-    constants = [constant for _, constant in template.constants]
-    header = checksums.advance(
-        checksums.crc(constants[0][:HEADER]), template.size - HEADER - FOOTER
-    )
-    for rows in zip(*(raw[key] for key in template.payloads), strict=True):
-        buffers = list(itertools.chain(*zip(constants, rows, strict=True)))
-        crc = functools.reduce(checksums.extend, buffers[1:], checksums.crc(buffers[0][HEADER:]))
-        footer = np.frombuffer(checksums.masked(crc).to_bytes(4, "little"), np.uint8)
-        yield [*buffers, footer], checksums.extend(crc ^ header, footer)
+def write_in_parts(
+    arrays: Mapping[str, np.ndarray], schema: Schema, write: Callable[[int, int, list[Bytes]], None]
+) -> list[int]:
+    """Writes records of one size a few keys at a time, with no copy, and gives their checksums.
+
+    `write` takes a record's number, an offset in it, and buffers that lie end to end from there.
+    """
+    features = in_records(schema)
+    template = _template(*((key, feature.nbytes) for key, feature in features.items()))
+    head, start, crcs = template.constants[0][1][:HEADER], 0, list[int]()
+    header = checksums.advance(checksums.crc(head), template.size - HEADER - FOOTER)
+    columns: list[Any] = []  # each with a buffer for every record
+    for (_, constant), (key, place) in zip(
+        template.constants, template.payloads.items(), strict=True
+    ):
+        rows = raw_rows(np.ascontiguousarray(arrays[key], features[key].numpy_dtype))
+        columns += [[constant] * len(rows), rows]
+        crcs = crcs or [0] * len(rows)
+        is_last = place.stop + FOOTER == template.size
+        if not is_last and place.stop - start < _WRITE_BYTES and len(columns) < _MOST_BUFFERS:
+            continue
+        for number, buffers in enumerate(map(list, zip(*columns, strict=True))):
+            crc = functools.reduce(checksums.extend, buffers, crcs[number])
+            if is_last:
+                footer = checksums.masked(crc ^ header).to_bytes(FOOTER, "little")
+                crc = checksums.extend(crc, footer)
+                buffers.append(np.frombuffer(footer, np.uint8))
+            write(number, start, buffers)
+            crcs[number] = crc
+        start, columns = place.stop, []
+    return crcs
 
 
 def _frame(raw: dict[str, Bytes]) -> Bytes:
     count = len(next(iter(raw.values())))
     template = _template(*((key, column.shape[1]) for key, column in raw.items()))
-    rows = np.empty((count, template.size), np.uint8)
-    for place, constant in template.constants:
-        _copy_rows(rows[:, place], constant[None])
-    for key, place in template.payloads.items():
-        _copy_rows(rows[:, place], raw[key])
+    rows, crcs = np.empty((count, template.size), np.uint8), np.empty(count, "<u4")
     widths = [column.shape[1] for column in raw.values()]
     is_small = count > 1000 and sum(widths) <= 96 and not any(x % 2 for x in widths)
-    crcs = _small_crcs(rows, raw, template) if is_small else _payload_crcs(rows)
-    rows[:, -FOOTER:] = crcs.astype("<u4").view(np.uint8).reshape(count, FOOTER)
+    length = max(_LEAST_ROWS, _CACHE_BYTES // template.size)
+    for at in (slice(first, first + length) for first in range(0, count, length)):
+        for place, constant in template.constants:
+            _copy_rows(rows[at, place], constant[None])
+        for key, place in template.payloads.items():
+            _copy_rows(rows[at, place], raw[key][at])
+        if not is_small:
+            crcs[at] = _payload_crcs(rows[at])
+    if is_small:
+        crcs[:] = _small_crcs(rows, raw, template)
+    rows[:, -FOOTER:] = crcs.view(np.uint8).reshape(count, FOOTER)
     return rows
 
 

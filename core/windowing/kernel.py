@@ -1,4 +1,4 @@
-"""The TensorFlow kernel: one XLA-compiled gather, which every window goes through."""
+"""The TensorFlow kernel: one gather, which every window goes through."""
 
 import concurrent.futures
 import contextlib
@@ -118,6 +118,12 @@ def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: A
         with on(place):
             windows |= zip(keys, gather([block[key] for key in keys], *indices), strict=True)
     return windows
+
+
+def gather_large(tensor: Any, steps: np.ndarray) -> np.ndarray:
+    """On the host, where copies of large steps gain nothing from XLA, whose calls cost more."""
+    with on(devices.HOST):
+        return to_numpy(tf.raw_ops.GatherV2(params=tensor, indices=steps, axis=0))
 
 
 def start_up(choice: str) -> None:

@@ -7,9 +7,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import thread_count
 from shardmill.store.folders.dataset import MARKER, Folder, Span
 from shardmill.store.manifest import File
 
@@ -110,6 +112,10 @@ class LocalFolder(Folder):
                 os.close(descriptor)
 
     def remove(self, name: str) -> None:
+        # Freeing a staged build's pages takes a tenth of the time that it took to fill them.
+        with contextlib.suppress(OSError), ThreadPoolExecutor(thread_count(None)) as pool:
+            for entry in list(os.scandir(self.path(name))):
+                pool.submit(os.unlink, entry)
         shutil.rmtree(self.path(name), ignore_errors=True)  # goes on past what has vanished
         try:
             self.fs.rm(self.path(name), recursive=True)  # says why anything is left
