@@ -10,6 +10,7 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading.views import StoredView, View
 from shardmill.store.lanes import lane_of, of_lanes
+from shardmill.store.schema import Feature
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -52,16 +53,34 @@ def denormalize(view: View, arrays: Mapping[str, Any]) -> dict[str, Any]:
         if feature.changed_units and not feature.has_scaling:
             raise no_way_back("denormalize", key)
         if feature.has_scaling:
-            scale, offset = scaling_of(view, key, arrays, "denormalize")
-            if scale.ndim == len(feature.shape):  # so that a prediction may lack the window axis
-                scale = scale.reshape(tuple(itertools.dropwhile((1).__eq__, scale.shape)))
-                offset = offset.reshape(scale.shape)
-            precise = as_array(values).astype(np.float64) * scale + offset
+            values = as_array(values)
+            scale, offset = _fitted(scaling_of(view, key, arrays, "denormalize"), feature, values)
+            if not _fits(scale.shape, values.shape):
+                raise ShardmillError(
+                    f"denormalize: `{key}` has the shape {values.shape}, which its scales of the "
+                    f"shape {scale.shape} do not fit. Give it the axes ({', '.join(feature.dims)})."
+                )
+            precise = values.astype(np.float64) * scale + offset
             if any(feature.expm1):
                 precise = np.asarray(precise)
                 np.expm1(precise, out=precise, where=np.squeeze(feature.expm1))
             results[key] = precise if feature.dtype == "float64" else precise.astype(np.float32)
     return results
+
+
+def _fitted(scaling: np.ndarray, feature: Feature, values: np.ndarray) -> np.ndarray:
+    """A prediction may lack the window axis, and its examples must still meet their own scales."""
+    if scaling.ndim == len(feature.shape) + 1:
+        return scaling.reshape(2, *itertools.dropwhile((1).__eq__, scaling.shape[1:]))
+    axis = scaling.ndim - len(feature.shape)
+    is_step = feature.offsets and values.ndim == scaling.ndim - 2 and scaling.shape[axis] == 1
+    return scaling.squeeze(axis) if is_step else scaling
+
+
+def _fits(scales: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """A single number, such as 0, stands for itself in every place."""
+    pairs = zip(scales[::-1], shape[::-1], strict=False)
+    return not shape or (len(scales) <= len(shape) and all(a in (1, b) for a, b in pairs))
 
 
 def no_way_back(caller: str, key: str) -> ShardmillError:

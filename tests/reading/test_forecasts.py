@@ -50,6 +50,12 @@ def plain(tmp_path_factory):
     return space.train(SOURCE, window=PARTS, statistics=True, output={"layout": "frames"})
 
 
+@pytest.fixture(scope="module")
+def members(tmp_path_factory):
+    space = Workspace(tmp_path_factory.mktemp("members"))
+    return space.train(window=PARTS, **CASES["series"]).with_ops("normalize")
+
+
 @pytest.mark.parametrize("where", ["build", "reader"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("case", CASES)
@@ -334,3 +340,14 @@ def test_members_that_were_treated_differently_do_not_lead_back(plain):
     mixed = shardmill.mix([plain.with_ops(f"normalize{more}") for more in ("", " | difference")])
     with refused("different things in `targets/t2m`"):
         own_forecast(mixed, "targets/t2m")
+
+
+def test_single_steps_of_a_batch_meet_their_own_scales(members):
+    for split in (members, shardmill.mix([members, members])):
+        batch = whole_batch(split)
+        own = {key: x for key, x in batch.items() if key.startswith("_")}
+        found = split.denormalize(own | {"targets/z": batch["targets/z"][:, 0]})["targets/z"]
+        np.testing.assert_array_equal(found, split.denormalize(batch)["targets/z"][:, 0])
+        for wrong in (np.s_[..., :1], np.s_[:3], np.s_[:, 0, 0]):
+            with refused("denormalize: `targets/z` has the shape", "lat, lon, level"):
+                split.denormalize(own | {"targets/z": batch["targets/z"][wrong]})
