@@ -164,7 +164,9 @@ class StoredView(View):
             kept += found
         if not self.calls:
             return StoredView(self.reader.with_keys(kept))
-        return StoredView(self.reader, self.calls + parse(f"keep{tuple(kept)!r}", "with_keys"))
+        # The patterns also find the keys of a later `with_window`, but no coordinates.
+        names = (*patterns, *(key for key in kept if not self.schema[key].offsets))
+        return StoredView(self.reader, self.calls + parse(f"keep{names!r}", "with_keys"))
 
     @functools.cached_property
     def _needed(self) -> SplitReader:

@@ -269,6 +269,9 @@ def test_with_ops_composes_with_keys_and_windows(plain):
     back = longer.denormalize(longer[0])
     np.testing.assert_allclose(back["t2m"], plain.with_window(size=7)[0]["t2m"], 1e-6)
     assert abs(longer[0]["t2m"]).max() < 5
+    few = plain.with_ops("normalize").with_keys("t2m")
+    assert_same_arrays(few.with_window(size=7)[0], longer.with_keys("t2m")[0])
+    assert "more/t2m" in few.with_window(parts=PARTS["parts"] | {"more": {"offsets": [4]}}).schema
     with refused("there is no op 'normalise'"):
         plain.with_ops("normalise")
 
