@@ -60,7 +60,7 @@ def of_batch(
     results = [labelled(own, {k: x[rows] for k, x in batch.items()}) for own, rows in parts]
     result = results[0]
     if len(parts) > 1:
-        result = _joined(results).isel(
+        result = _joined(results, [own.manifest.time.calendar for own, _ in parts]).isel(
             {EXAMPLE: np.argsort(np.argsort(batch["_dataset"], stable=True))}
         )
     result = result.assign_coords(
@@ -69,7 +69,7 @@ def of_batch(
     return renamed(result, {EXAMPLE: "example"})
 
 
-def _joined(parts: list[xarray.Dataset]) -> xarray.Dataset:
+def _joined(parts: list[xarray.Dataset], calendars: list[Any]) -> xarray.Dataset:
     """What the datasets of a mix differ in goes by example. What only some have is left out."""
     joined, first = {}, parts[0]
     for name, variable in first.variables.items():
@@ -77,14 +77,29 @@ def _joined(parts: list[xarray.Dataset]) -> xarray.Dataset:
         shapes = {tuple(x for x in own.sizes.items() if x[0] != EXAMPLE) for own in each}
         if len(each) < len(parts) or len(shapes) > 1:
             continue
-        joined[name] = variable
-        if EXAMPLE in variable.dims or not all(map(variable.equals, each)):
+        if len(set(map(_kind, each, calendars))) > 1:
+            each = list(map(_as_text, each))
+        joined[name] = each[0]
+        if EXAMPLE in variable.dims or not all(map(each[0].equals, each)):
             each = [
                 own.to_base_variable().set_dims({EXAMPLE: part.sizes[EXAMPLE], **own.sizes})
                 for own, part in zip(each, parts, strict=True)
             ]
-            joined[name] = xarray.Variable.concat(each, EXAMPLE)
+            joined[name] = xarray.Variable.concat(each, EXAMPLE, combine_attrs="drop_conflicts")
     return xarray.Dataset(joined, attrs=first.attrs).set_coords(first.coords.keys() & joined.keys())
+
+
+def _kind(variable: xarray.Variable, calendar: Any) -> Any:
+    """No array holds two of these."""
+    kind = variable.dtype.kind
+    return calendar if kind == "O" else kind if kind in "MmSU" else "number"
+
+
+def _as_text(variable: xarray.Variable) -> xarray.Variable:
+    text = variable.values.astype(str)
+    if variable.dtype.kind == "O" and text.size:  # cftime's dates
+        text = np.char.replace(text, " ", "T")
+    return xarray.Variable(variable.dims, text)
 
 
 def renamed(dataset: xarray.Dataset, names: Mapping[Any, str]) -> xarray.Dataset:

@@ -354,3 +354,18 @@ def test_single_steps_of_a_batch_meet_their_own_scales(members):
         for wrong in (np.s_[..., :1], np.s_[:3], np.s_[:, 0, 0]):
             with refused("denormalize: `targets/z` has the shape", "lat, lon, level"):
                 split.denormalize(own | {"targets/z": batch["targets/z"][wrong]})
+
+
+def test_a_mix_claims_no_units_or_calendar_that_its_members_do_not_share(workspace, plain):
+    days = xr.date_range("2001-02-28", periods=9, calendar="360_day", use_cftime=True)
+    model = SOURCE.assign(t2m=(SOURCE["t2m"] - 273).assign_attrs(units="degC", long_name="warmth"))
+    other = workspace.train(model.assign_coords(time=days), window=PARTS, shuffle=False)
+    mixed = shardmill.mix([plain, other]).take([0, 5])
+    batch = whole_batch(mixed, shuffle=False)
+    forecast = mixed.to_forecast({x: batch[x] for x in ("targets/t2m", "targets/rain")}, batch)
+    assert forecast["t2m"].attrs == {"long_name": "warmth"}
+    assert forecast["rain"].attrs == {"units": "mm"}
+    assert np.datetime64(forecast.time.values[0]) == plain.index["time"][0]
+    assert forecast.valid_time.values[1, 0] == "2001-02-30T00:00:00"
+    for each in (forecast, mixed.to_xarray(batch)):
+        assert_saves_whole(each, workspace.root)
