@@ -16,6 +16,7 @@ from shardmill.reading.views import View
 from shardmill.store.schema import MEANING, Content, Feature, Offsets, is_own
 
 _OF_THE_CLOCK = (*time_features.KEYS, *solar.KEYS)
+_TELLING = (*MEANING, "variable")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,7 +120,7 @@ class Fields:
         if not self._can_tell(feature):
             raise no_way_back(self._caller, key)
         for other in (each.schema[key] for each in self._view.stored):
-            if any(getattr(other, name) != getattr(feature, name) for name in MEANING):
+            if any(getattr(other, name) != getattr(feature, name) for name in _TELLING):
                 raise self.error(f"the members of the mix hold different things in `{key}`.")
         if feature.channels:
             contents = [each.after(feature.between, feature.log1p) for each in feature.contents]

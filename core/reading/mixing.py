@@ -1,5 +1,6 @@
 """The examples of several views, end to end."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.gathering import recycled
 from shardmill.ops.arrays import Device
+from shardmill.reading.older_meanings import with_meanings
 from shardmill.reading.sampling import digest
 from shardmill.reading.views import Epoch, StoredView, View, epoch_at
 from shardmill.store.records import Arrays, Parts
@@ -34,6 +36,7 @@ class MixedView(View):
         self._members, self._weights = members, weights
         self.stored = [each for member in members for each in member.stored]
         self.schema = _common([x.schema for x in self.stored]) | {DATASET: Feature(dtype="int64")}
+        _require_like_increments(self.stored)
         self._bounds = np.cumsum([0, *map(len, members)])
         self._firsts = np.cumsum([0, *(len(x.stored) for x in members)])[:-1].tolist()
         if weights is not None or any(x.shares is not None for x in members):
@@ -149,3 +152,23 @@ def _common(schemas: list[Schema]) -> Schema:
                         f"{number}. {advice}"
                     )
     return first
+
+
+def _require_like_increments(members: list[StoredView]) -> None:
+    """`difference` may change nothing else in a schema."""
+    schemas = {}
+    for number, member in enumerate(members):
+        with contextlib.suppress(ShardmillError):  # an older dataset may not tell
+            schemas[number] = with_meanings(member).schema
+    seen: dict[tuple[str, str], tuple[int, bool]] = {}
+    for number, schema in schemas.items():
+        for key, feature in schema.items():
+            own = {x.name: x.after(feature.between, False).between for x in feature.contents}
+            for name, between in (own if feature.channels else {key: feature.between}).items():
+                other, is_plain = seen.setdefault((key, name), (number, between is None))
+                if is_plain != (between is None):
+                    has, lacks = (number, other) if is_plain else (other, number)
+                    raise ShardmillError(
+                        f"mix: `{key}` holds increments in member {has}, and values in member "
+                        f"{lacks}. Give both the same `difference`, with `with_ops`."
+                    )

@@ -340,9 +340,13 @@ def test_each_member_of_a_mix_leads_back_to_its_own_source(workspace, plain):
 def test_members_that_were_treated_differently_do_not_lead_back(plain):
     with refused("mix: `inputs/t2m` has the changed_units"):
         shardmill.mix([plain.with_ops("normalize(key='t2m')"), plain])
-    mixed = shardmill.mix([plain.with_ops(f"normalize{more}") for more in ("", " | difference")])
-    with refused("different things in `targets/t2m`"):
-        own_forecast(mixed, "targets/t2m")
+    for last, key in (("", "t2m"), (" | stack_channels", "channels")):
+        splits = [plain.with_ops(f"normalize{x}{last}") for x in ("", " | difference(key='t2m')")]
+        with refused(f"`targets/{key}` holds increments in member 1, and values in member 0"):
+            shardmill.mix(splits)
+    copies = (f"copy('targets/{name}', 'x') | keep('x')" for name in ("t2m", "rain"))
+    with refused("different things in `x`"):
+        own_forecast(shardmill.mix(map(plain.with_ops, copies)), "x")
 
 
 def test_single_steps_of_a_batch_meet_their_own_scales(members):
