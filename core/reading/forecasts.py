@@ -42,7 +42,9 @@ def to_forecast(view: View, predictions: Mapping[str, Any], given: Any) -> xarra
             data[name] = _without_padding(
                 xarray.Variable(dims, batch[f"\0{name}"], about), own, batch
             )
-        return _with_labels(data, offsets, own, batch)
+        result = _with_labels(data, offsets, own, batch)
+        places = {k: x.variable for k, x in result.coords.items() if x.dtype.kind == "f"}
+        return result.assign_coords({k: _without_padding(x, own, batch) for k, x in places.items()})
 
     small = {key: x for key, x in batch.items() if key.startswith("_") or _is_label(view, key)}
     result = of_batch(
@@ -82,7 +84,7 @@ def _in_source_units(
 def _without_padding(variable: xarray.Variable, view: StoredView, batch: Arrays) -> xarray.Variable:
     patches = view.manifest.patches
     for dim, cells in patches.cells_of(batch["_patch"]).items() if patches.pads else ():
-        if variable.sizes.get(dim) == cells.shape[1]:
+        if EXAMPLE in variable.dims and variable.sizes.get(dim) == cells.shape[1]:
             is_real = xarray.Variable((EXAMPLE, dim), cells < patches.totals[dim])
             variable = variable.copy(data=variable.where(is_real).data)
     return variable

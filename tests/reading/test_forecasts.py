@@ -142,6 +142,7 @@ def test_padding_is_no_part_of_a_forecast(workspace):
     assert forecast["_id"].values.tolist() == batch["_id"][:10].tolist()
     is_padding = forecast["t2m"].isnull().all(["lead_time", "lon"])
     np.testing.assert_array_equal(is_padding, ~batch["_inside"][:10])
+    np.testing.assert_array_equal(forecast["lat"].isnull(), is_padding)
     assert_is_the_source(forecast.isel(lat=[0, 1]), SOURCE)
 
 
