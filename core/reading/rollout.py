@@ -10,7 +10,7 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import NUMPY, Namespace
 from shardmill.reading.fields import Field, Fields
-from shardmill.reading.units import no_way_back
+from shardmill.reading.units import as_array, no_way_back
 from shardmill.reading.views import View
 
 
@@ -22,6 +22,8 @@ def next_inputs(
     if not isinstance(predictions, Mapping):
         raise ShardmillError("next_inputs: give predictions by key, as in {'targets/t2m': values}.")
     xp = _namespace_of(next(iter(predictions.values()), None))
+    if xp is NUMPY:
+        predictions, batch = ({k: as_array(x) for k, x in y.items()} for y in (predictions, batch))
     fields = Fields(view, batch, xp, "next_inputs")
     predicted = fields.predicted(predictions, has_all_steps=False)
     first, names = min(min(x.offsets) for x in predicted), {x.name for x in predicted}

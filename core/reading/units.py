@@ -18,6 +18,10 @@ def as_array(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.float() if "bfloat" in str(values.dtype) else values
+    if hasattr(values, "graph") and not hasattr(values, "numpy"):
+        raise ShardmillError(
+            "A tensor inside `tf.function` has no values yet. Make this call outside of it."
+        )
     return np.asarray(values)
 
 
@@ -94,8 +98,7 @@ def scaling_of(view: View, key: str, arrays: Mapping[str, Any], caller: str) -> 
     """The key's scale and then its offset, with an axis of examples where those differ in them."""
     rank, parts = len(view.schema[key].shape), []
     for stored, rows in by_dataset(view, arrays, caller):
-        own = {x: as_array(arrays[x])[rows] for x in ("_series", "_patch") if x in arrays}
-        both = (_scaling(stored, part, key, own, caller) for part in ("scale", "offset"))
+        both = (_scaling(stored, part, key, arrays, rows, caller) for part in ("scale", "offset"))
         parts.append((rows, np.broadcast_arrays(*both)))
     if len(parts) == 1:
         return np.stack(parts[0][1])
@@ -107,7 +110,7 @@ def scaling_of(view: View, key: str, arrays: Mapping[str, Any], caller: str) -> 
 
 
 def _scaling(
-    view: StoredView, part: str, key: str, own: Mapping[str, np.ndarray], caller: str
+    view: StoredView, part: str, key: str, arrays: Mapping[str, Any], rows: Any, caller: str
 ) -> np.ndarray:
     feature, patches = view.schema[key], view.manifest.patches
     if not feature.has_scaling:
@@ -116,6 +119,6 @@ def _scaling(
     if values.ndim == len(feature.shape):
         return np.asarray(values)
     needed = ["_series"] * (len(values) > patches.count) + ["_patch"] * bool(patches)
-    for name in (name for name in needed if name not in own):
+    for name in (name for name in needed if name not in arrays):
         raise ShardmillError(f"{caller}: `{key}` is scaled per {name[1:]}. Give `{name}` too.")
-    return of_lanes(values, lane_of({name: own[name] for name in needed}, patches))
+    return of_lanes(values, lane_of({x: as_array(arrays[x])[rows] for x in needed}, patches))

@@ -110,3 +110,26 @@ def test_the_truth_never_fills_a_step_that_is_not_predicted(plain):
     batch = whole_batch(split)
     with refused("needs `t2m` at the offset 1"):
         split.next_inputs(truth(batch, 1), batch)
+
+
+def test_predictions_in_numpy_go_with_a_batch_of_tensors(plain):
+    split = plain.with_ops(OPS)
+    batch = whole_batch(split)
+    tensors = {key: torch.as_tensor(x) for key, x in batch.items()}
+    expected = split.next_inputs(truth(batch, 1), batch)["inputs/channels"]
+    for given in (first := batch["targets/channels"][:, :1], first.tolist()):
+        found = split.next_inputs({"targets/channels": given}, tensors)["inputs/channels"]
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_rollout_is_traced_unless_examples_differ_in_their_scales(plain):
+    batch = whole_batch(plain)
+
+    def traced(split):
+        own = whole_batch(split)
+        return tf.function(lambda x: split.next_inputs(truth(x, 1), x), autograph=False)(own)
+
+    found = traced(plain.with_ops("difference"))["inputs/t2m"]
+    np.testing.assert_allclose(found[:-2], batch["inputs/t2m"][2:], 1e-6)
+    with refused("inside `tf.function`"):
+        traced(plain.with_ops(OPS))
