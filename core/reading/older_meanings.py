@@ -26,7 +26,7 @@ def with_meanings(view: StoredView) -> StoredView:
     between, reader = _between(calls, stored), copy.copy(view.reader)
     features = {}
     for key, feature in reader.entry.features.items():
-        own = between if key.startswith("targets/") and "float" in feature.dtype else None
+        own = between if key.startswith("targets/") and feature.changed_units else None
         contents = tuple(_contents(feature, reader.version.static, own)) if feature.channels else ()
         own = own if feature.variable else None
         features[key] = feature.model_copy(update={"between": own, "contents": contents})

@@ -246,6 +246,10 @@ def test_a_dataset_of_the_first_release_leads_back_or_says_why_not(workspace):
     older = as_the_first_release_stored_it(workspace.train(source, window=PARTS, preprocess=ops))
     assert not older.schema["targets/channels"].contents
     assert_is_the_source(own_forecast(older), source, ("t2m", "z", "rain"))
+    counts = source[["t2m", "rain"]].assign(rain=source["rain"].astype("int16"))
+    ops = "difference | cast('float32', key='rain')"  # whole numbers get no increments
+    older = as_the_first_release_stored_it(workspace.train(counts, window=PARTS, preprocess=ops))
+    assert_is_the_source(own_forecast(older, "targets/rain"), source, ["rain"])
     unclear = workspace.train(source, window=PARTS, preprocess="difference(key='z')")
     with refused("earlier release", "--full"):
         own_forecast(as_the_first_release_stored_it(unclear), "targets/z")
