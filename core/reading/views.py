@@ -161,12 +161,12 @@ class StoredView(View):
                 raise ShardmillError(
                     f"with_keys: there is no key {pattern!r}. {suggest(pattern, self.schema)}"
                 )
-            kept += found
+            # A pattern also finds the keys of a later `with_window`, but in ops no coordinates.
+            timeless = [key for key in found if not self.schema[key].offsets]
+            kept += timeless + [pattern] * (timeless != found) if self.calls else found
         if not self.calls:
             return StoredView(self.reader.with_keys(kept))
-        # The patterns also find the keys of a later `with_window`, but no coordinates.
-        names = (*patterns, *(key for key in kept if not self.schema[key].offsets))
-        return StoredView(self.reader, self.calls + parse(f"keep{names!r}", "with_keys"))
+        return StoredView(self.reader, self.calls + parse(f"keep{tuple(kept)!r}", "with_keys"))
 
     @functools.cached_property
     def _needed(self) -> SplitReader:

@@ -355,7 +355,7 @@ def test_members_that_were_treated_differently_do_not_lead_back(plain):
 
 
 def test_single_steps_of_a_batch_meet_their_own_scales(members):
-    for split in (members, shardmill.mix([members, members])):
+    for split in (members, shardmill.mix([members, members]).with_keys(["z", "_*"])):
         batch = whole_batch(split)
         own = {key: x for key, x in batch.items() if key.startswith("_")}
         found = split.denormalize(own | {"targets/z": batch["targets/z"][:, 0]})["targets/z"]
