@@ -43,6 +43,9 @@ def next_inputs(
         if not (own := [x for x in fields.known if x.key == key]):
             raise no_way_back("next_inputs", key)
         parts = [_moved(fields, field, sources, shift) for field in own]
+        if "_inside" in batch:
+            inside = batch["_inside"]
+            parts = [_with_padding(view, *pair, inside) for pair in zip(own, parts, strict=True)]
         results[key] = xp.concatenate(parts, -1) if len(parts) > 1 else parts[0]
     return results
 
@@ -58,6 +61,22 @@ def _namespace_of(array: Any) -> Namespace:
 
         return TensorFlowNamespace()
     return NUMPY
+
+
+def _with_padding(view: View, field: Field, moved: Any, inside: Any) -> Any:
+    """Past a patch's edge, a model has only ever seen the input's own padding."""
+    xp, dims, own = field.xp, view.schema["_inside"].dims, field.feature.dims
+    # A build clears all channels there. A reader's ops spread a variable that lacks the dimension.
+    is_built = field.key in view.stored[0].reader.entry.features
+    padded = own if is_built else () if field.is_forcing else field.content.dims
+    if not (shared := [dim for dim in own if dim in dims and dim in padded]):
+        return moved
+    rest = [dim for dim in dims if dim not in shared]
+    inside = xp.constant(inside) if isinstance(inside, np.ndarray) else inside
+    inside = xp.transpose(inside, [0, *(1 + dims.index(dim) for dim in shared + rest)])
+    inside = inside[..., *[0] * len(rest)]  # a patch's first cell is never padding
+    inside = inside[:, *(slice(None) if dim in shared else None for dim in own)]
+    return xp.where(inside, moved, field.channels if field.feature.channels else field.whole)
 
 
 def _moved(fields: Fields, field: Field, sources: list[Field], shift: float) -> Any:

@@ -133,3 +133,21 @@ def test_a_rollout_is_traced_unless_examples_differ_in_their_scales(plain):
     np.testing.assert_allclose(found[:-2], batch["inputs/t2m"][2:], 1e-6)
     with refused("inside `tf.function`"):
         traced(plain.with_ops(OPS))
+
+
+@pytest.mark.parametrize("where", ["build", "reader"])
+def test_a_patchs_padding_stays_whatever_is_predicted_there(workspace, where):
+    ops = "normalize | difference(scale=True) | time_features | stack_channels(key=['*/*'])"
+    split = workspace.train(
+        atmosphere(7),
+        window={"parts": PARTS},
+        shuffle=False,
+        patches={"size": {"lat": 3, "lon": 3}, "edge": "pad"},
+        statistics=True,
+        preprocess=ops if where == "build" else None,
+    ).with_ops(None if where == "build" else ops)
+    batch = whole_batch(split)
+    first = batch["targets/channels"][:, :1] + ~batch["_inside"][:, None, ..., None]
+    for convert in (np.asarray, torch.as_tensor, tf.constant):
+        moved = split.next_inputs({"targets/channels": convert(first)}, batch)["inputs/channels"]
+        np.testing.assert_allclose(moved[:-4], batch["inputs/channels"][4:], 1e-5, 1e-5)
