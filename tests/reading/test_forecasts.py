@@ -50,6 +50,12 @@ def plain(tmp_path_factory):
     return space.train(SOURCE, window=PARTS, statistics=True, output={"layout": "frames"})
 
 
+@pytest.fixture(scope="module")
+def members(tmp_path_factory):
+    space = Workspace(tmp_path_factory.mktemp("members"))
+    return space.train(window=PARTS, **CASES["series"]).with_ops("normalize")
+
+
 @pytest.mark.parametrize("where", ["build", "reader"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("case", CASES)
@@ -136,6 +142,7 @@ def test_padding_is_no_part_of_a_forecast(workspace):
     assert forecast["_id"].values.tolist() == batch["_id"][:10].tolist()
     is_padding = forecast["t2m"].isnull().all(["lead_time", "lon"])
     np.testing.assert_array_equal(is_padding, ~batch["_inside"][:10])
+    np.testing.assert_array_equal(forecast["lat"].isnull(), is_padding)
     assert_is_the_source(forecast.isel(lat=[0, 1]), SOURCE)
 
 
@@ -239,6 +246,10 @@ def test_a_dataset_of_the_first_release_leads_back_or_says_why_not(workspace):
     older = as_the_first_release_stored_it(workspace.train(source, window=PARTS, preprocess=ops))
     assert not older.schema["targets/channels"].contents
     assert_is_the_source(own_forecast(older), source, ("t2m", "z", "rain"))
+    counts = source[["t2m", "rain"]].assign(rain=source["rain"].astype("int16"))
+    ops = "difference | cast('float32', key='rain')"  # whole numbers get no increments
+    older = as_the_first_release_stored_it(workspace.train(counts, window=PARTS, preprocess=ops))
+    assert_is_the_source(own_forecast(older, "targets/rain"), source, ["rain"])
     unclear = workspace.train(source, window=PARTS, preprocess="difference(key='z')")
     with refused("earlier release", "--full"):
         own_forecast(as_the_first_release_stored_it(unclear), "targets/z")
@@ -263,6 +274,9 @@ def test_with_ops_composes_with_keys_and_windows(plain):
     back = longer.denormalize(longer[0])
     np.testing.assert_allclose(back["t2m"], plain.with_window(size=7)[0]["t2m"], 1e-6)
     assert abs(longer[0]["t2m"]).max() < 5
+    few = plain.with_ops("normalize").with_keys("t2m")
+    assert_same_arrays(few.with_window(size=7)[0], longer.with_keys("t2m")[0])
+    assert "more/t2m" in few.with_window(parts=PARTS["parts"] | {"more": {"offsets": [4]}}).schema
     with refused("there is no op 'normalise'"):
         plain.with_ops("normalise")
 
@@ -331,6 +345,36 @@ def test_each_member_of_a_mix_leads_back_to_its_own_source(workspace, plain):
 def test_members_that_were_treated_differently_do_not_lead_back(plain):
     with refused("mix: `inputs/t2m` has the changed_units"):
         shardmill.mix([plain.with_ops("normalize(key='t2m')"), plain])
-    mixed = shardmill.mix([plain.with_ops(f"normalize{more}") for more in ("", " | difference")])
-    with refused("different things in `targets/t2m`"):
-        own_forecast(mixed, "targets/t2m")
+    for last, key in (("", "t2m"), (" | stack_channels", "channels")):
+        splits = [plain.with_ops(f"normalize{x}{last}") for x in ("", " | difference(key='t2m')")]
+        with refused(f"`targets/{key}` holds increments in member 1, and values in member 0"):
+            shardmill.mix(splits)
+    copies = (f"copy('targets/{name}', 'x') | keep('x')" for name in ("t2m", "rain"))
+    with refused("different things in `x`"):
+        own_forecast(shardmill.mix(map(plain.with_ops, copies)), "x")
+
+
+def test_single_steps_of_a_batch_meet_their_own_scales(members):
+    for split in (members, shardmill.mix([members, members]).with_keys(["z", "_*"])):
+        batch = whole_batch(split)
+        own = {key: x for key, x in batch.items() if key.startswith("_")}
+        found = split.denormalize(own | {"targets/z": batch["targets/z"][:, 0]})["targets/z"]
+        np.testing.assert_array_equal(found, split.denormalize(batch)["targets/z"][:, 0])
+        for wrong in (np.s_[..., :1], np.s_[:3], np.s_[:, 0, 0]):
+            with refused("denormalize: `targets/z` has the shape", "lat, lon, level"):
+                split.denormalize(own | {"targets/z": batch["targets/z"][wrong]})
+
+
+def test_a_mix_claims_no_units_or_calendar_that_its_members_do_not_share(workspace, plain):
+    days = xr.date_range("2001-02-28", periods=9, calendar="360_day", use_cftime=True)
+    model = SOURCE.assign(t2m=(SOURCE["t2m"] - 273).assign_attrs(units="degC", long_name="warmth"))
+    other = workspace.train(model.assign_coords(time=days), window=PARTS, shuffle=False)
+    mixed = shardmill.mix([plain, other]).take([0, 5])
+    batch = whole_batch(mixed, shuffle=False)
+    forecast = mixed.to_forecast({x: batch[x] for x in ("targets/t2m", "targets/rain")}, batch)
+    assert forecast["t2m"].attrs == {"long_name": "warmth"}
+    assert forecast["rain"].attrs == {"units": "mm"}
+    assert np.datetime64(forecast.time.values[0]) == plain.index["time"][0]
+    assert forecast.valid_time.values[1, 0] == "2001-02-30T00:00:00"
+    for each in (forecast, mixed.to_xarray(batch)):
+        assert_saves_whole(each, workspace.root)
