@@ -20,6 +20,8 @@ READERS: dict[str, tuple[str, dict[str, Any]]] = {
     "loader": ("with_loader", {}),
     "tf.data": ("with_tf_data", {}),
     "tf.data, batch first": ("with_tf_data", {"batch_first": True}),
+    "grain": ("with_grain", {}),
+    "grain, one thread": ("with_grain", {"threads": 0}),
     "xbatcher": ("with_xbatcher", {}),
 }
 

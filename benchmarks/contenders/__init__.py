@@ -1,16 +1,19 @@
 """The contenders. Each module has a `write(workload, source, output, **options)`.
 
-A module imports all it needs at its top, and only the process that runs it imports it.
+A module imports all it needs at its top, and only the process that runs it imports it. If
+`write` starts processes, it returns the memory that they took.
 """
 
 import dataclasses
+import json
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from benchmarks.process import Measurement, measure
-from benchmarks.workloads import Workload
+from benchmarks.workloads import NetcdfWorkload, Workload
 
 
 def _check_bytes(workload: Workload, output: Path) -> None:
@@ -27,6 +30,12 @@ def _check_dataset(workload: Workload, output: Path) -> None:
     import shardmill
 
     _check_shards(workload, map(Path, shardmill.open_dataset(str(output))["train"].files))
+
+
+def _check_anemoi(workload: Workload, output: Path) -> None:
+    shape = json.loads((output / "grid.zarr/data/.zarray").read_text())["shape"]
+    if (shape[0], math.prod(shape[1:])) != (workload.steps, workload.cells):
+        raise RuntimeError(f"{output} holds an array of {shape}, which is not the source's size.")
 
 
 def _check_shards(workload: Workload, paths: Iterable[Path]) -> None:
@@ -61,9 +70,9 @@ class Contender:
     ) -> Measurement:
         """Fills the empty folder `output` in a process of its own, then checks it, untimed."""
         arguments = {"workload": workload, "source": source, "output": output, **self.options}
-        measurement, _ = measure(f"{__name__}.{self.module}:write", arguments, warm_bytes)
+        cost, more_bytes = measure(f"{__name__}.{self.module}:write", arguments, warm_bytes)
         self.check(workload, output)
-        return measurement
+        return dataclasses.replace(cost, peak_bytes=cost.peak_bytes + (more_bytes or 0))
 
 
 CONTENDERS = {
@@ -75,3 +84,14 @@ CONTENDERS = {
         "with_shardmill", _check_dataset, {"preprocess": "normalize | cast('float16')"}
     ),
 }
+
+
+def contenders_for(workload: Workload, anemoi: Path | None) -> dict[str, Contender]:
+    """`anemoi` is the executable of anemoi-datasets, which needs an environment of its own."""
+    if not isinstance(workload, NetcdfWorkload):
+        return CONTENDERS
+    own = {"floor": Contender("netcdf_floor", _check_bytes)}
+    own |= {name: CONTENDERS[name] for name in ("shardmill", "normalized")}
+    if anemoi:
+        own["anemoi"] = Contender("with_anemoi", _check_anemoi, {"executable": anemoi})
+    return own

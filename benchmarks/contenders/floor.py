@@ -11,21 +11,21 @@ import zarr
 
 from benchmarks.workloads import Workload
 
-_BYTES_PER_WRITE = 2**20
+_FILLER = memoryview(os.urandom(2**20))
+
+
+def write_shard(workload: Workload, output: Path, shard: int) -> None:
+    size = (workload.output_bytes + shard) // workload.shards
+    with (output / f"{shard:05d}").open("wb") as file:
+        for offset in range(0, size, len(_FILLER)):
+            file.write(_FILLER[: size - offset])
 
 
 def write(workload: Workload, source: Path, output: Path) -> None:
     group = zarr.open_group(source, mode="r")
-    filler = memoryview(os.urandom(_BYTES_PER_WRITE))
 
     def decode(array: zarr.Array, start: int) -> None:
         array[start : start + workload.chunk_steps]
-
-    def write_shard(shard: int) -> None:
-        size = (workload.output_bytes + shard) // workload.shards
-        with (output / f"{shard:05d}").open("wb") as file:
-            for offset in range(0, size, len(filler)):
-                file.write(filler[: size - offset])
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         tasks = [
@@ -33,6 +33,6 @@ def write(workload: Workload, source: Path, output: Path) -> None:
             for array in (group[name] for name in workload.variables)
             for start in range(0, workload.steps, workload.chunk_steps)
         ]
-        tasks += [pool.submit(write_shard, shard) for shard in range(workload.shards)]
+        tasks += [pool.submit(write_shard, workload, output, x) for x in range(workload.shards)]
         for task in tasks:
             task.result()

@@ -22,7 +22,7 @@ for _module in (
 def write(workload: Workload, source: Path | str, output: Path, **config: Any) -> None:
     shardmill.build(
         {
-            "source": {"path": str(source)},
+            "source": {"path": workload.pattern(source)},
             "window": {"size": workload.window},
             "output": {"path": str(output), "shards": workload.shards},
             **config,
