@@ -1,12 +1,14 @@
 """A remote file for libraries that seek about in it."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 from fsspec.caching import BlockCache
 
 _BLOCK = 2**18
 _BLOCKS_KEPT = 32
+_GAP, _REQUEST, _REQUESTS_AT_ONCE = 2**15, 2**23, 8
 
 
 class RangedFile(io.RawIOBase):
@@ -27,9 +29,31 @@ class RangedFile(io.RawIOBase):
         if self._whole is not None:
             return bytes(self._whole[start:stop])
         content = self._fs.cat_file(self._name, start=start, end=stop) if start < stop else b""
-        if len(content) < stop - start:  # HDF5 would take the rest for zeros
-            raise OSError("it has become shorter since it was opened")
-        return content
+        return _whole(content, stop - start)
+
+    def read_spans(self, spans: list[tuple[int, int]]) -> Iterator[memoryview]:
+        """Safe for threads. Neighbouring spans share a request, and several run at once."""
+        runs: list[list[tuple[int, int]]] = []
+        for start, stop in spans:
+            if not (
+                runs and 0 <= start - runs[-1][-1][1] <= _GAP and stop - runs[-1][0][0] <= _REQUEST
+            ):
+                runs.append([])
+            runs[-1].append((start, stop))
+        for first in range(0, len(runs), _REQUESTS_AT_ONCE):
+            own = runs[first : first + _REQUESTS_AT_ONCE]
+            starts, stops = [run[0][0] for run in own], [run[-1][1] for run in own]
+            if self._whole is not None or max(stops) - min(starts) < _BLOCK:
+                contents = map(self._blocks._fetch, starts, stops)
+            else:
+                contents = self._fs.cat_ranges(
+                    [self._name] * len(own), starts, stops, on_error="raise"
+                )
+            for run, origin, end, content in zip(own, starts, stops, contents, strict=True):
+                if isinstance(content, Exception):  # which some clients give, whatever was asked
+                    raise content
+                view = memoryview(_whole(content, end - origin))
+                yield from (view[start - origin : stop - origin] for start, stop in run)
 
     def readable(self) -> bool:
         return True
@@ -55,3 +79,9 @@ class RangedFile(io.RawIOBase):
         content = self.read(len(view))
         view[: len(content)] = content
         return len(content)
+
+
+def _whole(content: bytes, size: int) -> bytes:
+    if len(content) < size:  # HDF5 would take the rest for zeros
+        raise OSError("it has become shorter since it was opened")
+    return content

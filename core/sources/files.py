@@ -24,6 +24,7 @@ from shardmill.remote.secrets import JOINED
 from shardmill.sources import fields
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
+from shardmill.sources.formats.hdf5_reading import Hdf5Reader
 from shardmill.sources.formats.unpacking import Zips
 from shardmill.sources.formats.written import Written
 from shardmill.sources.notes import Notes
@@ -49,6 +50,7 @@ class Files:
         self.snapshots: dict[str, str] = options.pop(_SNAPSHOTS, {})
         self.storage_options: Final = options.get(JOINED, {}).get(join, {}) if join else options
         self.zips = Zips()
+        self.hdf5 = Hdf5Reader(_NETCDF_LOCK)
         self._dims: Dims | None = None
         self._joined: list[Files] = []
         self._open: OrderedDict[str, SourceFormat] = OrderedDict()
@@ -243,6 +245,7 @@ class Files:
             self._made.cache_clear()
             while self._open:
                 self._open.popitem()[1].close()
+            self.hdf5.close()
             self.zips.close()
 
     def _opened(self, path: str) -> SourceFormat:

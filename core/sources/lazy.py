@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import xarray
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import NODE_INDICES
+from shardmill.basics.memory import aligned_empty
 from shardmill.config import model
 from shardmill.sources.assembly import LazyArray, dataset_of, indices_of, lazy_variable, squeezed
 from shardmill.sources.axis import as_numbers, holds_dates
 from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import ABSENT, STAMPS, Gathering
+from shardmill.sources.formats.hdf5_reading import ARRAY
 from shardmill.sources.notes import Notes
 from shardmill.sources.stamps import UNKNOWN, hashed
 
@@ -48,7 +50,21 @@ class Piece:
 
     def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         """By position, since a file does not know the names that its axes were given."""
-        raw = self._raw(files, key)
+        return self._decoded(self._raw(files, key))
+
+    def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
+        out[...] = self._of_shape(self.fetch(files, key), out.shape)
+
+    def _of_shape(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """NumPy would repeat a step that is left, in place of those that are gone."""
+        if values.shape != shape:
+            raise ShardmillError(
+                f"source: `{self.name}` in {self.path} has changed its shape since it was planned. "
+                "Try again once the file is at rest."
+            )
+        return values
+
+    def _decoded(self, raw: np.ndarray) -> np.ndarray:
         try:
             return self.decoding(raw)
         except ValueError as error:
@@ -57,6 +73,26 @@ class Piece:
     def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         with files.open(self.path, self.part) as file:
             return file.dataset(self.part).variables[self.name].to_base_variable()[key].values
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Hdf5Piece(Piece):
+    """Numbers in an HDF5 or NetCDF-4 file."""
+
+    array: str = ""  # its path within the file
+
+    def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
+        self.fetch_into(files, key, out := _empty(shape, self.decoding.dtype))
+        return out
+
+    def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
+        stored = self.decoding.stored
+        raw = out if out.dtype == stored else np.empty(out.shape, stored)
+        if not files.hdf5.read(files, self.path, self.array, key, raw):
+            out[...] = self._of_shape(super().fetch(files, key), out.shape)
+        elif (values := self._decoded(raw)) is not out:
+            out[...] = values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -121,28 +157,47 @@ class _Reader:
         elif isinstance(self.place, Piece):
             result = self._read(self.place, wanted)
         else:
-            result = np.empty(shape, self.dtype)
+            result = _empty(shape, self.dtype)
             own = self.place.take(wanted[self.place.dim])
             for number in np.unique(own.piece):
-                here = own.piece == number
+                here = as_slice(np.flatnonzero(own.piece == number))
                 target = tuple(here if dim == own.dim else slice(None) for dim in wanted)
-                result[target] = self._read(own.pieces[number], wanted | {own.dim: own.row[here]})
+                piece, places = own.pieces[number], wanted | {own.dim: own.row[here]}
+                if isinstance(here, slice):
+                    self._read(piece, places, result[target])
+                else:
+                    result[target] = self._read(piece, places)
         return squeezed(result, key)
 
-    def _read(self, piece: Piece, wanted: dict[Hashable, Ints]) -> np.ndarray:
+    def _read(
+        self, piece: Piece, wanted: dict[Hashable, Ints], out: np.ndarray | None = None
+    ) -> np.ndarray:
         wanted = wanted | {dim: order[wanted[dim]] for dim, order in piece.order.items()}
         from_file, afterwards = {}, {}
         for dim in piece.dims:
             low, high = int(wanted[dim].min()), int(wanted[dim].max()) + 1
             # NetCDF reads a list of indices one by one, so a dense one is read as a slice.
             is_dense = high - low <= 2 * len(wanted[dim])
-            from_file[dim] = slice(low, high) if is_dense else wanted[dim]
-            if is_dense and not np.array_equal(wanted[dim], np.arange(low, high)):
-                afterwards[dim] = wanted[dim] - low
-        loaded = xarray.Variable(piece.dims, piece.fetch(self.files, tuple(from_file.values())))
-        return (
-            loaded.isel(afterwards).set_dims(list(self.sizes)).values.astype(self.dtype, copy=False)
-        )
+            read = np.arange(low, high) if is_dense else np.unique(wanted[dim])
+            from_file[dim] = slice(low, high) if is_dense else read
+            if not np.array_equal(wanted[dim], read):
+                afterwards[dim] = read.searchsorted(wanted[dim])
+        key, is_final = tuple(from_file.values()), not afterwards and piece.dims == tuple(wanted)
+        if is_final and out is not None:
+            piece.fetch_into(self.files, key, out)
+            return out
+        values = piece.fetch(self.files, key)
+        if not is_final:
+            loaded = xarray.Variable(piece.dims, values)
+            values = loaded.isel(afterwards).set_dims(list(self.sizes)).values
+        if out is not None:
+            out[...] = values
+        return values.astype(self.dtype, copy=False) if out is None else out
+
+
+def _empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """So that the kernel can use it as it is."""
+    return aligned_empty(shape, dtype) if dtype.kind in "biufc" else np.empty(shape, dtype)
 
 
 def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:
@@ -214,9 +269,13 @@ def _decoded(
             decoding = decoding.noting(True, "its packing and fill values count")
         variable.attrs = {key: x for key, x in variable.attrs.items() if key not in USED_UP}
         piece = Piece(path, part, name, variable.dims, decoding)
+        array = variable.encoding.get(ARRAY)
         if issubclass(kind, Gathering):
             absent = variable.encoding.get(ABSENT)
             piece = HeldPiece(path, part, name, variable.dims, decoding, {}, absent, variable)
+        # Planning reads the labels, while the library has the file open.
+        elif array and not is_label and variable.ndim and variable.dtype.kind in "iuf":
+            piece = Hdf5Piece(path, part, name, variable.dims, decoding, array=array)
         variables[name] = file_variable(files, piece, variable, decoding.dtype)
         variables[name].encoding["labels"] = variable.encoding.get("labels")
     return assembled(variables, coords, stored.attrs)

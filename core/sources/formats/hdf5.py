@@ -14,6 +14,7 @@ from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.decoding import BLANK
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.hdf5_axes import likely_dims, with_named_axes
+from shardmill.sources.formats.hdf5_reading import ARRAY
 from shardmill.sources.formats.hdf5_tables import fields_of
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.opening.dim_names import unnamed_dims
@@ -94,6 +95,7 @@ class PlainHdf5(Tree):
                 variables[name] = lazy_variable(dims, lazy, _attrs(array), chunks)
                 if array.dtype.kind in "iuf":
                     variables[name].encoding[BLANK] = array.fillvalue
+                    variables[name].encoding[ARRAY] = posixpath.join("/", self._group, part, name)
                 # Dimension labels are HDF5's own way to name axes, where there are no scales.
                 if "DIMENSION_LABELS" in array.attrs:
                     variables[name].encoding["labels"] = [axis.label for axis in array.dims]

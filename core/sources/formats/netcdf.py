@@ -14,6 +14,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.sources.decoding import BLANK
 from shardmill.sources.formats.base import AS_STORED, Candidate
 from shardmill.sources.formats.hdf5 import is_hdf5
+from shardmill.sources.formats.hdf5_reading import ARRAY
 from shardmill.sources.formats.netcdf_header import required_size
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 
@@ -100,6 +101,8 @@ class Netcdf4(Tree):
         inner = posixpath.join(self._group, part).strip("/")
         store = self._store.get_child_store(inner) if inner else self._store
         dataset = xarray.open_dataset(store, engine="store", **AS_STORED)
+        for name, variable in dataset.variables.items():
+            variable.encoding[ARRAY] = posixpath.join("/", inner, str(name))
         if bare := [name for name, each in dataset.items() if "_FillValue" not in each.attrs]:
             with h5py.File(self._content(), "r") as file:  # whose writer may have set HDF5's own
                 for name in bare:
