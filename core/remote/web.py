@@ -1,8 +1,11 @@
 """Files on a web server. fsspec's own class tries once, and takes any failure for absence."""
 
 import asyncio
+import contextlib
 import functools
 import random
+import uuid
+from email.utils import formatdate, mktime_tz, parsedate_tz
 from typing import Any
 
 import aiohttp
@@ -12,6 +15,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 _ATTEMPTS = 6
 _ASKED_AT_ONCE = 32
+_SETTLED_SECONDS = 2
 _PASSING = {408, 429, 500, 502, 503, 504}
 _DROPPED = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError)
 
@@ -38,6 +42,27 @@ async def _retrying(
     return response
 
 
+def _info_in(response: aiohttp.ClientResponse) -> dict[str, Any]:
+    """Its `ETag` changes whenever the content does. It has none if the server cannot tell."""
+    headers = response.headers
+    is_plain = headers.get("Content-Encoding", "") in ("", "identity")
+    tag, written = headers.get("ETag", ""), headers.get("Last-Modified", "")
+    if not tag or tag.startswith("W/"):  # a weak one may stay when the bytes change
+        tag = written and f"{written} {response.url.path}"  # a redirect may come to lead elsewhere
+    if written and _is_recent(written, headers.get("Date") or formatdate()):
+        # It may be written again within that second, and many servers make the ETag of the time.
+        tag = uuid.uuid4().hex
+    size = response.content_length if is_plain else None
+    has_ranges = headers.get("Accept-Ranges") != "none"
+    return {"size": size, "mimetype": response.content_type, "ETag": tag, "partial": has_ranges}
+
+
+def _is_recent(written: str, now: str) -> bool:
+    """By the server's own clock. Dates that cannot be read prove nothing."""
+    then, today = parsedate_tz(written), parsedate_tz(now)
+    return not (then and today) or mktime_tz(today) - mktime_tz(then) < _SETTLED_SECONDS
+
+
 class WebFileSystem(HTTPFileSystem):
     """Names are public. Those that start with `stem` are asked for as `given_stem` is."""
 
@@ -54,26 +79,30 @@ class WebFileSystem(HTTPFileSystem):
         # A signature covers the query as it is spelled.
         return yarl.URL(f"{address}?{query}" if query else str(address), encoded=True)
 
-    def present(self, urls: list[str]) -> list[str] | None:
-        """Those that exist, by a HEAD request for each. None if the server does not tell."""
-        statuses = sync(self.loop, self._statuses, urls)
-        if not set(statuses) <= {200, 404}:
-            return None
-        return [url for url, status in zip(urls, statuses, strict=True) if status == 200]
+    def present(self, urls: list[str]) -> dict[str, dict[str, Any]] | None:
+        """The `info` of those that exist, by a HEAD request for each. None if it does not tell."""
+        return sync(self.loop, self._present, urls)
 
-    async def _statuses(self, urls: list[str]) -> list[int]:
-        session, statuses = await self.set_session(), [0] * len(urls)
-        options, waiting = {"allow_redirects": True} | self.kwargs, enumerate(urls)
+    async def _present(self, urls: list[str]) -> dict[str, dict[str, Any]] | None:
+        found, waiting = {}, iter(urls)
 
-        async def ask() -> None:
-            for number, url in waiting:
-                async with session.head(self.encode_url(url), **options) as response:
-                    statuses[number] = response.status
-                if response.status not in (200, 404):
-                    return
+        async def ask() -> bool:
+            for url in waiting:
+                if (response := await self._headers_of("HEAD", url)).status == 200:
+                    found[url] = _info_in(response)
+                elif response.status != 404:
+                    return False
+            return True
 
-        await asyncio.gather(*(ask() for _ in range(_ASKED_AT_ONCE)))
-        return statuses
+        return found if all(await asyncio.gather(*(ask() for _ in range(_ASKED_AT_ONCE)))) else None
+
+    async def _headers_of(self, method: str, url: str, **kwargs: Any) -> aiohttp.ClientResponse:
+        options = {"allow_redirects": True} | self.kwargs | kwargs
+        # Compression on the way would hide the size, and weaken the ETag.
+        options["headers"] = options.get("headers", {}) | {"Accept-Encoding": "identity"}
+        session = await self.set_session()
+        async with session.request(method, self.encode_url(url), **options) as response:
+            return response
 
     async def _cat_file(
         self, url: str, start: int | None = None, end: int | None = None, **kwargs: Any
@@ -94,12 +123,16 @@ class WebFileSystem(HTTPFileSystem):
         return content if response.status == 206 else content[start:end]  # not all serve ranges
 
     async def _info(self, url: str, **kwargs: Any) -> dict[str, Any]:
-        try:
-            return dict(await super()._info(url, **kwargs))
-        except FileNotFoundError as error:
-            if error.__cause__ is None or getattr(error.__cause__, "status", None) == 404:
-                raise
-            raise error.__cause__ from None
+        """A signed URL allows only GET, and some servers give no size for HEAD."""
+        info: dict[str, Any] = {"name": url, "type": "file", "size": None}
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            if (response := await self._headers_of("HEAD", url, **kwargs)).ok:
+                info |= _info_in(response)
+        if info["size"] is None:
+            response = await self._headers_of("GET", url, **kwargs)
+            self._raise_not_found_for_status(response, url)
+            info |= _info_in(response)
+        return info
 
     async def _exists(self, path: str, strict: bool = False, **kwargs: Any) -> bool:
         try:

@@ -19,7 +19,7 @@ from shardmill.sources.axis import Axis, Flags
 from shardmill.sources.copies import Copy
 from shardmill.sources.lazy import PIECE, Origin, Piece, chunks_of
 from shardmill.sources.notes import Notes
-from shardmill.sources.prepare import prepared
+from shardmill.sources.prepare import UNTOUCHED, prepared
 from shardmill.sources.stamps import Listing
 from shardmill.sources.timeline import Timeline
 
@@ -126,8 +126,12 @@ class Member(Value):
         return [] if self.view.joined is None else list(map(str, self.view.joined.variables))
 
     def origin(self, name: str) -> Origin | None:
-        """Where a windowed variable's rows are. After `prepare`, any may depend on any file."""
-        found = None if self.view.prepare else self.view.origins.get(name)
+        """Where a windowed variable's rows are. What `prepare` computes may depend on any file."""
+        view = self.view
+        is_own = not view.prepare or (
+            view.raw_dim == self.dim and self.variables[name].encoding.get(UNTOUCHED)
+        )
+        found = view.origins.get(name) if is_own else None
         is_stored = found and found.pieces[0].is_stored
         return found.take(self.view.indexers[self.dim]) if found and is_stored else None
 

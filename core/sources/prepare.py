@@ -15,6 +15,7 @@ from shardmill.sources.axis import as_numbers
 from shardmill.sources.lazy import chunks_of
 
 _DASK_CHUNK_BYTES = 8 * 2**20
+UNTOUCHED = "untouched"  # in the encoding of a result's variable: whether it is as it was given
 
 
 def with_numbers(dataset: xarray.Dataset) -> xarray.Dataset:
@@ -61,6 +62,7 @@ def prepared(
     lazy = with_dates(dataset).assign(data)
     for index in lazy.coords.keys() & lazy.dims - lazy.xindexes.keys():
         lazy = lazy.set_xindex([index])
+    given = {key: _identity(each) for key, each in data.items()}
     try:
         result = function(lazy, path) if path else function(lazy)
     except Exception as error:
@@ -69,7 +71,15 @@ def prepared(
         raise ShardmillError(
             f"{where}: {target} returned {type(result).__name__}. Return an xarray.Dataset."
         )
-    return with_numbers(result)
+    result = with_numbers(result)
+    for key, each in result.variables.items():
+        each.encoding = each.encoding | {UNTOUCHED: given.get(key) == _identity(each)}
+    return result
+
+
+def _identity(variable: xarray.Variable) -> tuple[Hashable, ...]:
+    """Dask gives the result of every operation a new name, even of one that is in place."""
+    return variable.dims, variable.chunks and variable.data.name
 
 
 def _dask_chunks(dataset: xarray.Dataset, dim: str | None) -> dict[Hashable, int]:

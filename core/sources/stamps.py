@@ -21,7 +21,7 @@ def stamp_of(fs: Any, name: str, info: dict[str, Any]) -> list[str]:
         # A copy can keep the time of the last write, but not that of the inode's last change.
         stat = os.stat(name)
         return [str(x) for x in (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)]
-    keys = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified", "created")
+    keys = ("generation", "ETag", "etag", "mtime", "LastModified", "created")
     return next(([str(info.get("size")), str(info[key])] for key in keys if info.get(key)), [])
 
 

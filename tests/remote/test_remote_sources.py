@@ -141,7 +141,8 @@ def test_a_web_server_is_asked_for_its_absent_chunks(workspace, site, options, s
     assert plan.steps_left_out == {"not_written": 4}
 
 
-def test_chunks_that_a_web_server_cannot_be_asked_for_give_a_warning(workspace, site):
+def test_chunks_that_a_web_server_cannot_be_asked_for_give_a_warning(workspace, site, monkeypatch):
+    monkeypatch.setattr("shardmill.sources.formats.zarr_chunks._MOST_STAMPED", 2000)
     empty = counting_source(2001) * np.nan
     many = workspace.save(empty, chunks={"time": 1}, write_empty_chunks=False)
     assert warnings_with(workspace.plan(site.upload(many)), "fill value unnoticed")

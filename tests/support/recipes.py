@@ -19,3 +19,12 @@ def forget_to_return(source):
 
 def fail(source):
     raise RuntimeError("no such level")
+
+
+def add_anomaly(source):
+    return source.assign(anomaly=source.t2m - source.t2m.mean().compute())
+
+
+def reverse_in_place(source):
+    source["t2m"][:] = source.t2m.data[::-1]
+    return source

@@ -23,6 +23,7 @@ from shardmill.sources.times import time_coordinate
 _CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 _EMPTY = 2**64 - 1
 _MOST_ASKED = 2000  # of a web server, each time that a store is opened
+_MOST_STAMPED = 100_000  # files in a store on a web server, of which a build may read only a few
 _UNCHECKED = (
     "Absent Zarr chunks would read as the fill value unnoticed: a web server cannot list them, and "
     f"this one has more than {_MOST_ASKED:,} to ask for, or does not answer HEAD requests. To have "
@@ -30,6 +31,7 @@ _UNCHECKED = (
 )
 
 _Places = dict[str, tuple[int, ...]]  # of an array's files, in its grid
+_Files = dict[tuple[int, ...], tuple[str, dict[str, Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Store:
     fs: Any
     root: str
     keys: dict[Hashable, str]
+    answers: dict[str, _Files | None]  # of a web server, by an array's folder
 
     @property
     def can_list(self) -> bool:
@@ -59,9 +62,19 @@ class Store:
                 return name
         return None
 
-    def chunk_files(self, name: Hashable) -> dict[tuple[int, ...], tuple[str, dict[str, Any]]]:
-        """By its place in the grid: each file of an array, and what the listing says of it."""
+    def is_too_large_to_stamp(self) -> bool:
+        return not self.can_list and _file_count(map(self.array, self.keys)) > _MOST_STAMPED
+
+    def chunk_files(self, name: Hashable) -> _Files | None:
+        """By its place in the grid: each file of an array, and what the listing says of it.
+
+        A web server is asked for each file that there could be. None if it does not tell.
+        """
         folder = posixpath.join(self.root, self.keys[name])
+        if not self.can_list:
+            if folder not in self.answers:
+                self.answers[folder] = self._asked(folder, self.array(name))
+            return self.answers[folder]
         self.fs.invalidate_cache()
         if isinstance(self.fs, LocalFileSystem):
             # fsspec does not look into linked folders, but Zarr reads through them.
@@ -77,13 +90,19 @@ class Store:
             if _CHUNK_KEY.fullmatch(path, start)
         }
 
+    def _asked(self, folder: str, array: Any) -> _Files | None:
+        grid = np.ndindex(*_grid(array.shape, array.shards or array.chunks))
+        places = {posixpath.join(folder, array.metadata.encode_chunk_key(at)): at for at in grid}
+        found = self.fs.present(list(places))
+        return None if found is None else {places[x]: (x, info) for x, info in found.items()}
+
 
 def written_part(
     store: Store, stored: xarray.Dataset, dataset: xarray.Dataset, dim: str | None
 ) -> Written:
     """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`."""
     arrays = {str(x): store.array(x) for x, y in dataset.variables.items() if y.ndim and y.size}
-    if (places := (_listed if store.can_list else _asked)(store, arrays)) is None:
+    if (places := _listed(store, arrays)) is None:
         return Written(warnings=[_UNCHECKED])
     held = {name: _held_chunks(store, places[name], x) for name, x in arrays.items()}
     fills = {name: _fill(stored.variables[name], array) for name, array in arrays.items()}
@@ -136,29 +155,18 @@ def _grid(shape: tuple[int, ...], lengths: tuple[int, ...]) -> list[int]:
     return [-(-size // length) for size, length in zip(shape, lengths, strict=True)]
 
 
-def _listed(store: Store, arrays: dict[str, Any]) -> dict[str, _Places]:
-    return {
-        name: {key: at for at, (key, _) in store.chunk_files(name).items() if len(at) == array.ndim}
-        for name, array in arrays.items()
-    }
+def _file_count(arrays: Iterable[Any]) -> int:
+    return sum(math.prod(_grid(x.shape, x.shards or x.chunks)) for x in arrays)
 
 
-def _asked(store: Store, arrays: dict[str, Any]) -> dict[str, _Places] | None:
-    """As `_listed`, by asking a web server for each file that there could be."""
-    grids = {name: _grid(x.shape, x.shards or x.chunks) for name, x in arrays.items()}
-    if sum(map(math.prod, grids.values())) > _MOST_ASKED:
+def _listed(store: Store, arrays: dict[str, Any]) -> dict[str, _Places] | None:
+    if not store.can_list and _file_count(arrays.values()) > _MOST_ASKED:
         return None
-    possible = {
-        posixpath.join(store.root, store.keys[name], x.metadata.encode_chunk_key(at)): (name, at)
-        for name, x in arrays.items()
-        for at in np.ndindex(*grids[name])
-    }
-    if (present := store.fs.present(list(possible))) is None:
-        return None
-    places: dict[str, _Places] = {name: {} for name in arrays}
-    for key in present:
-        name, at = possible[key]
-        places[name][key] = at
+    places = {}
+    for name, array in arrays.items():
+        if (files := store.chunk_files(name)) is None:
+            return None
+        places[name] = {key: at for at, (key, _) in files.items() if len(at) == array.ndim}
     return places
 
 

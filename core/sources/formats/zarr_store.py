@@ -53,6 +53,7 @@ class ZarrStore(Tree):
                 raise no_group(file)
             self._top = inner
         self._path, self._fs, self._root = path, fs, posixpath.join(root, group or "")
+        self._answers: dict[str, Any] = {}
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
@@ -112,7 +113,7 @@ class ZarrStore(Tree):
 
     def _store(self, variables: Mapping[Hashable, xarray.Variable]) -> Store:
         keys = {name: variable.encoding[_KEY] for name, variable in variables.items()}
-        return Store(self._top, self._fs, self._root, keys)
+        return Store(self._top, self._fs, self._root, keys, self._answers)
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         stored = self.dataset(part)
@@ -126,11 +127,11 @@ class ZarrStore(Tree):
 
     def stamps(self, part: str, name: Hashable) -> ChunkStamps:
         variable = self.dataset(part).variables[name]
-        array = (store := self._store({name: variable})).array(name)
+        array = (store := self._store(self.dataset(part).variables)).array(name)
         lengths = array.shards or array.chunks
-        listed = store.chunk_files(name) if store.can_list else {}
-        stamps = {at: stamp_of(self._fs, *each) for at, each in listed.items()}
-        if not (store.can_list and all(stamps.values())):
+        listed = None if store.is_too_large_to_stamp() else store.chunk_files(name)
+        stamps = {at: stamp_of(self._fs, *each) for at, each in (listed or {}).items()}
+        if listed is None or not all(stamps.values()):
             return ChunkStamps(UNKNOWN, lengths, {})
         facts = variable.encoding | variable.attrs
         decoding = [facts.get(key) for key in _DECODING] + [
