@@ -7,6 +7,7 @@ import numpy as np
 import xarray
 
 from shardmill.basics.memory import aligned_empty
+from shardmill.basics.room import grown
 from shardmill.planning.job import Task
 from shardmill.sources.member import Member
 from shardmill.sources.reads import read_box
@@ -71,6 +72,10 @@ def _joined(parts: list[xarray.Variable], dim: str) -> xarray.Variable:
     if dim not in first.dims:
         return first
     axis, values = first.dims.index(dim), [part.values for part in parts]
-    shape = (dict(first.sizes) | {dim: sum(part.sizes[dim] for part in parts)}).values()
+    sizes = dict(first.sizes) | {dim: sum(part.sizes[dim] for part in parts)}
+    if not axis and (whole := grown(values[0], sizes[dim])) is not None:
+        np.concatenate(values[1:], out=whole[len(values[0]) :])
+        return xarray.Variable(first.dims, whole, first.attrs)
+    shape = sizes.values()
     target = aligned_empty(list(shape), first.dtype) if first.dtype.kind in "biufc" else None
     return xarray.Variable(first.dims, np.concatenate(values, axis, out=target), first.attrs)

@@ -11,7 +11,7 @@ import xarray
 from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.errors import ShardmillError
 from shardmill.basics.graphs import NODE_INDICES
-from shardmill.basics.memory import aligned_empty
+from shardmill.basics.room import roomy
 from shardmill.config import model
 from shardmill.sources.assembly import LazyArray, dataset_of, indices_of, lazy_variable, squeezed
 from shardmill.sources.axis import as_numbers, holds_dates
@@ -50,10 +50,22 @@ class Piece:
 
     def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         """By position, since a file does not know the names that its axes were given."""
-        return self._decoded(self._raw(files, key))
+        shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
+        raw = _empty(shape, self.decoding.stored)
+        return self._decoded(raw if self._read_into(files, key, raw) else self._raw(files, key))
 
     def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
-        out[...] = self._of_shape(self.fetch(files, key), out.shape)
+        stored = self.decoding.stored
+        raw = out if out.dtype == stored else np.empty(out.shape, stored)
+        if not self._read_into(files, key, raw):
+            out[...] = self._of_shape(self._decoded(self._raw(files, key)), out.shape)
+        elif (values := self._decoded(raw)) is not out:
+            out[...] = values
+
+    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
+        """False where only xarray can give the stored values."""
+        with files.open(self.path, self.part) as file:
+            return file.read_into(self.part, self.name, key, raw)
 
     def _of_shape(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """NumPy would repeat a step that is left, in place of those that are gone."""
@@ -81,18 +93,8 @@ class Hdf5Piece(Piece):
 
     array: str = ""  # its path within the file
 
-    def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
-        shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
-        self.fetch_into(files, key, out := _empty(shape, self.decoding.dtype))
-        return out
-
-    def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
-        stored = self.decoding.stored
-        raw = out if out.dtype == stored else np.empty(out.shape, stored)
-        if not files.hdf5.read(files, self.path, self.array, key, raw):
-            out[...] = self._of_shape(super().fetch(files, key), out.shape)
-        elif (values := self._decoded(raw)) is not out:
-            out[...] = values
+    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
+        return files.hdf5.read(files, self.path, self.array, key, raw)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,6 +102,9 @@ class HeldPiece(Piece):
     """A variable that reads its files itself."""
 
     variable: Any = None
+
+    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
+        return False
 
     def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         return np.asarray(self.variable[key].values)
@@ -197,7 +202,7 @@ class _Reader:
 
 def _empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     """So that the kernel can use it as it is."""
-    return aligned_empty(shape, dtype) if dtype.kind in "biufc" else np.empty(shape, dtype)
+    return roomy(shape, dtype) if dtype.kind in "biufc" else np.empty(shape, dtype)
 
 
 def widened(variable: xarray.Variable, dtype: np.dtype) -> xarray.Variable:

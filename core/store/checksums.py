@@ -1,10 +1,10 @@
 """CRC-32C, the checksum of TFRecord's frames and of every stored file."""
 
 import functools
-from collections.abc import Iterable
-from typing import IO, TypeVar
+from collections.abc import Callable, Iterable
+from typing import IO, Any, TypeVar
 
-import google_crc32c
+import fastcrc
 import numpy as np
 import numpy.typing as npt
 
@@ -13,8 +13,11 @@ Words = npt.NDArray[np.uint32]
 _Crcs = TypeVar("_Crcs", int, Words)
 _MASK = 0xA282EAD8
 
-crc = google_crc32c.value
-extend = google_crc32c.extend
+crc: Callable[[Any], int] = fastcrc.crc32.iscsi  # which frees the GIL from 16 KiB on
+
+
+def extend(value: int, more: Any) -> int:
+    return fastcrc.crc32.iscsi(more, value)
 
 
 def of_stream(stream: IO[bytes]) -> int:

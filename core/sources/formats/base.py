@@ -7,6 +7,7 @@ import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import xarray
 
 from shardmill.remote.ranged import RangedFile
@@ -102,6 +103,10 @@ class SourceFormat(abc.ABC):
 
     def parts(self) -> Parts:
         return Parts({"": ""})
+
+    def read_into(self, part: str, name: Hashable, key: tuple[Any, ...], out: np.ndarray) -> bool:
+        """Fills `out` with a variable's stored values, if it has a faster way than xarray's."""
+        return False
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         """If it `may_lack_chunks`: which steps it holds of some of a part's variables."""

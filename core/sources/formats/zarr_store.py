@@ -21,6 +21,7 @@ from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.formats.written import Written
 from shardmill.sources.formats.zarr_chunks import Store, written_part
 from shardmill.sources.formats.zarr_lengths import CheckedStore
+from shardmill.sources.formats.zarr_values import PlainArray
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps, hashed, stamp_of
 
 _DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
@@ -52,6 +53,7 @@ class ZarrStore(Tree):
             if not isinstance(inner := self._top.get(group), zarr.Group):
                 raise no_group(file)
             self._top = inner
+        self._plain: dict[str, Any] = {}
         self._path, self._fs, self._root = path, fs, posixpath.join(root, group or "")
         self._answers: dict[str, Any] = {}
 
@@ -110,6 +112,11 @@ class ZarrStore(Tree):
                     "masked_by_xarray": True,
                 }
         return dataset_of(dict(ordered), dataset.coords, dataset.attrs)
+
+    def read_into(self, part: str, name: Hashable, key: tuple[Any, ...], out: np.ndarray) -> bool:
+        if (path := self.dataset(part).variables[name].encoding.get(_KEY)) not in self._plain:
+            self._plain[path] = path and PlainArray.of(self._top[path])
+        return bool(self._plain[path] and self._plain[path].read(key, out))
 
     def _store(self, variables: Mapping[Hashable, xarray.Variable]) -> Store:
         keys = {name: variable.encoding[_KEY] for name, variable in variables.items()}

@@ -39,7 +39,11 @@ class PlainArray:
         order = ">" if first.to_dict().get("configuration", {}).get("endian") == "big" else "<"
         return cls(array, array.dtype.newbyteorder(order), _CODECS[names[0]]() if names else None)
 
-    def read(self, key: tuple[slice, ...], out: np.ndarray) -> None:
+    def read(self, key: tuple[Any, ...], out: np.ndarray) -> bool:
+        """False unless the key is a box within the array."""
+        ends = zip(key, self.array.shape, strict=True)
+        if not all(isinstance(at, slice) and at.stop <= size for at, size in ends):
+            return False
         shape = self.array.chunks
         chunks = itertools.product(*map(_shares, key, shape))
         count = _AT_ONCE_BYTES // (math.prod(shape) * self.stored.itemsize)
@@ -50,6 +54,7 @@ class PlainArray:
                     out[target] = 0 if self.array.fill_value is None else self.array.fill_value
                 else:
                     self._decode(content.as_numpy_array(), own, out[target])
+        return True
 
     async def _fetch(self, places: tuple[tuple[int, ...], ...]) -> list[Any]:
         keys = map(self.array.metadata.encode_chunk_key, places)
