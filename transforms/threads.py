@@ -40,7 +40,13 @@ def report_progress(stage: str, more: int, total: int) -> None:
     _log.debug(stage, extra={"progress": (more, total)})
 
 
-class Working(beam.DoFn):
+class Step(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """Beam looks for state in each method that is listed, eight times for each step."""
+        return ["process"]
+
+
+class Working(Step):
     """Has a worker for each run that it sees, since only an element can name a run."""
 
     def __init__(self, storage_options: dict[str, Any] | None = None) -> None:
