@@ -36,10 +36,10 @@ def _source(workload: Workload, path: Path) -> Path:
 
 
 def _build(
-    workload: Workload, source: Path | str, module: str = "contenders.with_shardmill"
+    workload: Workload, source: Path | str, module: str = "contenders.with_shardmill", **config: Any
 ) -> Run:
     def run(output: Path) -> tuple[Measurement, Any]:
-        arguments = {"workload": workload, "source": source, "output": output}
+        arguments = {"workload": workload, "source": source, "output": output, **config}
         return measure(f"benchmarks.{module}:write", arguments, workload.output_bytes + 2 * 10**9)
 
     return run
@@ -52,6 +52,17 @@ def steps(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
     yield {
         x: _build(own, _source(own, folder / f"{own.steps}.zarr")) for x, own in workloads.items()
     }
+
+
+@contextlib.contextmanager
+def shards(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
+    """Small blocks and shards, so that work for each pair of them would show."""
+    execution, runs = {"transport": "staged", "block_size": "40kB"}, {}
+    for name, factor in {"20 blocks, 20 shards": 1, "ten times both": 10}.items():
+        sizes = {"steps": 20_000 * factor, "shards": 20 * factor, "chunk_steps": 1000}
+        own = dataclasses.replace(WORKLOADS["series"], **sizes).scaled(scale)
+        runs[name] = _build(own, _source(own, folder / f"{factor}.zarr"), execution=execution)
+    yield runs
 
 
 @contextlib.contextmanager
@@ -89,7 +100,7 @@ def latency(scale: float, folder: Path) -> Iterator[dict[str, Run]]:
         yield {name: _build(workload, f"{root}/grid.zarr") for name, root in urls}
 
 
-CASES = {case.__name__: case for case in (steps, cores, chunks, latency)}
+CASES = {case.__name__: case for case in (steps, shards, cores, chunks, latency)}
 
 
 def compare(runs: dict[str, Run], rounds: int, folder: Path) -> Table:

@@ -10,6 +10,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.building import tallies
 from shardmill.building.commit import commit
 from shardmill.building.journal import Sent, read_note
 from shardmill.building.receipts import Receipt
@@ -60,6 +61,7 @@ class _Send(Threaded):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._batch: list[Shipment] = []
+        self._batch_bytes = 0
         self._blocks = _WholeBlocks()
         self._parcels: list[_Keyed] = []  # sent since the last note
 
@@ -72,11 +74,12 @@ class _Send(Threaded):
         if self._batch and self._batch[0].split != element.split:
             yield from self._send_batch()
         self._batch.append(element)
+        self._batch_bytes += element.nbytes
         self._blocks.add(element)
         transport, budget = worker.transports[element.split], worker.shuffle.buckets.budget
         if element.receipt and self._blocks.nbytes >= budget.stretch:
             yield from self.flush()
-        elif sum(each.nbytes for each in self._batch) >= transport.batch_bytes:
+        elif self._batch_bytes >= transport.batch_bytes:
             yield from self._send_batch()
         total = sum(map(len, worker.shuffle.splits.values()))
         done = len(element.tile.ranks) * (not element.tile.piece)
@@ -85,7 +88,7 @@ class _Send(Threaded):
         counters.count_examples(done)
 
     def _send_batch(self) -> Calls:
-        batch, self._batch = self._batch, []
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
         if batch:
             worker = self.worker(batch[0].run)
             yield worker.pool.submit(_send, worker, batch, self._top), worker.threads
@@ -195,7 +198,7 @@ class _Write(Threaded):
         arrivals = itertools.chain([first], (parcel for _, parcel in rest))
         worker = self.worker(run)
         if key in _RECEIPTS:
-            receipt = Receipt.merged(arrivals)
+            receipt = tallies.stored_early(worker, Receipt.merged(arrivals), str(-key))
             yield worker.pool.submit(lambda: [(0, (run, receipt))]), worker.threads
             return
         bucket = worker.shuffle.buckets[key]

@@ -4,11 +4,13 @@ A note's name has the key of the plan that it is of. Work counts only if its fil
 the source still has the values that it read.
 """
 
+import concurrent.futures
 import dataclasses
 import importlib.metadata
+import itertools
 import pickle
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardmill.building.receipts import Receipt
@@ -21,6 +23,7 @@ from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 
 _NOTES_VERSION = 4  # raise it when the classes in a note, or the values of a read, change
+_NOTES_AT_ONCE, _READS = 256, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +90,8 @@ class Journal:
     def resume(self, job: Job, holds: Callable[[int, Any], bool]) -> Resumed:
         """`holds` tells whether a parcel under a bucket's key is whole."""
         notes, done, stale = [], set[str](), []
-        for name in self._notes("sent"):
-            sent: Sent | None = read_note(self.folder, name)
-            if sent and done.isdisjoint(sent.blocks) and self._counts(sent, job, holds):
+        for name, sent in self._current(job):
+            if sent and done.isdisjoint(sent.blocks) and all(holds(*x) for x in sent.parcels):
                 notes.append(name)
                 done.update(sent.blocks)
             else:
@@ -109,9 +111,22 @@ class Journal:
             self.folder.sync(f"scratch/{self.build}")
         return Resumed(notes, frozenset(done), shards)
 
-    def _counts(self, sent: Sent, job: Job, holds: Callable[[int, Any], bool]) -> bool:
-        digests = (digest for own in sent.receipt.digests.values() for digest in own)
-        is_current = all(recheck(digests, job.source).values())
-        tallies = (name for own in sent.receipt.tallies.values() for name in own)
-        is_current = is_current and all(read_note(self.folder, name) for name in tallies)
-        return is_current and all(holds(key, parcel) for key, parcel in sent.parcels)
+    def _current(self, job: Job) -> Iterator[tuple[str, Sent | None]]:
+        """Each note of blocks, or None if the source has changed under it. Many at a time."""
+        names = self._notes("sent")
+        with concurrent.futures.ThreadPoolExecutor(_READS) as pool:
+            for start in range(0, len(names), _NOTES_AT_ONCE):
+                own = names[start : start + _NOTES_AT_ONCE]
+                notes = list(pool.map(self._with_tallies, own))
+                digests = [
+                    [*itertools.chain(*x.receipt.digests.values())] if x else [] for x in notes
+                ]
+                found = recheck(itertools.chain(*digests), job.source)
+                for name, sent, read in zip(own, notes, digests, strict=True):
+                    yield name, sent if all(found[digest] for digest in read) else None
+
+    def _with_tallies(self, name: str) -> Sent | None:
+        """None unless it and its tallies are whole."""
+        sent: Sent | None = read_note(self.folder, name)
+        tallies = itertools.chain(*sent.receipt.tallies.values()) if sent else ()
+        return sent if all(read_note(self.folder, each) for each in tallies) else None

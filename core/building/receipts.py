@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from shardmill.planning import missing
 from shardmill.planning.missing import Found
 from shardmill.store.history import Digest
-from shardmill.store.manifest import Shard
+from shardmill.store.manifest import File, Shard
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Receipt:
     warnings: frozenset[str] = frozenset()
     # The scratch files of `output.index`, by the segment's key and the block's name.
     tallies: dict[tuple[str, str], list[str]] = dataclasses.field(default_factory=dict)
+    # The files that such have been joined into already, by the segment's key.
+    tally_files: dict[str, list[File]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def merged(cls, receipts: Iterable["Receipt"]) -> "Receipt":
@@ -27,6 +29,7 @@ class Receipt:
         nans: dict[str, list[Found]] = {}
         digests: dict[str, list[Digest]] = {}
         tallies: dict[tuple[str, str], list[str]] = {}
+        tally_files: dict[str, list[File]] = {}
         devices = warnings = frozenset[str]()
         for receipt in receipts:
             shards |= receipt.shards
@@ -36,6 +39,8 @@ class Receipt:
                 nans.setdefault(key, []).append(found)
             for key, own in receipt.digests.items():
                 digests.setdefault(key, []).extend(own)
+            for key, files in receipt.tally_files.items():
+                tally_files.setdefault(key, []).extend(files)
         return cls(
             shards,
             {key: missing.merged(own) for key, own in nans.items()},
@@ -43,4 +48,5 @@ class Receipt:
             devices,
             warnings,
             tallies,
+            tally_files,
         )

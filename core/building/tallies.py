@@ -1,5 +1,6 @@
-"""The tallies of `output.index` wait in scratch files, which the commit joins by segment."""
+"""The tallies of `output.index` wait in scratch files, and are then joined by segment."""
 
+import dataclasses
 import itertools
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,9 @@ from shardmill.planning.tasks import list_tasks
 from shardmill.shuffling.parcels import lost_or_repeated
 from shardmill.store.manifest import File
 from shardmill.store.tally_files import Rows, in_files
+
+# From so many examples on, each key of the receipts has a whole file's worth of tallies.
+_EARLY_EXAMPLES = 2**26
 
 
 def staged(worker: Worker, tallies: Iterable[Rows]) -> list[str]:
@@ -29,12 +33,30 @@ def stored(worker: Worker, receipt: Receipt) -> dict[str, list[File]]:
     for task in list_tasks(worker.job) if worker.job.slabs else ():  # no shard misses some slabs
         if (task.split, task.name) not in receipt.tallies:
             raise lost_or_repeated(worker.job.splits[task.split].name)
+    found = {key: sorted(own, key=lambda x: x.path) for key, own in receipt.tally_files.items()}
+    for key, files in _joined(worker, receipt.tallies, "").items():
+        found.setdefault(key, []).extend(files)
+    return found
+
+
+def stored_early(worker: Worker, receipt: Receipt, part: str) -> Receipt:
+    """Joins those of a part of the receipts, where all would be too much for the commit."""
+    splits = worker.shuffle.splits  # the commit has to see the blocks of examples in pieces
+    large = {key for key, x in splits.items() if len(x) >= _EARLY_EXAMPLES and not x.in_pieces}
+    early = {block: own for block, own in receipt.tallies.items() if block[0] in large}
+    rest = {block: own for block, own in receipt.tallies.items() if block not in early}
+    return dataclasses.replace(receipt, tallies=rest, tally_files=_joined(worker, early, part))
+
+
+def _joined(
+    worker: Worker, tallies: dict[tuple[str, str], list[str]], part: str
+) -> dict[str, list[File]]:
     found: dict[str, list[File]] = {}
-    for key, blocks in itertools.groupby(sorted(receipt.tallies), lambda block: block[0]):
-        names = [name for block in blocks for name in receipt.tallies[block]]
+    for key, blocks in itertools.groupby(sorted(tallies), lambda block: block[0]):
+        names = [name for block in blocks for name in tallies[block]]
         for number, rows in enumerate(in_files(_read(worker, names))):
             tag = worker.folder.attempt_at(content := rows.to_bytes())
-            name = f"data/{worker.run.build}/{key}-tallies-{number:05d}-{tag}.npz"
+            name = f"data/{worker.run.build}/{key}-tallies-{number:05d}-{part}{tag}.npz"
             found.setdefault(key, []).append(worker.folder.write(name, content))
     return found
 

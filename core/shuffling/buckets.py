@@ -40,7 +40,7 @@ class Buckets:
         starts = np.flatnonzero(np.diff(numbers, prepend=-1))
         numbers, stops = numbers[starts], [*starts[1:].tolist(), len(positions)]
         if height:  # not by chance: Dask may take a part of each of two attempts
-            keys = [levels.keys_of(height, group) for group in numbers.tolist()]
+            keys: Ints = np.array([levels.keys_of(height, group) for group in numbers.tolist()])
             numbers += np.add.reduceat(positions, starts) % keys * levels.groups(height)
         numbers = numbers * len(self.splits) + self._numbers[split.key] | height << _HEIGHT_SHIFT
         return zip(numbers.tolist(), map(slice, starts.tolist(), stops), strict=True)

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import shardmill
 from shardmill import transforms
 from shardmill.basics.processes import kept_in_forks
+from shardmill.building import tallies
 from shardmill.pipelines import graph
 from shardmill.pipelines.cli import main
 from shardmill.planning import levels
@@ -161,9 +162,10 @@ def test_a_build_resumes_from_its_first_level(
         raise KeyboardInterrupt
 
     shrink()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(Carrier, "_write", interrupt)
-        workspace.build(small[0], **SMALL)
+        with pytest.raises(KeyboardInterrupt):
+            workspace.build(small[0], **SMALL)
     assert parcels()["height"].max() == 2
     monkeypatch.setattr(graph, "levels_for", lambda *_: built)
     workspace.build(small[0], **SMALL)
@@ -189,9 +191,10 @@ def unstored(path, steps, variables):
 
 @needs_proc
 def test_terabytes_are_planned_in_little_memory_and_large_parcels(workspace):
+    """The benchmarks' workloads. The grid's chunks are longer, as listing them takes the time."""
     surface = {"lon": 64, "lat": 32}
-    grid = dict.fromkeys("qtuvz", ({"level": 13, **surface}, (100, 13, 64, 32)))
-    grid |= dict.fromkeys(("msl", "t2m", "u10", "v10"), (surface, (100, 64, 32)))
+    grid = dict.fromkeys("qtuvz", ({"level": 13, **surface}, (2000, 13, 64, 32)))
+    grid |= dict.fromkeys(("msl", "t2m", "u10", "v10"), (surface, (2000, 64, 32)))
     configs = []
     for size in (1, 20):
         series = {f"sensor{n}": ({"station": 2000 * size}, (8760, 1)) for n in range(8)}
@@ -208,8 +211,16 @@ def test_terabytes_are_planned_in_little_memory_and_large_parcels(workspace):
         answer = peak_megabytes(), [(x.bytes, vars(x.shuffle)) for x in plans]
     """
     megabytes, plans = run_script(script, configs, cwd=workspace.root)
-    print(megabytes, plans)
     assert megabytes < 2000
     assert [x / 1e12 for x, _ in plans] == pytest.approx([1, 1, 20, 20], rel=0.05)
     assert [x["levels"] for _, x in plans] == [1, 2, 1, 2]
     assert min(x["bytes"] / x["parcels"] for _, x in plans) >= 256_000
+
+
+def test_a_large_index_is_joined_before_the_commit(workspace, monkeypatch):
+    monkeypatch.setattr(tallies, "_EARLY_EXAMPLES", 30)
+    path = workspace.save(counting_source(40), chunks={"time": 5})
+    output = {"index": {"total": {"sum": "t2m"}}}
+    split = workspace.train(path, shuffle=False, output=output, execution={"block_size": 48})
+    assert split.index["total"].tolist() == [3 * start + 3 for start in range(38)]
+    assert len(list(workspace.root.rglob("*-tallies-*"))) > 1

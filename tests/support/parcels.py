@@ -6,12 +6,12 @@ from shardmill.shuffling.buckets import height_of
 from shardmill.shuffling.transports import Carrier
 from support.sources import counting_source
 
-# 100 MB from blocks of 100 kB, which is more than three buckets may hold at that block size.
+# 70 MB from blocks of 100 kB, which is more than two buckets may hold at that block size.
 TWO_LEVELS = {"window": {"size": 25}, "execution": {"block_size": "100kB", "threads": 2}}
 
 
 def large_source():
-    return counting_source(10_000, cells=100)
+    return counting_source(7000, cells=100)
 
 
 def log_parcels(path, replace=setattr):
