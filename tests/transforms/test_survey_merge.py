@@ -29,10 +29,12 @@ def test_sums_go_by_neighbours_in_whatever_order_they_arrive(boxes):
 def test_a_remote_runner_merges_in_more_steps_to_the_same_bits(workspace, monkeypatch):
     source = counting_source(20, cells=4)
     source["t2m"] = source.t2m * np.random.default_rng(0).normal(size=(20, 4))
-    path, merge, sizes = workspace.save(source, chunks={"time": 1}), passes.merged, []
+    path, merge = workspace.save(source, chunks={"time": 1}), passes.merged
+    log = workspace.root / "merges"
 
     def logged(parts):
-        sizes.append(len(parts := list(parts)))
+        with open(log, "a") as file:
+            print(len(parts := list(parts)), file=file)
         return merge(parts)
 
     monkeypatch.setattr(survey, "_SURVEY_BYTES", 32)
@@ -41,4 +43,4 @@ def test_a_remote_runner_merges_in_more_steps_to_the_same_bits(workspace, monkey
     monkeypatch.setattr(passes, "runner_kind", lambda _: "other")
     monkeypatch.setattr(passes, "merged", logged)
     assert workspace.shards(path, preprocess="normalize") == expected
-    assert sorted(sizes) == [1, 2, *[3] * 8]  # 20 boxes make 7 sums, and those 3
+    assert sorted(np.loadtxt(log)) == [1, 2, *[3] * 8]  # 20 boxes make 7 sums, and those 3
