@@ -10,12 +10,12 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.building import tallies
 from shardmill.building.commit import commit
 from shardmill.building.journal import Sent, read_note
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Run
 from shardmill.building.worker import Worker
-from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling.placing import Placements
 from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
@@ -61,6 +61,7 @@ class _Send(Threaded):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._batch: list[Shipment] = []
+        self._batch_bytes = 0
         self._blocks = _WholeBlocks()
         self._parcels: list[_Keyed] = []  # sent since the last note
 
@@ -73,20 +74,23 @@ class _Send(Threaded):
         if self._batch and self._batch[0].split != element.split:
             yield from self._send_batch()
         self._batch.append(element)
+        split = worker.shuffle.splits[element.split]
+        as_records = len(element.tile.ranks) * split.record_size * split.has_one_size
+        self._batch_bytes += max(element.nbytes, as_records)
         self._blocks.add(element)
         transport, budget = worker.transports[element.split], worker.shuffle.buckets.budget
         if element.receipt and self._blocks.nbytes >= budget.stretch:
             yield from self.flush()
-        elif _bytes_of(self._batch, worker.shuffle.splits[element.split]) >= transport.batch_bytes:
+        elif self._batch_bytes >= transport.batch_bytes:
             yield from self._send_batch()
         total = sum(map(len, worker.shuffle.splits.values()))
         done = len(element.tile.ranks) * (not element.tile.piece)
-        what = "frames" if worker.shuffle.splits[element.split].holds_frames else "examples"
+        what = "frames" if split.holds_frames else "examples"
         report_progress(f"Cutting {what}", done, total)
         counters.count_examples(done)
 
     def _send_batch(self) -> Calls:
-        batch, self._batch = self._batch, []
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
         if batch:
             worker = self.worker(batch[0].run)
             yield worker.pool.submit(_send, worker, batch, self._top), worker.threads
@@ -115,12 +119,6 @@ class _Send(Threaded):
             receipt = Receipt.merged(parcel for key, parcel in sent if key in _RECEIPTS)
             parcels = [(key, parcel) for key, parcel in sent if key not in _RECEIPTS]
             journal.note_sent(Sent(blocks, parcels, receipt))
-
-
-def _bytes_of(batch: list[Shipment], split: SplitPlan) -> int:
-    """As records, where their size is known."""
-    size = split.record_size * split.has_one_size
-    return sum(max(each.nbytes, size * len(each.tile.ranks)) for each in batch)
 
 
 class _WholeBlocks:
@@ -202,7 +200,7 @@ class _Write(Threaded):
         arrivals = itertools.chain([first], (parcel for _, parcel in rest))
         worker = self.worker(run)
         if key in _RECEIPTS:
-            receipt = Receipt.merged(arrivals)
+            receipt = tallies.stored_early(worker, Receipt.merged(arrivals), str(-key))
             yield worker.pool.submit(lambda: [(0, (run, receipt))]), worker.threads
             return
         bucket = worker.shuffle.buckets[key]
