@@ -28,10 +28,8 @@ class ExampleIndex:
 
     @classmethod
     def of(cls, rows: int, series: Ints, pattern: Ints, patterns: list[Runs]) -> Self:
-        starts = Runs.joined(
-            Runs(runs.first + number * rows, runs.count, runs.step)
-            for number, runs in enumerate(patterns)
-        )
+        first = np.concatenate([runs.first + n * rows for n, runs in enumerate(patterns)])
+        starts = Runs(first, np.concatenate([runs.count for runs in patterns]), patterns[0].step)
         sizes = np.array([len(runs) for runs in patterns])
         before = np.concatenate([[0], np.cumsum(sizes[pattern])])
         return cls(rows, series, pattern, starts, before, np.zeros(1, int), Runs(0, before[-1]))

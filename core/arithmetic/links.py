@@ -1,6 +1,7 @@
 """How the examples of the main source find their values in a joined one."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -64,7 +65,7 @@ class Link:
     def box_of(self, series: Ints, patches: Ints) -> Ints:
         return self.box[series % self.box.shape[0], patches % self.box.shape[1]]
 
-    @property
+    @functools.cached_property
     def has_series(self) -> np.ndarray:
         """For each of the main source's, whether it has an answer in any patch."""
         return np.asarray((self.series != NONE) & (self.box != NONE).any(axis=1))

@@ -25,9 +25,10 @@ class Runs:
         self._before = np.concatenate([[0], np.cumsum(self.count)])
 
     @classmethod
-    def joined(cls, parts: Iterable["Runs"]) -> Self:
+    def joined(cls, parts: Iterable["Runs"]) -> "Runs":
         """The union of runs that have one step and do not interleave."""
-        parts = list(parts)
+        if len(parts := list(parts)) == 1:
+            return parts[0]
         first = np.concatenate([part.first for part in parts])
         count = np.concatenate([part.count for part in parts])
         order = np.argsort(first)

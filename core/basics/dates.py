@@ -16,15 +16,17 @@ def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
     """
     decoded = {}
     for name, variable in dataset.variables.items():
+        if "units" not in variable.attrs:
+            continue
         own = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
-        how = str(own.get("units")), str(own.get("calendar", "standard"))
+        how = str(own["units"]), str(own.get("calendar", "standard"))
         origin = decode_dates(np.zeros(1, variable.dtype), *how)
         if origin and (dates := decode_dates(variable.values, *how)):
             attrs = {key: value for key, value in variable.attrs.items() if key not in own}
             is_julian = all(clock.is_early(ticks) for ticks, clock in (origin, dates))
             decoded[name] = xarray.Variable(variable.dims, _objects(*dates, is_julian), attrs, own)
     coords = {name: decoded.pop(name) for name in list(decoded) if name in dataset.coords}
-    return dataset.assign_coords(coords).assign(decoded)
+    return dataset.assign_coords(coords).assign(decoded) if coords or decoded else dataset.copy()
 
 
 def _objects(ticks: np.ndarray, clock: Clock, is_julian: bool) -> np.ndarray:

@@ -11,7 +11,6 @@ from shardmill.basics.memory import aligned_empty, is_aligned
 from shardmill.cutting.joined import Share
 from shardmill.planning.job import Job, Task
 from shardmill.planning.missing import Found, NaNs, mask_of
-from shardmill.planning.ranges import covers
 from shardmill.windowing import kernel
 
 
@@ -30,8 +29,8 @@ class Block:
         self.catalog.check(chunk, self.member)
         self.series, self.rows = self.member.series_in(task.box), task.box[self.member.dim]
         self.patches = self.split.patches.numbers(task.patches)
-        window, ranges = self.split.windows[task.member], self.split.ranges[task.member]
-        self._counted = covers(window.reached(self.member.timeline, ranges), self.series, self.rows)
+        reached = self.split.reached(task.member, self.member.timeline)
+        self._counted = reached.flags(self.series, self.rows)
         if self.member.view.absences:
             self._counted &= ~self.member.absent_in(task.box)
         self._counted[:, : task.first_new_row - self.rows.start] = False

@@ -53,6 +53,7 @@ class Node:
     contents: tuple[Content, ...] = ()  # of those, as long as it has them
     between: Offsets | None = None  # as a feature's
     is_label: bool = False  # a coordinate, or one of the example's own keys, such as `_id`
+    broadcasts: bool = False  # its function goes value by value, so it can take all lanes at once
     stepwise: bool = False  # each entry of its first axis depends on that step of the source alone
 
     @property

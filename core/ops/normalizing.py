@@ -1,6 +1,7 @@
 """Ops that use the dataset's statistics."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -63,8 +64,12 @@ def _pooled(values: np.ndarray) -> dict[str, np.ndarray]:
     return {name: np.asarray(x) for name, x in (figures | {"count": values.size}).items()}
 
 
+def _by_value(scope: Scope, function: Callable[..., Any], *inputs: Node, **facts: Any) -> Node:
+    return scope.derive(function, *inputs, broadcasts=True, **facts)
+
+
 def _nonzero(scope: Scope, scale: Node) -> Node:
-    return scope.derive(lambda xp, x: np.where(x == 0, 1.0, x), scale)
+    return _by_value(scope, lambda xp, x: np.where(x == 0, 1.0, x), scale)
 
 
 @keyed_op()
@@ -80,20 +85,20 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
         scale = _statistic(scope, key, node, "std", 1)
     else:
         offset, top = _statistic(scope, key, node, "min", 0), _statistic(scope, key, node, "max", 1)
-        scale = scope.derive(lambda xp, high, low: high - low, top, offset)
+        scale = _by_value(scope, lambda xp, high, low: high - low, top, offset)
     scale = _nonzero(scope, scale)
     # float32 cannot hold a mean of 101325.003, so what its rounding loses is taken off afterwards.
     inner = np.dtype(np.float64) if node.dtype.kind in "iu" and node.dtype.itemsize > 2 else dtype
-    near = scope.derive(lambda xp, x: np.asarray(x).astype(inner), offset)
-    rest = scope.derive(lambda xp, x, y, z: np.asarray((x - y) / z, inner), offset, near, scale)
+    near = _by_value(scope, lambda xp, x: np.asarray(x).astype(inner), offset)
+    rest = _by_value(scope, lambda xp, x, y, z: np.asarray((x - y) / z, inner), offset, near, scale)
     # XLA turns a division into this product for some shapes only, which would round differently.
-    factor = scope.derive(lambda xp, x: np.asarray(1 / x).astype(inner), scale)
+    factor = _by_value(scope, lambda xp, x: np.asarray(1 / x).astype(inner), scale)
 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
         return xp.astype(xp.rescale(xp.astype(x, inner), near, factor, rest), dtype)
 
-    units: dict[str, Any] = {"scaling": Scaling(scale, offset), "nonlinear": False}
-    return scope.derive(function, node, near, rest, factor, per_step=True, logs=node.logs, **units)
+    units: dict[str, Any] = {"scaling": Scaling(scale, offset), "nonlinear": False, "logs": node.logs}
+    return _by_value(scope, function, node, near, rest, factor, per_step=True, **units)
 
 
 @op
@@ -156,7 +161,7 @@ def _increments(scope: Scope, key: str, node: Node, before: Node | None, scale: 
                 f"the steps of `{key}` are {spacings} apart, and diff_std is of steps {lag:g} "
                 "apart. Space the steps evenly, and set statistics.lag to that."
             )
-    factor = scope.derive(lambda xp, old, new: np.asarray(old / new, dtype), unit, new_unit)
+    factor = _by_value(scope, lambda xp, old, new: np.asarray(old / new, dtype), unit, new_unit)
 
     def function(xp: Namespace, x: Any, factor: Any, *earlier: Any) -> Any:
         steps = xp.concatenate([xp.astype(y, dtype) for y in (*(z[-1:] for z in earlier), x)], 0)

@@ -43,6 +43,11 @@ class Context:
     logged: set[str] = dataclasses.field(default_factory=set)
 
 
+def _broadcast(inputs: dict[Node, Any], rank: int) -> bool:
+    """Whether NumPy lines their axes up as it would for one lane."""
+    return all(isinstance(v, np.ndarray) and len(x.dims) == rank for x, v in inputs.items())
+
+
 class Scope:
     def __init__(self, schema: Schema, context: Context, mentioned: set[str]) -> None:
         self.context = context
@@ -181,6 +186,10 @@ class Scope:
         if node in self.stored:
             return self.stored[node]
         inputs = {each: self.value(each) for each in node.inputs}
+        if node.broadcasts and node.level == Level.SERIES and _broadcast(inputs, len(node.dims)):
+            with np.errstate(all="ignore"):
+                self.stored[node] = np.ascontiguousarray(node.compute(Namespace(), inputs))
+            return self.stored[node]
         count = max((len(inputs[x]) for x in inputs if x.level == Level.SERIES), default=1)
 
         def inputs_of(lane: int) -> dict[Node, Any]:

@@ -75,7 +75,7 @@ class Outline:
             "axis": {"dim": axis.dim, "kind": axis.kind, "units": axis.units},
             "clock": axis.clock and dataclasses.asdict(axis.clock),
             "step": [str(each.step) for each in self.timelines],
-            "ranges": [[x, index, r.start, r.stop, r.first_series] for x, index, r in ranges],
+            "ranges": [[x, index, r.start, r.stop, r.among.start] for x, index, r in ranges],
             "holes": list(self.holes),
             "variables": [name for name, source in self.names.timed.items() if not source],
             "names": dataclasses.asdict(self.names),
@@ -106,7 +106,7 @@ class Outline:
         for number, (split, index, start, stop, first) in enumerate(layout["ranges"]):
             own = ranges.setdefault(split, {}).setdefault(index, [])
             joined = layout["joined"][number] if "joined" in layout else ()
-            own.append(Range(start, stop, lists["series"][number], first, *joined))
+            own.append(Range.of(start, stop, lists["series"][number], first, *joined))
         holes = {
             name: Holes(lists["runs"][number], lists["masked"][number])
             for number, name in enumerate(layout["holes"], 1)

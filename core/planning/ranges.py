@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,33 +21,67 @@ class Range:
 
     start: int
     stop: int
-    series: Flags
-    first_series: int = 0  # the number of the member's first
+    numbers: Ints  # of those series, ascending
+    among: range  # the numbers of all the member's
     unmatched: int = 0  # further series that it names, and that a joined source lacks
     # By joined source: the first and the last of its times that lie in the range.
     joined: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
 
+    @classmethod
+    def of(cls, start: int, stop: int, series: Flags, first: int = 0, *rest: Any) -> Self:
+        """From a flag for each series of a member, whose first has the number `first`."""
+        among = range(first, first + len(series))
+        return cls(start, stop, first + np.flatnonzero(series), among, *rest)
+
     @property
-    def numbers(self) -> Ints:
-        return self.first_series + np.flatnonzero(self.series)
+    def series(self) -> Flags:
+        flags = np.zeros(len(self.among), bool)
+        flags[self.numbers - self.among.start] = True
+        return flags
 
 
 Ranges = dict[int, list[Range]]  # by member
 
 
-def covers(ranges: list[Range], series: Ints, rows: slice) -> Flags:
-    """For each of these series and rows of a member, whether it lies in one of its ranges."""
-    flags = np.zeros((len(series), rows.stop - rows.start), bool)
-    for each in ranges:
-        start, stop = (max(row - rows.start, 0) for row in (each.start, each.stop))
-        flags[each.series[series - each.first_series], start:stop] = True
-    return flags
+class Coverage:
+    """A member's ranges, of which a block looks only at those near it."""
+
+    def __init__(self, ranges: list[Range]) -> None:
+        self._ranges = [each for each in ranges if len(each.numbers)]
+        corners = [(x.start, x.stop, x.numbers[0], x.numbers[-1]) for x in self._ranges]
+        self._corners = np.array(corners, np.int64).reshape(-1, 4).T
+
+    def _within(self, series: Ints, rows: slice) -> Iterator[tuple[Range, Ints]]:
+        """The ranges that may meet these rows, with the places of their series among these."""
+        starts, stops, lows, highs = self._corners
+        is_near = (starts < rows.stop) & (stops > rows.start)
+        for index in np.flatnonzero(is_near & (lows <= series[-1]) & (highs >= series[0])).tolist():
+            fewer, more = sorted((self._ranges[index].numbers, series), key=len)
+            both = fewer[more.take(more.searchsorted(fewer), mode="clip") == fewer]
+            yield self._ranges[index], series.searchsorted(both)
+
+    def flags(self, series: Ints, rows: slice, reach: int = 0) -> Flags:
+        """`[series, rows]`: whether one range holds that row, and `reach` more. Series ascend."""
+        flags = np.zeros((len(series), rows.stop - rows.start), bool)
+        for each, places in self._within(series, rows):
+            start, stop = (max(row - rows.start, 0) for row in (each.start, each.stop - reach))
+            flags[places, start:stop] = True
+        return flags
+
+    def has(self, series: Ints) -> Flags:
+        """Whether each is in any range."""
+        flags = np.zeros(len(series), bool)
+        for _, places in self._within(series, slice(0, 2**62)):
+            flags[places] = True
+        return flags
 
 
 def resolve_ranges(config: model.Config, catalog: Catalog) -> dict[str, Ranges]:
     ranges = {name: _of_split(name, split, catalog) for name, split in config.splits.items()}
     for index in range(len(catalog.members)):
-        _require_disjoint({x: own.get(index, []) for x, own in ranges.items()}, index, catalog)
+        named = [(name, each) for name, own in ranges.items() for each in own.get(index, [])]
+        if len(named) > 1:
+            _require_disjoint(named, index, catalog)
     return ranges
 
 
@@ -55,12 +91,16 @@ def _of_split(name: str, split: model.Split, catalog: Catalog) -> Ranges:
     for config in split.all_ranges():
         is_empty = True
         found = catalog.find_series(config.series, list(rows_of), f"{where}.series")
-        for index, series in found.items():
+        spans: dict[tuple[int, int], list[tuple[int, int]]] = {}  # twins share their timeline
+        for index, numbers in found.items():
             member, given = catalog.members[index], rows_of[index]
-            inside = _inside(member, config, where)
-            rows = Runs.where(inside if given is None else inside & given)
-            for start, stop in zip(rows.first.tolist(), rows.stop.tolist(), strict=True):
-                own = Range(start, stop, series, member.first_series)
+            if (key := (id(member.timeline), id(given))) not in spans:
+                inside = _inside(member, config, where)
+                rows = Runs.where(inside if given is None else inside & given)
+                spans[key] = list(zip(rows.first.tolist(), rows.stop.tolist(), strict=True))
+            among = range(member.first_series, member.first_series + member.series_count)
+            for start, stop in spans[key]:
+                own = Range(start, stop, numbers, among)
                 own = _with_joins(own, config, catalog, by_files=given is not None)
                 ranges.setdefault(index, []).append(own)
                 is_empty = False
@@ -86,9 +126,9 @@ def _inside(member: Member, config: model.Range, where: str) -> Flags:
 
 def _with_joins(own: Range, config: model.Range, catalog: Catalog, by_files: bool) -> Range:
     """Without `from` or `to`, a range is open at that end, unless files make it."""
-    series, bounds = own.series, {}
+    numbers, bounds = own.numbers, {}
     for name, joined in catalog.joined.items():
-        series = series & joined.link.has_series
+        numbers = numbers[joined.link.has_series[numbers]]
         if joined.axis and (alignment := joined.link.alignment):
             if not (late := joined.axis.between(config, "splits")).any():
                 late = joined.axis.between(config.model_copy(update={"stop": None}), "splits")
@@ -101,34 +141,64 @@ def _with_joins(own: Range, config: model.Range, catalog: Catalog, by_files: boo
                 first, last = alignment.references[[own.start, own.stop - 1]].tolist()
                 low, high = max(low, first), min(high, last + round(alignment.step) - 1)
             bounds[name] = low, high
-    unmatched = int(own.series.sum() - series.sum())
-    return dataclasses.replace(own, series=series, unmatched=unmatched, joined=bounds)
+    unmatched = len(own.numbers) - len(numbers)
+    return dataclasses.replace(own, numbers=numbers, unmatched=unmatched, joined=bounds)
 
 
 def merged(ranges: list[Range]) -> list[Range]:
     """The same rows and series, in ranges that do not overlap."""
-    found: list[Range] = []
-    for start, stop in itertools.pairwise(sorted({x for y in ranges for x in (y.start, y.stop)})):
-        series = np.any([x.series & (x.start <= start < x.stop) for x in ranges], axis=0)
-        if found and found[-1].stop == start and np.array_equal(found[-1].series, series):
-            start = found.pop().start
-        found += [Range(start, stop, series, ranges[0].first_series)] * bool(series.any())
+    if not ranges:
+        return []
+    changes: dict[int, list[tuple[Ints, int]]] = {}
+    for each in ranges:
+        changes.setdefault(each.start, []).append((each.numbers, 1))
+        changes.setdefault(each.stop, []).append((each.numbers, -1))
+    among, found = ranges[0].among, list[Range]()
+    depths = np.zeros(len(among), np.int64)
+    for start, stop in itertools.pairwise(sorted(changes)):
+        for numbers, change in changes[start]:
+            depths[numbers - among.start] += change
+        own = Range.of(start, stop, depths > 0, among.start)
+        if found and found[-1].stop == start and np.array_equal(found[-1].numbers, own.numbers):
+            own = dataclasses.replace(own, start=found.pop().start)
+        found += [own] * bool(len(own.numbers))
     return found
 
 
-def _require_disjoint(ranges: dict[str, list[Range]], index: int, catalog: Catalog) -> None:
-    ordered = sorted(
-        ((name, each) for name, own in ranges.items() for each in own), key=lambda it: it[1].start
-    )
-    for index, (name, first) in enumerate(ordered):
-        for other, second in itertools.islice(ordered, index + 1, None):
-            if second.start >= first.stop:
-                break
-            if (shared := first.series & second.series).any():
-                series = catalog.describe_series(first.first_series + int(shared.argmax()))
-                step = catalog.members[index].timeline.axis.format(second.start)
-                who = f"`{name}` and `{other}`" if name != other else f"two ranges of `{name}`"
-                raise ShardmillError(
-                    f"splits: {who} share the step {step}{series and ' of '}{series}. `from` and "
-                    "`to` are inclusive; make them differ in time, in series or in files."
-                )
+def patterns_of(ranges: list[Range]) -> tuple[Ints, Ints, list[tuple[int, ...]]]:
+    """Series that lie in the same ranges share a pattern.
+
+    It gives the series that lie in any, the pattern of each, and the ranges of each pattern.
+    """
+    if len(ranges) == 1 and len(only := ranges[0].numbers):
+        return only, np.zeros_like(only), [(0,)]
+    among, patterns = ranges[0].among, list[tuple[int, ...]]([()])
+    pattern = np.zeros(len(among), np.int64)
+    for index, each in enumerate(ranges):
+        old, new = np.unique(pattern[each.numbers - among.start], return_inverse=True)
+        pattern[each.numbers - among.start] = len(patterns) + new
+        patterns += [(*patterns[x], index) for x in old.tolist()]
+    used = np.flatnonzero(pattern)
+    # Stored plans have them in this order: as binary numbers, with the first range's digit first.
+    order = sorted(np.unique(pattern[used]).tolist(), key=lambda x: [-n for n in patterns[x]])
+    renumbered = np.zeros(len(patterns), np.int64)
+    renumbered[order] = np.arange(len(order))
+    return among.start + used, renumbered[pattern[used]], [patterns[x] for x in order]
+
+
+def _require_disjoint(ranges: list[tuple[str, Range]], index: int, catalog: Catalog) -> None:
+    """Each range comes with its split's name."""
+    ordered, among = sorted(ranges, key=lambda it: it[1].start), ranges[0][1].among
+    ends, holders = np.zeros((2, len(among)), np.int64)  # of each series' latest range
+    for number, (other, each) in enumerate(ordered):
+        places = each.numbers - among.start
+        if (shared := ends[places] > each.start).any():
+            name = ordered[holders[places[shared.argmax()]]][0]
+            series = catalog.describe_series(int(each.numbers[shared.argmax()]))
+            step = catalog.members[index].timeline.axis.format(each.start)
+            who = f"`{name}` and `{other}`" if name != other else f"two ranges of `{name}`"
+            raise ShardmillError(
+                f"splits: {who} share the step {step}{series and ' of '}{series}. `from` and "
+                "`to` are inclusive; make them differ in time, in series or in files."
+            )
+        ends[places], holders[places] = each.stop, number

@@ -17,7 +17,7 @@ def joined_ranges(split: SplitPlan, catalog: Catalog, name: str, purpose: str) -
     link, alignment = catalog.links[name], alignment_of(catalog.links, name)
     parts = split.windows[0].joined.get(name, [])
     slack = max(round(alignment.step), int(alignment.steps.after.max())) - 1
-    found = []
+    found, among = [], range(catalog.sources[name].series_count)
     for own in split.ranges[0]:
         first, last = alignment.references[[own.start, own.stop - 1]].tolist()
         low, high = own.joined[name]
@@ -30,9 +30,8 @@ def joined_ranges(split: SplitPlan, catalog: Catalog, name: str, purpose: str) -
                 low = min(low, start)
         margin = _MARGIN * alignment.step * (purpose == "store")
         rows = _rows(alignment, max(start - margin, low), min(stop + margin, high), purpose)
-        series = np.zeros(catalog.sources[name].series_count, bool)
-        series[link.series[own.series]] = True
-        found += [Range(*rows, series)] * (rows[0] < rows[1])
+        series = np.unique(link.series[own.numbers])
+        found += [Range(*rows, series, among)] * (rows[0] < rows[1])
     return merged(found)
 
 

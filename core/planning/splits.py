@@ -23,7 +23,7 @@ from shardmill.planning.matching import (
     why_unmatched,
     with_holes,
 )
-from shardmill.planning.ranges import Ranges, resolve_ranges
+from shardmill.planning.ranges import Coverage, Ranges, patterns_of, resolve_ranges
 from shardmill.planning.windows import Names, Window, resolve_windows
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.timeline import Timeline
@@ -66,6 +66,17 @@ class SplitPlan(Value):
 
     def __len__(self) -> int:
         return len(self.examples)
+
+    @functools.cached_property
+    def _reached(self) -> dict[int, Coverage]:
+        return {}
+
+    def reached(self, index: int, timeline: Timeline) -> Coverage:
+        """The steps of a member that its examples may hold."""
+        if index not in self._reached:
+            window = self.windows[index]
+            self._reached[index] = Coverage(window.warmed_up(timeline, self.ranges[index]))
+        return self._reached[index]
 
     @property
     def _sizes(self) -> dict[str, int]:
@@ -213,28 +224,21 @@ def list_examples(
     """The examples, and the starts that are left out by reason."""
     left_out: Counter[str] = Counter()
     series, numbers, patterns = [], [], list[Runs]()
+    known: dict[tuple[int, ...], tuple[Runs, dict[str, int]]] = {}
     for index, own in ranges.items():
-        starts = []
+        window, timeline, starts = windows[index], timelines[index], []
         for each in own:
-            runs, reasons = windows[index].starts(timelines[index], each.start, each.stop)
-            runs, more = answered(runs, windows[index], each, links)
+            if (key := (id(window), id(timeline), each.start, each.stop)) not in known:
+                known[key] = window.starts(timeline, each.start, each.stop)
+            runs, more = answered(known[key][0], window, each, links)
             starts.append(runs)
-            named = int(each.series.sum()) + each.unmatched
-            left_out += Counter({key: n * named for key, n in (Counter(reasons) + more).items()})
+            named, reasons = len(each.numbers) + each.unmatched, Counter(known[key][1]) + more
+            left_out += Counter({reason: n * named for reason, n in reasons.items()})
             left_out += Counter(unmatched=len(runs) * each.unmatched)
-        # Series that lie in the same ranges share a pattern of starts.
-        pattern = np.zeros(len(own[0].series), np.int64)
-        for each in own:
-            if not each.series.all():
-                pattern = np.unique(pattern * 2 + each.series, return_inverse=True)[1]
-        used = np.flatnonzero(functools.reduce(np.logical_or, (each.series for each in own)))
-        _, samples, pattern = np.unique(pattern[used], return_index=True, return_inverse=True)
-        series.append(own[0].first_series + used)
+        used, pattern, parts = patterns_of(own)
+        series.append(used)
         numbers.append(len(patterns) + pattern)
-        patterns += (
-            Runs.joined(runs for runs, each in zip(starts, own, strict=True) if each.series[sample])
-            for sample in used[samples]
-        )
+        patterns += (Runs.joined(starts[number] for number in each) for each in parts)
     rows = max(map(len, timelines))
     patterns = patterns or [Runs([], [])]
     examples = ExampleIndex.of(rows, np.concatenate(series), np.concatenate(numbers), patterns)

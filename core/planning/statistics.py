@@ -4,24 +4,25 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import xarray
 
 from shardmill.arithmetic.alignment import NONE
 from shardmill.arithmetic.histograms import Histogram
-from shardmill.arithmetic.moments import Moments
+from shardmill.arithmetic.moments import PIECE_VALUES, Moments, Numbered
 from shardmill.arithmetic.patches import Box
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.coordinates import is_latitude, is_vertical
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
 from shardmill.config import model
-from shardmill.planning.ranges import Range, covers
+from shardmill.planning.ranges import Coverage, Range
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags, holds_dates
 from shardmill.sources.catalog import Catalog
@@ -31,32 +32,32 @@ from shardmill.sources.trajectories import TRAJECTORY
 from shardmill.store.lanes import PATCH
 from shardmill.store.statistics import LOG, Statistics
 
-# A variable, the prefix of its figures, the order of its differences (0 for its values), and the
-# first series of its group.
-Key = tuple[str, str, int, int]
+# A variable, the prefix of its figures, and the order of its differences (0 for its values).
+Key = tuple[str, str, int]
 _QUANTITIES = re.compile(r"(variable|var|channel|feature|param|parameter|field)s?(_name)?")
 _DIFFERENCES = ("diff", "diff2")
-K = TypeVar("K")
-Sum = TypeVar("Sum", Moments, Histogram)
 
 
 @dataclasses.dataclass(frozen=True)
 class Totals:
-    moments: dict[Key, Moments] = dataclasses.field(default_factory=dict)
+    """A lane of its moments is a group of series, and has the number of the first."""
+
+    moments: dict[Key, Numbered] = dataclasses.field(default_factory=dict)
     histograms: dict[str, Histogram] = dataclasses.field(default_factory=dict)  # by variable
 
     @classmethod
     def merged(cls, parts: Iterable["Totals"]) -> Self:
-        totals = cls()
+        moments: dict[Key, list[Numbered]] = {}
+        histograms: dict[str, list[Histogram]] = {}
         for part in parts:
-            _add(totals.moments, part.moments.items())
-            _add(totals.histograms, part.histograms.items())
-        return totals
-
-
-def _add(totals: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
-    for key, each in more:
-        totals[key] = totals[key] + each if key in totals else each
+            for key, own in part.moments.items():
+                moments.setdefault(key, []).append(own)
+            for name, histogram in part.histograms.items():
+                histograms.setdefault(name, []).append(histogram)
+        return cls(
+            {key: Numbered.joined(own).pooled() for key, own in moments.items()},
+            {name: functools.reduce(operator.add, own) for name, own in histograms.items()},
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -124,7 +125,26 @@ class StatisticsPlan(Value):
             self._hopeful.discard(name)
         return name in self.logged or name in self._hopeful
 
-    def _add_statics(self, totals: Totals) -> None:
+    @functools.cached_property
+    def _coverages(self) -> dict[tuple[int, tuple[bool, ...]], Coverage]:
+        return {}
+
+    def coverage(self, index: int, has: tuple[bool, ...]) -> Coverage:
+        """For a variable that `has` only some series dimensions. It counts in the first series."""
+        if (index, has) not in self._coverages:
+            shape, ranges = self.catalog.members[index].series_shape, self.split.ranges.get(index)
+
+            def as_first(each: Range) -> Range:
+                places = np.array(np.unravel_index(each.numbers, shape)) * np.c_[list(has)]
+                numbers = np.unique(np.ravel_multi_index(tuple(places), shape))
+                return dataclasses.replace(each, numbers=numbers)
+
+            self._coverages[index, has] = Coverage(
+                [each if all(has) else as_first(each) for each in ranges or ()]
+            )
+        return self._coverages[index, has]
+
+    def _of_statics(self) -> Iterator[Totals]:
         catalog = self.catalog
         for name in _measurable(catalog):
             if name in catalog.first.variables:
@@ -138,15 +158,16 @@ class StatisticsPlan(Value):
                     values = stack[member.first_series][None] if member.name else stack[series]
                 if PATCH in member.dataset.variables[name].dims:
                     values = _in_matched_patches(values, catalog)
-                counted = np.any([each.series[series] for each in measure.ranges()], axis=0)
                 series += member.first_series
-                measure.add_static(totals, values[:, None], counted[:, None], series)
+                counted = measure.coverage.has(series)[:, None]
+                measure.add_static(totals := Totals(), values[:, None], counted, series)
+                yield totals
 
     def conclude(self, surveyed: Totals) -> Statistics:
-        self._add_statics(totals := Totals.merged([surveyed]))
+        totals = Totals.merged([surveyed, *self._of_statics()])
         found, counts = totals.moments, Counter[tuple[str, str]]()
-        for (name, prefix, order, _), moments in found.items():
-            counts[name, prefix] += 0 if order else int(moments.count.sum())
+        for (name, prefix, order), own in found.items():
+            counts[name, prefix] += 0 if order else int(own.moments.count.sum())
         names = _measurable(self.catalog)
         spare = [x for x in names if x in self.spare and counts[x, LOG] == counts[x, ""]]
         dims, values = {}, {}
@@ -156,21 +177,17 @@ class StatisticsPlan(Value):
             kept = Measure(self, 0, name).kept
             groups = np.concatenate([Measure(self, index, name).groups() for index in members])
             by_series = bool(groups.any())
-            empty = Moments.empty(math.prod(kept.values()))
-            orders = range(self.orders + 1)
-            rows = [
-                {
-                    prefix + figure: x
-                    for prefix in prefixes
-                    for figure, x in _figures(
-                        [found.get((name, prefix, n, group), empty) for n in orders]
-                    ).items()
-                }
-                for group in (groups.tolist() if by_series else [0])
-            ]
-            shape = [len(rows)] * by_series + list(kept.values())
+            groups = groups if by_series else groups[:1]
+            empty = Numbered(groups[:1], Moments.empty(1, math.prod(kept.values())))
+            shape = [len(groups)] * by_series + list(kept.values())
             dims[name] = [str(self.catalog.series_dim)] * by_series + list(kept)
-            values[name] = {x: np.stack([row[x] for row in rows]).reshape(shape) for x in rows[0]}
+            values[name] = {
+                prefix + figure: x.reshape(shape)
+                for prefix in prefixes
+                for figure, x in _figures(
+                    [found.get((name, prefix, n), empty).of(groups) for n in range(self.orders + 1)]
+                ).items()
+            }
         histograms = {name: totals.histograms[name] for name in names if name in totals.histograms}
         return Statistics(
             self.split.name, self.lag, self.given.weights, dims, values, {}, spare, histograms
@@ -239,13 +256,16 @@ class Measure:
         self._latitude = next((x for x in latitudes if own.issuperset(x.dims)), None)
         self._per = wanted.per_of(name)
         self.kept = {dim: size for dim, size in self._sizes.items() if dim in self._per}
+        self.coverage = wanted.coverage(
+            index, tuple(dim in self._dims for dim in self.member.series_dims)
+        )
 
     def _arranged(self, steps: np.ndarray) -> np.ndarray:
-        """From `[steps, ...]` to `[steps, groups, cells]`."""
-        axes = [1 + list(self._sizes).index(dim) for dim in self.kept]
+        """From `[lanes, steps, ...]` to `[lanes, steps, groups, cells]`."""
+        axes = [2 + list(self._sizes).index(dim) for dim in self.kept]
         groups = math.prod(self.kept.values())
-        shape = len(steps), groups, math.prod(self._sizes.values()) // groups
-        return np.moveaxis(steps, axes, range(1, len(axes) + 1)).reshape(shape)
+        shape = *steps.shape[:2], groups, math.prod(self._sizes.values()) // groups
+        return (np.moveaxis(steps, axes, range(2, len(axes) + 2)) if axes else steps).reshape(shape)
 
     def groups(self) -> Ints:
         """For each of the member's series, the first one that it shares statistics with."""
@@ -257,32 +277,22 @@ class Measure:
         own = np.broadcast_to(numbers[first], member.series_shape).ravel()
         return own + member.first_series * (TRAJECTORY in per)
 
-    def _weights(self, series: int) -> np.ndarray | None:
+    def _weights(self, series: Ints) -> np.ndarray | None:
+        """`[series or 1, groups, cells]`, for series that count from the member's first."""
         if (latitude := self._latitude) is None:
             return None
-        if self._weighs_series:
-            latitude = latitude[series]
-        latitude = latitude.isel(self._cells, missing_dims="ignore")
-        cosines = np.cos(np.radians(latitude.set_dims(self._sizes).values.astype(np.float64)))
-        return self._arranged(np.nan_to_num(cosines).clip(0)[None])[0]
+        lanes = {self.member.stored_series_dim: len(series)} if self._weighs_series else {}
+        places = {**self._cells, **dict.fromkeys(lanes, series)}
+        degrees = latitude.isel(places, missing_dims="ignore").set_dims(lanes | self._sizes).values
+        cosines = np.nan_to_num(np.cos(np.radians(degrees.astype(np.float64)))).clip(0)
+        return self._arranged(cosines.reshape(-1, 1, *self._sizes.values()))[:, 0]
 
     @property
     def _weighs_series(self) -> bool:
         return self._latitude is not None and self.member.stored_series_dim in self._latitude.dims
 
-    def ranges(self) -> list[Range]:
-        """A variable that several series share counts once, as the first of them."""
-        member, ranges = self.member, []
-        shared = tuple(axis for axis, dim in enumerate(member.series_dims) if dim not in self._dims)
-        first = tuple(slice(1 if dim not in self._dims else None) for dim in member.series_dims)
-        for each in self._wanted.split.ranges.get(self._index, []):
-            flags = np.zeros(member.series_shape, bool)
-            flags[first] = each.series.reshape(member.series_shape).any(shared, keepdims=True)
-            ranges.append(dataclasses.replace(each, series=flags.ravel()))
-        return ranges
-
     def add_static(self, totals: Totals, values: np.ndarray, counted: Flags, series: Ints) -> None:
-        def moments(prefix: str) -> Iterator[tuple[Key, Moments]]:
+        def moments(prefix: str) -> Iterator[tuple[Key, Numbered]]:
             own = _log1p(values) if prefix else values
             return self._moments(prefix, 0, own, None, counted, series)
 
@@ -303,9 +313,9 @@ class Measure:
         if not set(self.member.series_dims).issubset(self._dims):  # then others may have the step
             present = list(map(np.ones_like, present))
         length, lag = rows.stop - rows.start, self._wanted.lag
-        counted = covers(self.ranges(), series, rows) & present[0]
+        counted = self.coverage.flags(series, rows) & present[0]
 
-        def moments(prefix: str) -> Iterator[tuple[Key, Moments]]:
+        def moments(prefix: str) -> Iterator[tuple[Key, Numbered]]:
             lagged = list(map(_log1p, reads)) if prefix else reads
             if len(lagged) == 1:
                 lagged = [lagged[0][:, n * lag :][:, :length] for n in range(len(present))]
@@ -319,34 +329,30 @@ class Measure:
         totals: Totals,
         values: np.ndarray,
         counted: Flags,
-        moments: Callable[[str], Iterator[tuple[Key, Moments]]],
+        moments: Callable[[str], Iterator[tuple[Key, Numbered]]],
     ) -> None:
         """`moments` gives those of the values and of their differences, for a prefix."""
-        _add(totals.moments, found := list(moments("")))
-        if not (plain := [each for (_, _, order, _), each in found if not order]):
+        totals.moments.update(found := dict(moments("")))
+        if not (plain := found.get((self._name, "", 0))):
             return
-        low = np.fmin.reduce([x.min for x in plain], None)
-        high = np.fmax.reduce([x.max for x in plain], None)
-        values, nans = (
-            values if counted.all() else values[counted],
-            np.sum([x.missing for x in plain]),
-        )
-        if histogram := Histogram.of(values, low, high, nans):
-            _add(totals.histograms, [(self._name, histogram)])
+        low, high = np.fmin.reduce(plain.moments.min, None), np.fmax.reduce(plain.moments.max, None)
+        values = values if counted.all() else values[counted]
+        if histogram := Histogram.of(values, low, high, plain.moments.missing.sum()):
+            totals.histograms[self._name] = histogram
         if self._wanted.takes_log(self._name, low):
-            _add(totals.moments, moments(LOG))
+            totals.moments.update(moments(LOG))
 
     def _of_differences(
         self, prefix: str, lagged: list[np.ndarray], present: list[Flags], series: Ints, rows: slice
-    ) -> Iterator[tuple[Key, Moments]]:
-        ranges, stretches = self.ranges(), self.member.timeline.stretches
+    ) -> Iterator[tuple[Key, Numbered]]:
+        stretches = self.member.timeline.stretches
         period = None if prefix else self._wanted.periods.get(self._name)
         for order in range(1, len(lagged)):
             length, reach = lagged[order].shape[1], order * self._wanted.lag
             first = np.arange(rows.start, rows.start + length)
             unbroken = stretches[stretches.searchsorted(first, "right")] > first + reach
-            shortened = [dataclasses.replace(each, stop=each.stop - reach) for each in ranges]
-            counted = covers(shortened, series, slice(rows.start, rows.start + length)) & unbroken
+            own = slice(rows.start, rows.start + length)
+            counted = self.coverage.flags(series, own, reach) & unbroken
             counted &= np.all([each[:, :length] for each in present[: order + 1]], axis=0)
             terms = [each[:, :length] for each in lagged[: order + 1]]
             if order == 1 and period is None:
@@ -376,22 +382,25 @@ class Measure:
         minus: np.ndarray | None,
         counted: Flags,
         series: Ints,
-    ) -> Iterator[tuple[Key, Moments]]:
-        groups = self.groups()
-        apart = groups.any() or self._weighs_series
-        for lanes in (slice(i, i + 1) for i in range(len(series))) if apart else [slice(None)]:
-            if not (flags := counted[lanes]).any() or not values.size:
-                continue
-            steps = [
-                self._arranged(
-                    x[lanes].reshape(-1, *x.shape[2:]) if flags.all() else x[lanes][flags]
-                )
-                for x in (values, minus)
-                if x is not None
-            ]
-            first = int(series[lanes][0]) - self.member.first_series
-            moments = Moments.of(steps[0], self._weights(first), *steps[1:])
-            yield (self._name, prefix, order, int(groups[first])), self._among_all(moments)
+    ) -> Iterator[tuple[Key, Numbered]]:
+        if not counted.any() or not values.size:
+            return
+        groups, series = self.groups(), series - self.member.first_series
+        terms = [each for each in (values, minus) if each is not None]
+        if groups.any() or self._weighs_series:
+            batches = list(_batches(counted, math.prod(values.shape[2:])))
+        else:  # all as one lane
+            batches = [np.arange(len(series))[None]]
+        parts = []
+        for lanes in batches:
+            at = as_slice(lanes.ravel())
+            flags = slice(None) if counted[at].all() else counted[at]
+            steps = [x[at][flags].reshape(len(lanes), -1, *x.shape[2:]) for x in terms]
+            first, *other = map(self._arranged, steps)
+            moments = Moments.of(first, self._weights(series[lanes[:, 0]]), *other)
+            parts.append(Numbered(series[lanes[:, 0]], self._among_all(moments)))
+        each = Numbered.joined(parts).pooled()  # which puts the series in order
+        yield (self._name, prefix, order), Numbered(groups[each.numbers], each.moments).pooled()
 
     def _among_all(self, moments: Moments) -> Moments:
         """Of a box that holds only some of the labels that the statistics are kept by."""
@@ -400,7 +409,17 @@ class Measure:
         shape = [self.member.dataset.sizes[dim] for dim in self.kept]
         numbers = np.arange(math.prod(shape)).reshape(shape)
         places = numbers[tuple(self._cells.get(dim, slice(None)) for dim in self.kept)]
-        return moments.placed(places.ravel(), numbers.size)
+        whole = Moments.empty(len(moments.count), numbers.size)
+        whole[:, places.ravel()] = moments
+        return whole
+
+
+def _batches(counted: Flags, cells: int) -> Iterator[Ints]:
+    """Series that have equally many counted steps, and together fit a piece: `[series, 1]`."""
+    counts = counted.sum(axis=1)
+    for count in np.unique(counts[counts > 0]).tolist():
+        own, most = np.flatnonzero(counts == count), max(1, PIECE_VALUES // (count * cells))
+        yield from (own[start : start + most, None] for start in range(0, len(own), most))
 
 
 def _log1p(values: np.ndarray) -> np.ndarray:

@@ -113,13 +113,15 @@ class Window:
         """That an example may use, in a range that begins at `start`."""
         return int(timeline.steps.searchsorted(timeline.steps[start] - self.warm_up))
 
-    def reached(self, timeline: Timeline, ranges: list[Range]) -> list[Range]:
-        """With the rows of the warm-up."""
+    def warmed_up(self, timeline: Timeline, ranges: list[Range]) -> list[Range]:
+        """With the rows of the warm-up, so they may overlap."""
         if not self.warm_up:
             return ranges
-        return merged(
-            [dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges]
-        )
+        return [dataclasses.replace(x, start=self.first_row(timeline, x.start)) for x in ranges]
+
+    def reached(self, timeline: Timeline, ranges: list[Range]) -> list[Range]:
+        """The same rows, each once."""
+        return merged(self.warmed_up(timeline, ranges)) if self.warm_up else ranges
 
     def _sampler(self, references: Ints | None, offset: int) -> WindowSampler:
         """Its windows are whole spans, placed by their first step."""

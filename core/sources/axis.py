@@ -1,6 +1,7 @@
 """The labels along one dimension, and how a config's labels find their places on it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any, Literal, Self
@@ -219,6 +220,11 @@ class Axis:
         found = order[east <= (stop - start) % 360 + 2 * slack]
         return found[::-1] if (np.diff(values) < 0).all() else found
 
+    @functools.cached_property
+    def _sorted(self) -> tuple[Ints, npt.NDArray[Any]]:
+        order = np.argsort(self.values, kind="stable")
+        return order, self.values[order]
+
     def find(self, selection: Between | list[Any], where: str) -> Ints:
         """The positions of a range of labels, or of listed labels in the list's order."""
         if isinstance(selection, Between):
@@ -230,9 +236,7 @@ class Axis:
                     f"{where}: this range holds nothing; `{self.dim}` is {self.extent()}."
                 )
             return found
-        order = np.argsort(self.values, kind="stable")
-        ordered = self.values[order]
-        pieces = []
+        (order, ordered), pieces = self._sorted, []
         for label in selection:
             low, high = self._covered(label, where)
             pieces.append(order[ordered.searchsorted(low) : ordered.searchsorted(high, "right")])

@@ -11,6 +11,7 @@ import xarray
 
 from shardmill.arithmetic.links import Link
 from shardmill.arithmetic.patches import Patches
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
 from shardmill.config.model import Selection
@@ -172,18 +173,23 @@ class Catalog(Value):
 
     def find_series(
         self, selections: dict[str, Selection], members: list[int], where: str
-    ) -> dict[int, Flags]:
-        """Those of `members` that a config's range names, and which of their series."""
-        series, dims = np.ones(self.first.series_shape, bool), self.series_dims
-        for dim, selection in selections.items():
-            if dim not in dims:
+    ) -> dict[int, Ints]:
+        """Those of `members` that a config's range names, and its series in each, ascending."""
+        numbers, axes = np.zeros(1, np.int64), self._series_axes
+        for dim in selections:
+            if dim not in axes:
                 raise ShardmillError(
-                    f"{where}: {dim!r} is not in source.series_dims. {suggest(dim, dims)}"
+                    f"{where}: {dim!r} is not in source.series_dims. {suggest(dim, axes)}"
                 )
-            labels = Axis.of(self.first.dataset, dim)
-            others = np.setdiff1d(np.arange(len(labels)), labels.find(selection, f"{where}.{dim}"))
-            np.moveaxis(series, dims.index(dim), 0)[others] = False
-        return {0: series.ravel()}
+        for dim, labels in axes.items():
+            own = selections.get(dim)
+            places = np.arange(len(labels)) if own is None else labels.find(own, f"{where}.{dim}")
+            numbers = (numbers[:, None] * len(labels) + np.sort(places)).ravel()
+        return {0: numbers}
+
+    @functools.cached_property
+    def _series_axes(self) -> dict[str, Axis]:
+        return {dim: Axis.of(self.first.dataset, dim) for dim in self.series_dims}
 
     def check(self, chunk: xarray.Dataset, member: Member) -> None:
         """Refuses a block whose values make no sense."""

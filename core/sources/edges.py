@@ -66,6 +66,6 @@ def check_graph(member: Member, selected: Container[str]) -> None:
             "the wrong ones. Leave the edges out in source.variables, or cut the graph in "
             "`source.prepare`."
         )
-    static = {key: each for key, each in indices.items() if member.dim not in each.dims}
-    loaded = {key: each.compute(scheduler="synchronous") for key, each in static.items()}
+    static = [key for key, each in indices.items() if member.dim not in each.dims]
+    loaded = {key: member.cells(key, {}).compute(scheduler="synchronous") for key in static}
     _check(xarray.Dataset(loaded), dataset.sizes[dim], name)

@@ -8,10 +8,11 @@ import posixpath
 import statistics
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
+import numpy as np
 import xarray
 from fsspec.implementations.local import LocalFileSystem
 
@@ -206,6 +207,14 @@ class Files:
         """A file's trajectories."""
         with self.reading(path), _NETCDF_LOCK:
             return self._opened(path).parts()
+
+    def form(self, path: str, part: str) -> Hashable | None:
+        with self.reading(path), _NETCDF_LOCK:
+            return (form := (file := self._opened(path)).form(part)) and (type(file), form)
+
+    def read(self, path: str, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
+        with self.reading(path), _NETCDF_LOCK:
+            return self._opened(path).read(part, name, key)
 
     def written(self, path: str, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         if not self.kind(path).may_lack_chunks:  # so it need not be opened again

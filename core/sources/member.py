@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray
@@ -78,6 +78,11 @@ class Member(Value):
     leads: Axis | None = None  # of a forecast: its lead times, in the ticks of its clock
 
     @property
+    def reads_in_turn(self) -> bool:
+        """Whether threads for its variables would cost more than they gain."""
+        return False
+
+    @property
     def dataset(self) -> xarray.Dataset:
         _ = self.stored.view.dataset  # so that `prepare` runs on this thread, and not in a read
         return self.view.dataset
@@ -120,6 +125,10 @@ class Member(Value):
         """Those that have the time axis, and so are windowed."""
         data = {str(name): self.dataset.variables[name] for name in self.view.variables}
         return {name: each for name, each in data.items() if self.dim in each.dims}
+
+    def cells(self, name: Hashable, places: Mapping[Hashable, Any]) -> xarray.Variable:
+        """Of a variable, which may still be lazy."""
+        return self.dataset.variables[name].to_base_variable().isel(places)
 
     @property
     def joined_static(self) -> list[str]:

@@ -23,9 +23,12 @@ PIECE_BYTES = 32 * 2**20
 def read_box(member: Member, box: Box, names: list[str] | None = None) -> xarray.Dataset:
     """The windowed variables within a box, or those named, read side by side."""
     names = list(member.variables) if names is None else names
-    with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
-        loaded = pool.map(lambda name: _read(member, name, box), names)
-        data = dict(zip(names, loaded, strict=True))
+    if len(names) == 1 or member.reads_in_turn:
+        data = {name: _read(member, name, box) for name in names}
+    else:
+        with concurrent.futures.ThreadPoolExecutor(_VARIABLE_READS) as pool:
+            loaded = pool.map(lambda name: _read(member, name, box), names)
+            data = dict(zip(names, loaded, strict=True))
     for name, variable in data.items():
         _require_written(member, name, variable)
     dims = {dim for variable in data.values() for dim in variable.dims}
@@ -83,13 +86,13 @@ def _read(member: Member, name: Hashable, box: Mapping[str, Any]) -> xarray.Vari
 
 
 def _decoded(member: Member, name: Hashable, box: Mapping[str, Any]) -> xarray.Variable:
-    variable = member.dataset.variables[name].to_base_variable()
+    variable = member.dataset.variables[name]
     places = {  # past its end, a periodic dimension starts again
         dim: np.r_[at] % size if isinstance(at, slice) and at.stop > size else at
         for dim, size in variable.sizes.items()
         if (at := box.get(str(dim))) is not None
     }
-    variable = variable.isel(places)
+    variable = member.cells(name, places)
     try:
         return variable.compute(scheduler="synchronous").drop_encoding()
     except (ShardmillError, MemoryError):

@@ -213,3 +213,8 @@ def describe_time(dataset: xarray.Dataset, dim: str) -> str:
     if not is_dated(variable) and starts_with_date(variable):
         form = "written as digits" if variable.dtype.kind in "iuf" else "written as text"
     return f"`{name}`{'' if variable.ndim else ' of each file'}, {form}"
+
+
+def may_be_time(name: Hashable, variable: xarray.Variable) -> bool:
+    """Whether its values may have a say in finding the time axis."""
+    return _is_called_time(name, variable) or bool(CLOCKS.fullmatch(str(name).lower()))

@@ -2,20 +2,23 @@
 
 import dataclasses
 import posixpath
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.runs import Ints
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.config import model
 from shardmill.sources.assembly import dataset_of
-from shardmill.sources.axis import Axis, Flags
+from shardmill.sources.axis import Axis
 from shardmill.sources.catalog import Catalog, StaticValues
 from shardmill.sources.edges import check_edges
-from shardmill.sources.member import Member
+from shardmill.sources.member import Member, View
 from shardmill.sources.opening.common_form import in_same_units
-from shardmill.sources.reads import read_static
+from shardmill.sources.reads import read_places, read_static
+from shardmill.sources.twins import Twin
 from shardmill.store.ragged import Ragged, Stack, stacked
 from shardmill.store.static import RaggedCoordinate
 
@@ -57,7 +60,7 @@ class Trajectories(Catalog):
 
     def find_series(
         self, selections: dict[str, model.Selection], members: list[int], where: str
-    ) -> dict[int, Flags]:
+    ) -> dict[int, Ints]:
         for dim, selection in selections.items():
             if dim != TRAJECTORY:
                 raise ShardmillError(
@@ -66,21 +69,30 @@ class Trajectories(Catalog):
                 )
             names = [self.members[index].name for index in members]
             members = [members[x] for x in find_trajectories(selection, names, f"{where}.{dim}")]
-        return dict.fromkeys(members, np.ones(1, bool))
+        return {index: np.array([index]) for index in members}
 
     def check(self, chunk: xarray.Dataset, member: Member) -> None:
         check_edges(chunk, member)
 
+    def _statics(self) -> Iterator[tuple[str, Mapping[Hashable, xarray.Variable]]]:
+        """Of each trajectory, by its name."""
+        common: dict[View, dict[Hashable, xarray.Variable]] = {}
+        for member in self.members:
+            if isinstance(member, Twin) and member.view in common:
+                names = member.own.difference(member.variables)
+                own = {name: read_places(member, str(name), {}) for name in names}
+                yield member.name, common[member.view] | own
+            else:
+                yield member.name, common.setdefault(member.view, {**read_static(member).variables})
+
     def with_static(self) -> Self:
         """Each trajectory's times are ragged, and so are its text labels if their number varies."""
-        datasets = {member.name: read_static(member) for member in self.members}
-        first, variables = datasets[self.first.name], dict[str, xarray.Variable]()
-        shared = [
-            str(x) for x in first.variables if all(x in y.variables for y in datasets.values())
-        ]
+        first, variables = read_static(self.first), dict[str, xarray.Variable]()
+        datasets = dict(self._statics())
+        shared = [str(x) for x in first.variables if all(x in y for y in datasets.values())]
         per_series, ragged = {}, {}
         for name in shared:
-            own = in_same_units(name, {key: x.variables[name] for key, x in datasets.items()})
+            own = in_same_units(name, {key: x[name] for key, x in datasets.items()})
             dims, attrs, values = own[0].dims, own[0].attrs, stacked([x.values for x in own])
             is_timed, is_even = self.dim in dims, not isinstance(values, Ragged)
             if name in first.coords and not is_timed and _are_equal(values):

@@ -23,7 +23,7 @@ NOISE = np.random.default_rng(0).normal(size=1000)
 )
 def test_moments_are_near_the_exact_ones(values):
     present = values[~np.isnan(values)].astype(float).tolist()
-    found = np.ravel(Moments.of(values.reshape(-1, 1, 10)).mean_and_std())
+    found = np.ravel(Moments.of(values.reshape(1, -1, 1, 10)).mean_and_std())
     assert found == pytest.approx([statistics.mean(present), statistics.pstdev(present)], rel=1e-9)
 
 
@@ -31,5 +31,5 @@ def test_moments_are_near_the_exact_ones(values):
 @pytest.mark.parametrize("second", [np.nan, 2.0])
 def test_a_cell_without_weight_changes_nothing(fill, second):
     values = np.array([[[fill, second, 1, 3]], [[fill, second, 1, 3]]])
-    mean, std = Moments.of(values, np.array([[0.0, 1, 1, 1]])).mean_and_std()
+    mean, std = Moments.of(values[None], np.array([[[0.0, 1, 1, 1]]]))[0].mean_and_std()
     assert (mean[0], std[0]) == pytest.approx((2, np.nanstd([second, 1, 3])))

@@ -123,7 +123,7 @@ def _survey(plan: Plan) -> Values:
     holes = missing.find_holes(findings.nans | statics)
     holed = [name for name, own in holes.items() if len(own.runs)]
     masked = [name for name, _ in missing.find_masks(findings.nans)]
-    moments = findings.totals.moments.items()
+    moments = ((key, own.moments) for key, own in findings.totals.moments.items())
     infinite = sorted({key[0] for key, x in moments if np.isinf([x.min, x.max]).any()})
     try:
         kept = plan.with_holes(holes).splits

@@ -152,7 +152,7 @@ def starts_of(reader: SplitReader, members: Sequence[int]) -> Starts | None:
         for number, timeline in enumerate(timelines):
             rows = Runs.joined(Runs.where(_inside(stored, timeline.axis, x)) for x in bounds)
             ends = zip(rows.first.tolist(), rows.stop.tolist(), strict=True)
-            ranges[number] = [Range(start, stop, np.ones(1, bool)) for start, stop in ends]
+            ranges[number] = [Range.of(start, stop, np.ones(1, bool)) for start, stop in ends]
         windows = resolve_windows(config, timelines, ranges, names, "window")
     except (ValueError, LookupError):
         return None

@@ -3,10 +3,12 @@
 import abc
 import dataclasses
 import functools
+import pickle
 import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import xarray
 
 from shardmill.remote.ranged import RangedFile
@@ -102,6 +104,21 @@ class SourceFormat(abc.ABC):
 
     def parts(self) -> Parts:
         return Parts({"": ""})
+
+    def form(self, part: str) -> Hashable | None:
+        """The same only for parts that differ in nothing but values. None if that is unknown."""
+        if self.may_lack_chunks or self.points_to_files:
+            return None
+        dataset = self.dataset(part)
+        variables = [
+            (name, x.dims, x.shape, x.dtype, x.attrs, x.encoding | {"source": None})
+            for name, x in dataset.variables.items()
+        ]
+        return pickle.dumps((variables, list(dataset.coords), dataset.attrs))
+
+    def read(self, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
+        """A few values, as they are stored. `key` has a slice for each axis, or is empty."""
+        return self.dataset(part).variables[name].to_base_variable()[key].values
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         """If it `may_lack_chunks`: which steps it holds of some of a part's variables."""

@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Self
 
 import h5py
@@ -12,6 +13,7 @@ from xarray.core.indexing import IndexingSupport
 from shardmill.config.model import Dims, Source
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.decoding import BLANK
+from shardmill.sources.formats import hdf5_groups
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.hdf5_axes import likely_dims, with_named_axes
 from shardmill.sources.formats.hdf5_tables import fields_of
@@ -37,6 +39,7 @@ class PlainHdf5(Tree):
     def __init__(self, file: h5py.File, group: str | None, dims: Dims | None) -> None:
         super().__init__(group)
         self._file, self._top, self._dims = file, file[group or "/"], dims
+        self._contents = functools.cache(functools.partial(hdf5_groups.contents_of, self._top))
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
@@ -72,15 +75,28 @@ class PlainHdf5(Tree):
         return with_named_axes(dataset, self._dims) if self._dims else dataset
 
     def _members(self, part: str) -> tuple[Ranks, list[str]]:
-        members = dict(self._top[part or "."].items())
-        ranks = {name: each.ndim for name, each in members.items() if _is_array(each)}
-        groups = [name for name, each in members.items() if isinstance(each, h5py.Group)]
+        contents = self._contents(part)
+        ranks = {name: len(array.shape) for name, array in contents.arrays.items()}
         indexes = {f"_i_{name}" for name in ranks}  # PyTables keeps a table's index in these
-        return ranks, [name for name in groups if name not in indexes]
+        return ranks, [name for name in contents.groups if name not in indexes]
+
+    def form(self, part: str) -> Hashable | None:
+        own = self._contents(part)
+        if any(array.dtype.kind == "V" for array in own.arrays.values()):
+            return super().form(part)
+        outer = self.form(part.rpartition("/")[0]) if part else None
+        return tuple(own.arrays.items()), own.attrs, outer
+
+    def read(self, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
+        array = self._contents(part).arrays.get(str(name))
+        # `dims` may rename a coordinate, and cut it.
+        if array and array.dtype.kind in "biuf" and not (self._dims and len(array.shape) == 1):
+            return hdf5_groups.read(self._top, posixpath.join(part, str(name)), array, key)
+        return super().read(part, name, key)
 
     def _open_group(self, part: str) -> xarray.Dataset:
         group, variables = self._top[part or "."], {}
-        arrays = {name: each for name, each in group.items() if _is_array(each)}
+        arrays = {name: h5py.Dataset(hdf5_groups.opened(group, name), readonly=True) for name in self._contents(part).arrays}
         tables = {name: each for name, each in arrays.items() if each.dtype.names and each.ndim}
         # Beside larger arrays, a table is taken for their description.
         most = max((x.size for name, x in arrays.items() if name not in tables), default=0)
@@ -109,10 +125,6 @@ class PlainHdf5(Tree):
 
     def close(self) -> None:
         self._file.close()
-
-
-def _is_array(member: Any) -> bool:
-    return isinstance(member, h5py.Dataset) and member.shape is not None
 
 
 def _attrs(member: Any) -> dict[str, Any]:

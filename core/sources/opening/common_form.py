@@ -18,13 +18,17 @@ from shardmill.sources.timeline import Timeline
 
 def in_common_form(members: dict[str, Member]) -> tuple[dict[str, Member], list[str]]:
     """The members by the trajectory's name, with one set of types and one clock; and warnings."""
+    # Twins come as one member, which is named by the first of them.
+    names = {member: name for name, member in reversed(members.items())}
+    distinct = {name: member for name, member in members.items() if names[member] == name}
     first = next(iter(members))
-    for name, member in members.items():
+    for name, member in distinct.items():
         _require_same_variables((members[first], member), (first, name))
-    dtypes = {key: _common_dtype(key, members) for key in members[first].dataset.data_vars}
-    timelines = _one_clock({name: member.timeline for name, member in members.items()})
-    timelines, warnings = _one_step(timelines)
-    return {name: _with(each, dtypes, timelines[name]) for name, each in members.items()}, warnings
+    dtypes = {key: _common_dtype(key, distinct) for key in members[first].dataset.data_vars}
+    timelines = _one_clock({name: member.timeline for name, member in distinct.items()})
+    timelines, warnings = _one_step({name: timelines[names[x]] for name, x in members.items()})
+    common = {each: _with(each, dtypes, timelines[name]) for name, each in distinct.items()}
+    return {name: common[each] for name, each in members.items()}, warnings
 
 
 def _require_same_variables(members: tuple[Member, Member], names: tuple[str, str]) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import posixpath
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 import xarray
 
@@ -15,9 +15,11 @@ from shardmill.sources.files import Files
 from shardmill.sources.lazy import lazy_dataset, with_dims
 from shardmill.sources.member import Member
 from shardmill.sources.opening.common_form import in_common_form
-from shardmill.sources.opening.dim_names import infer_dims
+from shardmill.sources.opening.dim_names import Dims, infer_dims
+from shardmill.sources.opening.likeness import Likeness, form_of
 from shardmill.sources.opening.members import NoStepsError, member_of
 from shardmill.sources.trajectories import TRAJECTORY
+from shardmill.sources.twins import twins_of
 
 _SPLITS = ("train", "valid", "test")
 _SUFFIXES = (".tfrecord", ".h5", ".hdf5")
@@ -28,6 +30,7 @@ class _Place:
     name: str  # such as `train.h5/00000`, `run12.nc` or `train.tfrecord[3]`
     path: str
     part: str
+    form: Hashable | None
 
 
 def split_files(files: Files, path: str) -> dict[str, str]:
@@ -52,15 +55,14 @@ def open_trajectories(
     for path, short in zip(paths, _short_names(paths), strict=True):
         for place in opener.places(path, short):
             places.append(place)
-            dataset = lazy_dataset(files, path, place.part, config)
             if files.kind(path).names_dims:
-                opener.add(place, dataset)
+                opener.add(place, None)
             else:
-                unnamed[place.name] = dataset
+                unnamed[place.name] = opener.shaped_like(place)
     dims, doubts = infer_dims(unnamed, config)
     for place in places:
         if place.name in unnamed:
-            opener.add(place, with_dims(unnamed[place.name], dims[place.name]))
+            opener.add(place, dims[place.name])
     kept = [place for place in places if place.name in opener.members]
     if not kept:
         within = " within source.select" if select else ""
@@ -70,7 +72,8 @@ def open_trajectories(
             f"{' and the selection' if select else ''}."
         )
     members, warnings = in_common_form({place.name: opener.members[place.name] for place in kept})
-    return list(members.values()), list(dict.fromkeys([*doubts, *opener.warnings(), *warnings]))
+    found = opener.with_twins(members, kept)
+    return found, list(dict.fromkeys([*doubts, *opener.warnings(), *warnings]))
 
 
 def _short_names(paths: list[str]) -> list[str]:
@@ -96,6 +99,9 @@ class _Opener:
         self._empty: list[str] = []
         self._lacking: dict[str, str] = {}
         self._notes: list[str] = []
+        self._stored: dict[Hashable, tuple[_Place, xarray.Dataset]] = {}  # the first of each form
+        self._likenesses: dict[Hashable, Likeness] = {}  # by form
+        self._models: dict[Hashable, Member] = {}  # by form and mark
 
     def places(self, path: str, short: str) -> Iterator[_Place]:
         parts = self._files.parts(path)
@@ -103,9 +109,30 @@ class _Opener:
         if not parts.by_label:
             self._empty.append(short)
         for label, part in parts.by_label.items():
-            yield _Place(short + label, path, part)
+            yield _Place(short + label, path, part, form_of(self._files, path, part, self._config))
 
-    def add(self, place: _Place, dataset: xarray.Dataset) -> None:
+    def shaped_like(self, place: _Place) -> xarray.Dataset:
+        """Its dataset, or that of an earlier one of its form."""
+        if (key := place.form or place) not in self._stored:
+            self._stored[key] = place, self._lazy(place)
+        return self._stored[key][1]
+
+    def _lazy(self, place: _Place) -> xarray.Dataset:
+        first, dataset = self._stored.get(place.form or place, (None, None))
+        if dataset is not None and first is place:
+            return dataset
+        return lazy_dataset(self._files, place.path, place.part, self._config)
+
+    def _key(self, place: _Place) -> Hashable | None:
+        likeness = self._likenesses.get(place.form)
+        return likeness and (place.form, likeness.mark(self._files, place.path, place.part))
+
+    def add(self, place: _Place, dims: Dims | None) -> None:
+        """`dims` are for a file that names none. Parts of one form have the same."""
+        if (key := self._key(place)) in self._models:
+            self.members[place.name] = self._models[key]
+            return
+        dataset = self._lazy(place) if dims is None else with_dims(self._lazy(place), dims)
         try:
             member = self._open(place, dataset)
             check_graph(member, self._config.select)
@@ -117,6 +144,25 @@ class _Opener:
             raise ShardmillError(f"{error} This is in the trajectory {place.name}.") from error
         else:
             self.members[place.name] = member
+            if place.form and (likeness := Likeness.of(dataset, member, self._config)):
+                self._likenesses.setdefault(place.form, likeness)
+                if likeness == self._likenesses[place.form]:
+                    self._models[key or self._key(place)] = member
+
+    def with_twins(self, members: dict[str, Member], places: list[_Place]) -> list[Member]:
+        """Where several names have one member, each gets a twin."""
+        groups: dict[Member, list[_Place]] = {}
+        for place in places:
+            groups.setdefault(members[place.name], []).append(place)
+        twins = {}
+        for member, own in groups.items():
+            if len(own) > 1:
+                names = self._likenesses[own[0].form].own
+                each = [(x.name, x.path, x.part) for x in own]
+                twins |= {x.name: x for x in twins_of(member, names, each, self._files)}
+        for twin in twins.values():
+            check_graph(twin, self._config.select)
+        return list((members | twins).values())
 
     def _open(self, place: _Place, dataset: xarray.Dataset) -> Member:
         if not dataset.data_vars:
