@@ -15,6 +15,7 @@ from shardmill.building.worker import Worker
 from shardmill.cutting.joined import with_joined
 from shardmill.planning.job import Job, Task
 from shardmill.planning.tasks import list_tasks
+from shardmill.sources.bundles import read_bundle
 from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey
@@ -82,6 +83,9 @@ class _Read(Threaded):
         job = (worker := self.worker(key.run)).job
         member = job.catalog_of(key.task.split).members[key.task.member]
         _ = [own.first.dataset for own in job.source.sources.values()]  # runs `prepare`
+        if key.task.twins:
+            yield worker.pool.submit(_bundle, job, key), worker.threads
+            return
         following = None
         if after and after.run == key.run and continues(after.task, key.task, member.dim):
             following = after.task
@@ -92,6 +96,12 @@ class _Read(Threaded):
             yield worker.pool.submit(_chunk, job, *before, reading), worker.threads - 1
         if not following:
             yield worker.pool.submit(_chunk, job, key.run, reading, None), worker.threads
+
+
+def _bundle(job: Job, key: BlockKey) -> list[Chunk]:
+    members, task = job.source.members, key.task
+    chunk, digests = read_bundle([members[x] for x in (task.member, *task.twins)], task.box)
+    return [(BlockKey(key.run, task, digests), chunk)]
 
 
 def _chunk(job: Job, run: Run, reading: Reading, following: Reading | None) -> list[Chunk]:

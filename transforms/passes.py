@@ -22,8 +22,6 @@ from shardmill.transforms.threads import (
     spread,
 )
 
-_BOXES_MERGED_FIRST = 64
-
 Part = tuple[int, Run, Findings]  # with its number in the order of merging
 _Keyed = tuple[int, Any]
 
@@ -39,7 +37,7 @@ def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
     """From the draft's run to one group, of the parts that are yet to be `merged`."""
     look = _Pass(_survey, "Surveying blocks", storage_options)
     return (
-        _grouped(drafts, "Boxes", survey.list_boxes, look)
+        _grouped(drafts, "Boxes", survey.list_bundles, look)
         | "MergeNeighbours" >> beam.MapTuple(lambda group, parts: (0, (group, *merged(parts))))
         | "GroupAll" >> beam.GroupByKey()
     )
@@ -78,7 +76,8 @@ def _numbered(run: Run, lister: Callable[[Plan], list[Any]]) -> Iterator[_Keyed]
     """Without any item, None keeps the steps going."""
     with marking_mistakes(), Worker(run) as worker:
         items = lister(worker.planned.plan)
-    return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
+    numbered = [(n, item) for n, item in enumerate(items) if item]
+    return ((n, (run, n, len(numbered), item)) for n, item in numbered or [(0, None)])
 
 
 def _columns(plan: Plan) -> list[Column]:
@@ -95,7 +94,7 @@ def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
 
 def _survey(worker: Worker, number: int, box: SurveyBox | None) -> _Keyed:
     findings = drafting.surveyed(worker, box) if box else Findings.merged([])
-    return number // _BOXES_MERGED_FIRST, (number, worker.run, findings)
+    return number // survey.BOXES_MERGED_FIRST, (number, worker.run, findings)
 
 
 def merged(parts: Iterable[Part]) -> tuple[Run, Findings]:

@@ -40,6 +40,7 @@ def start(run: Run, plan: Plan, update: Update, in_slabs: bool = True) -> Run:
         static = plan.stored_static()
         update = update.divided(plan, digest := settings.of_static_file(static))
         job = plan.job(update.written, in_slabs)
+        job = dataclasses.replace(job, bundles=not update.has_own_steps)
         shuffle = Shuffle(job.splits, job.execution)
         run = dataclasses.replace(run, key=_key(run, plan, update))
         resumed = None if update.has_own_steps else _resumed(run, job, shuffle)

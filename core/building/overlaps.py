@@ -19,7 +19,7 @@ def continues(task: Task, before: Task, dim: str) -> bool:
     rows, earlier = task.box[dim], before.box[dim]
     is_same_box = task.member == before.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop
-    return is_same_box and is_later and not (task.slab or before.slab)
+    return is_same_box and is_later and not (task.slab or before.slab or task.twins)
 
 
 @dataclasses.dataclass

@@ -11,6 +11,7 @@ from shardmill.basics.memory import aligned_empty, is_aligned
 from shardmill.cutting.joined import Share
 from shardmill.planning.job import Job, Task
 from shardmill.planning.missing import Found, NaNs, mask_of
+from shardmill.sources import bundles
 from shardmill.windowing import kernel
 
 
@@ -34,6 +35,9 @@ class Block:
         if self.member.view.absences:
             self._counted &= ~self.member.absent_in(task.box)
         self._counted[:, : task.first_new_row - self.rows.start] = False
+        if task.twins:
+            self.series = np.array([task.member, *task.twins])
+            self._counted = self._counted.repeat(len(self.series), axis=0)
         self.steps = len(self.patches) * self._counted.size
         self.joined = Share.all_of(job, task)
         self.nans: Found = {key: x for share in self.joined for key, x in share.load(chunk).items()}
@@ -44,6 +48,11 @@ class Block:
         lanes += self.series.searchsorted(series)
         return lanes * (self.rows.stop - self.rows.start) + rows - self.rows.start
 
+    def _stacked(self, name: str) -> np.ndarray:
+        if self.task.twins:
+            return bundles.stacked(self._chunk, name, self.member.dim)
+        return self.member.stacked(self._chunk, name, self.task.box)
+
     def sizes(self, name: str) -> dict[str, int]:
         """Of one step, without padding."""
         return self.split.patches.shaped(self.member.step_sizes(name, self.task.box))
@@ -51,8 +60,7 @@ class Block:
     def values(self, name: str, patch: int) -> np.ndarray:
         """`[series, rows, ...]` as examples have them before the ops, but without padding."""
         member, box, dims = self.member, self.task.box, list(self.sizes(name))
-        stacked = member.stacked(self._chunk, name, box)
-        values = self.split.patches.cut(stacked, dims, patch, box, "nothing")
+        values = self.split.patches.cut(self._stacked(name), dims, patch, box, "nothing")
         sizes = values.shape[values.ndim - len(dims) :]
         values = values.reshape(*self._counted.shape, *sizes)
         values = values.astype(member.variables[name].dtype, copy=False)
@@ -64,7 +72,7 @@ class Block:
 
     def load(self, name: str, capacity: int, device: str) -> Any:
         member, patches, box = self.member, self.split.patches, self.task.box
-        stacked, sizes = member.stacked(self._chunk, name, box), self.sizes(name)
+        stacked, sizes = self._stacked(name), self.sizes(name)
         varying, dtype = self.catalog.varying, member.variables[name].dtype
         shape = [rounded_up(n) if dim in varying else n for dim, n in sizes.items()]
         is_plain = (

@@ -97,7 +97,11 @@ def normalize(scope: Scope, key: str, node: Node, by: Literal["std", "range"] = 
     def function(xp: Namespace, x: Any, near: Any, rest: Any, factor: Any) -> Any:
         return xp.astype(xp.rescale(xp.astype(x, inner), near, factor, rest), dtype)
 
-    units: dict[str, Any] = {"scaling": Scaling(scale, offset), "nonlinear": False, "logs": node.logs}
+    units: dict[str, Any] = {
+        "scaling": Scaling(scale, offset),
+        "nonlinear": False,
+        "logs": node.logs,
+    }
     return _by_value(scope, function, node, near, rest, factor, per_step=True, **units)
 
 

@@ -48,6 +48,7 @@ class Job:
     left_out: Counter[str]  # starts, by reason
     execution: Execution
     patches: Patches  # of the examples, where the splits to write have the panes of frames
+    bundles: bool = False  # whether a block may hold several twins, which users' steps never see
 
     def catalog_of(self, key: str) -> Catalog:
         """That a split's blocks are cut from, which may be a joined source's frames."""
@@ -79,8 +80,10 @@ class Task:
     ranks: Runs  # of the examples whose whole span lies in the block
     patches: Box = dataclasses.field(default_factory=dict)  # a run of them along each cut
     slab: Slab | None = None  # if set, it gives just that
+    twins: list[int] = dataclasses.field(default_factory=list)  # later members with that box
 
     @property
     def name(self) -> str:
         piece = self.slab and (int(self.ranks.first[0]), self.slab.piece)
-        return repr((self.split, self.member, sorted(self.box.items()), self.patches, piece))
+        facts = self.split, self.member, sorted(self.box.items()), self.patches, piece
+        return repr((*facts, *self.twins))

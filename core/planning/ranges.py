@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +41,11 @@ class Range:
 
 
 Ranges = dict[int, list[Range]]  # by member
+
+
+def kinship(member: Member, ranges: Iterable[Range]) -> Hashable:
+    """The same for twins that have the same rows in their ranges, and for no other members."""
+    return member.view, id(member.timeline), *((each.start, each.stop) for each in ranges)
 
 
 class Coverage:

@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Self
 
 import numpy as np
@@ -22,13 +22,13 @@ from shardmill.basics.coordinates import is_latitude, is_vertical
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.basics.values import Value
 from shardmill.config import model
-from shardmill.planning.ranges import Coverage, Range
+from shardmill.planning.ranges import Coverage, Range, kinship
 from shardmill.planning.splits import SplitPlan
 from shardmill.sources.axis import Flags, holds_dates
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.member import Member
 from shardmill.sources.reads import read_static
-from shardmill.sources.trajectories import TRAJECTORY
+from shardmill.sources.trajectories import TRAJECTORY, Trajectories
 from shardmill.store.lanes import PATCH
 from shardmill.store.statistics import LOG, Statistics
 
@@ -144,27 +144,43 @@ class StatisticsPlan(Value):
             )
         return self._coverages[index, has]
 
-    def _of_statics(self) -> Iterator[Totals]:
-        catalog = self.catalog
-        for name in _measurable(catalog):
-            if name in catalog.first.variables:
-                continue
-            for index in self.split.ranges:
-                measure = Measure(self, index, name)
-                member, series = measure.member, np.arange(measure.member.series_count)
-                if (stack := catalog.static.per_series.get(name)) is None:
-                    values, series = catalog.static.dataset[name].values[None], series[:1]
-                else:
-                    values = stack[member.first_series][None] if member.name else stack[series]
-                if PATCH in member.dataset.variables[name].dims:
-                    values = _in_matched_patches(values, catalog)
-                series += member.first_series
-                counted = measure.coverage.has(series)[:, None]
-                measure.add_static(totals := Totals(), values[:, None], counted, series)
-                yield totals
+    def kinship(self, index: int) -> Hashable:
+        """The same for members that can be measured together."""
+        ranges = self.split.ranges.get(index, ())
+        return index if self.latitudes else kinship(self.catalog.members[index], ranges)
+
+    def pooled(self, totals: Totals) -> Totals:
+        """Of totals that have a lane for each trajectory."""
+        moments = {
+            key: own
+            if TRAJECTORY in self.per_of(key[0])
+            else Numbered(0 * own.numbers, own.moments).pooled()
+            for key, own in totals.moments.items()
+        }
+        return Totals(moments, totals.histograms)
+
+    def _of_statics(self) -> Totals:
+        catalog, groups, parts = self.catalog, dict[Hashable, list[int]](), []
+        for index in self.split.ranges:
+            groups.setdefault(self.kinship(index), []).append(index)
+        names = [name for name in _measurable(catalog) if name not in catalog.first.variables]
+        are_twins = isinstance(catalog, Trajectories)
+        for name, own in itertools.product(names, groups.values()):
+            measure = Measure(self, own[0], name, of_twins=are_twins)
+            series = np.array(own) if are_twins else np.arange(measure.member.series_count)
+            if (stack := catalog.static.per_series.get(name)) is None:
+                values, series = catalog.static.dataset[name].values[None], series[:1]
+            else:
+                values = np.stack([stack[x] for x in own]) if are_twins else stack[series]
+            if PATCH in measure.member.dataset.variables[name].dims:
+                values = _in_matched_patches(values, catalog)
+            counted = np.ones(len(series), bool) if are_twins else measure.coverage.has(series)
+            parts.append(Totals())
+            measure.add_static(parts[-1], values[:, None], counted[:, None], series)
+        return self.pooled(Totals.merged(parts)) if are_twins else Totals.merged(parts)
 
     def conclude(self, surveyed: Totals) -> Statistics:
-        totals = Totals.merged([surveyed, *self._of_statics()])
+        totals = Totals.merged([surveyed, self._of_statics()])
         found, counts = totals.moments, Counter[tuple[str, str]]()
         for (name, prefix, order), own in found.items():
             counts[name, prefix] += 0 if order else int(own.moments.count.sum())
@@ -244,9 +260,15 @@ class Measure:
     """Takes the moments of one variable of one member, in all cells of a step or in a box."""
 
     def __init__(
-        self, wanted: StatisticsPlan, index: int, name: str, cells: Box | None = None
+        self,
+        wanted: StatisticsPlan,
+        index: int,
+        name: str,
+        cells: Box | None = None,
+        of_twins: bool = False,
     ) -> None:
-        self._wanted, self._index, self._name = wanted, index, name
+        """With `of_twins`, the series are the member and its twins, and each gets a lane."""
+        self._wanted, self._name, self._of_twins = wanted, name, of_twins
         self.member = wanted.catalog.members[index]
         self._sizes, self._cells = self.member.step_sizes(name, cells), cells or {}
         self._dims = self.member.dataset.variables[name].dims
@@ -259,6 +281,11 @@ class Measure:
         self.coverage = wanted.coverage(
             index, tuple(dim in self._dims for dim in self.member.series_dims)
         )
+
+    def _covered(self, series: Ints, rows: slice, reach: int = 0) -> Flags:
+        if self._of_twins:
+            return self.coverage.flags(series[:1], rows, reach).repeat(len(series), axis=0)
+        return self.coverage.flags(series, rows, reach)
 
     def _arranged(self, steps: np.ndarray) -> np.ndarray:
         """From `[lanes, steps, ...]` to `[lanes, steps, groups, cells]`."""
@@ -313,7 +340,7 @@ class Measure:
         if not set(self.member.series_dims).issubset(self._dims):  # then others may have the step
             present = list(map(np.ones_like, present))
         length, lag = rows.stop - rows.start, self._wanted.lag
-        counted = self.coverage.flags(series, rows) & present[0]
+        counted = self._covered(series, rows) & present[0]
 
         def moments(prefix: str) -> Iterator[tuple[Key, Numbered]]:
             lagged = list(map(_log1p, reads)) if prefix else reads
@@ -352,7 +379,7 @@ class Measure:
             first = np.arange(rows.start, rows.start + length)
             unbroken = stretches[stretches.searchsorted(first, "right")] > first + reach
             own = slice(rows.start, rows.start + length)
-            counted = self.coverage.flags(series, own, reach) & unbroken
+            counted = self._covered(series, own, reach) & unbroken
             counted &= np.all([each[:, :length] for each in present[: order + 1]], axis=0)
             terms = [each[:, :length] for each in lagged[: order + 1]]
             if order == 1 and period is None:
@@ -385,7 +412,8 @@ class Measure:
     ) -> Iterator[tuple[Key, Numbered]]:
         if not counted.any() or not values.size:
             return
-        groups, series = self.groups(), series - self.member.first_series
+        groups = series if self._of_twins else self.groups()
+        series = np.arange(len(series)) if self._of_twins else series - self.member.first_series
         terms = [each for each in (values, minus) if each is not None]
         if groups.any() or self._weighs_series:
             batches = list(_batches(counted, math.prod(values.shape[2:])))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Self
 
 import numpy as np
@@ -13,15 +13,20 @@ from shardmill.planning import blocks, missing
 from shardmill.planning.joined_statistics import as_one
 from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan, Surveyed
+from shardmill.planning.ranges import kinship
 from shardmill.planning.reach import joined_ranges
 from shardmill.planning.statistics import Measure, Totals
+from shardmill.sources import bundles
 from shardmill.sources.axis import Flags
 from shardmill.sources.digests import digests_of
+from shardmill.sources.member import Member
 from shardmill.sources.reads import read_box
+from shardmill.sources.twins import Twin
 from shardmill.store.history import Digest
 
 # Not `execution.block_size`: how sums are grouped decides their last bits, and so the shards'.
 _SURVEY_BYTES = 64_000_000
+BOXES_MERGED_FIRST = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,24 +51,47 @@ class SurveyBox:
     member: int  # among those of all sources
     box: Box  # of series and rows
     patches: Box  # a run of them along each cut
+    later: tuple["SurveyBox", ...] = ()  # of other trajectories, which are surveyed with it
 
 
 def list_boxes(plan: Plan) -> list[SurveyBox]:
     found: list[SurveyBox] = []
+    known: dict[Hashable, list[tuple[Box, Box]]] = {}
     for index, (source, member) in enumerate(plan.catalog.all_members if plan.needs_survey else ()):
-        patches = Patches() if source else plan.patches
-        boxes, slices = blocks.grid(
-            member, 1, blocks.block_sizes(member, 1, _SURVEY_BYTES, patches), patches
-        )
         needed = _needed(plan, source, index)
-        places = [x.start + np.flatnonzero(needed[x]) for x in slices]
-        slices = [  # how sums are grouped decides their last bits, so a first survey's stay whole
-            slice(int(rows[0]), int(rows[-1]) + 1) if source or plan.known else whole
-            for whole, rows in zip(slices, places, strict=True)
-            if len(rows)
-        ]
-        for box, runs in boxes:
-            found += (SurveyBox(index, box | {member.dim: rows}, runs) for rows in slices)
+        if (key := (kinship(member, ()), needed.tobytes())) not in known:
+            known[key] = list(_boxes(plan, source, member, needed))
+        found += (SurveyBox(index, *each) for each in known[key])
+    return found
+
+
+def _boxes(plan: Plan, source: str, member: Member, needed: Flags) -> Iterator[tuple[Box, Box]]:
+    patches = Patches() if source else plan.patches
+    boxes, slices = blocks.grid(
+        member, 1, blocks.block_sizes(member, 1, _SURVEY_BYTES, patches), patches
+    )
+    places = [x.start + np.flatnonzero(needed[x]) for x in slices]
+    slices = [  # how sums are grouped decides their last bits, so a first survey's stay whole
+        slice(int(rows[0]), int(rows[-1]) + 1) if source or plan.known else whole
+        for whole, rows in zip(slices, places, strict=True)
+        if len(rows)
+    ]
+    return ((box | {member.dim: rows}, runs) for box, runs in boxes for rows in slices)
+
+
+def list_bundles(plan: Plan) -> list[SurveyBox | None]:
+    """As `list_boxes`. Where those that are merged first are small twins, the first has them all."""
+    found: list[SurveyBox | None] = []
+    boxes, members = list_boxes(plan), plan.catalog.members
+    for start in range(0, len(boxes), BOXES_MERGED_FIRST):
+        own = boxes[start : start + BOXES_MERGED_FIRST]
+        are_apart = not plan.catalog.joined and len({x.member for x in own}) == len(own) > 1
+        if are_apart and all(isinstance(members[x.member], Twin) for x in own):
+            steps = (members[x.member].step_bytes * len(members[x.member].timeline) for x in own)
+            if sum(steps) <= _SURVEY_BYTES:
+                found += [dataclasses.replace(own[0], later=tuple(own[1:])), *[None] * len(own[1:])]
+                continue
+        found += own
     return found
 
 
@@ -103,10 +131,26 @@ def _cells(patches: Patches, runs: Box) -> tuple[Box, Box]:
 
 
 def survey_box(plan: Plan, place: SurveyBox) -> Findings:
+    if not place.later:
+        return _survey(plan, place, [])
+    groups: dict[Hashable, list[SurveyBox]] = {}
+    for each in (place, *place.later):
+        member = plan.catalog.members[each.member]
+        kin = plan.wanted.kinship(each.member) if plan.wanted else kinship(member, ())
+        groups.setdefault((kin, repr((each.box, each.patches))), []).append(each)
+    found = Findings.merged(_survey(plan, x[0], [y.member for y in x]) for x in groups.values())
+    for nans in found.nans.values():
+        nans.runs[:] = nans.runs[np.argsort(nans.runs[:, 0], kind="stable")]
+    totals = plan.wanted.pooled(found.totals) if plan.wanted else found.totals
+    return dataclasses.replace(found, totals=totals)
+
+
+def _survey(plan: Plan, place: SurveyBox, twins: list[int]) -> Findings:
+    """With `twins`, of that box in each of them. Their moments then stay apart."""
     source, member = plan.catalog.all_members[place.member]
     wanted, patches = plan.wanted_of(source), Patches() if source else plan.patches
     masks = plan.known.masks if plan.known else None
-    series, rows = member.series_in(place.box), place.box[member.dim]
+    series, rows = np.array(twins) if twins else member.series_in(place.box), place.box[member.dim]
     length, (own, cells) = rows.stop - rows.start, _cells(patches, place.patches)
     lags = [order * wanted.lag for order in range(wanted.orders + 1)] if wanted else [0]
 
@@ -114,8 +158,12 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
 
     def read(start: int, stop: int) -> dict[str, np.ndarray]:
         box = place.box | cells | {member.dim: slice(min(start, end), min(stop, end))}
-        chunk, shape = read_box(member, box), (len(series), min(stop, end) - min(start, end))
-        findings.digests.extend(digests_of(member, box, chunk))
+        shape = len(series), min(stop, end) - min(start, end)
+        if twins:
+            chunk, digests = bundles.read_bundle([plan.catalog.members[x] for x in twins], box)
+            findings.digests.extend(digests)
+            return {name: bundles.stacked(chunk, name, member.dim) for name in member.variables}
+        findings.digests.extend(digests_of(member, box, chunk := read_box(member, box)))
         return {
             name: member.stacked(chunk, name, box).reshape(
                 *shape, *member.step_sizes(name, cells).values()
@@ -129,7 +177,8 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
     else:
         reads = [read(rows.start + lag, rows.stop + lag) for lag in lags]
     later = (slice(min(rows.start + lag, end), min(rows.stop + lag, end)) for lag in lags)
-    counted = (present := [~member.absent_in(place.box | {member.dim: at}) for at in later])[0]
+    present = [~member.absent_in(place.box | {member.dim: at}) for at in later]
+    counted = np.broadcast_to(present[0], (len(series), length))
     for name, near in reads[0].items():
         values, dims = near[:, :length], list(member.step_sizes(name))
         if source and plan.looks_for_missing:
@@ -152,7 +201,7 @@ def survey_box(plan: Plan, place: SurveyBox) -> Findings:
                 x: slice(own[x].start - at.start, own[x].stop - at.start) for x, at in cells.items()
             }
             lagged = [x[name][within(part, dims)] for x in reads]
-            measure = Measure(wanted, 0 if source else place.member, name, own)
+            measure = Measure(wanted, 0 if source else place.member, name, own, bool(twins))
             measure.add_steps(findings.totals, lagged, present, series, rows)
     return findings
 

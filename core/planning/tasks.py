@@ -7,7 +7,8 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Runs
 from shardmill.ops.graph import Level
-from shardmill.planning.blocks import block_tasks, lane_bytes
+from shardmill.planning.blocks import lane_bytes
+from shardmill.planning.bundles import bundled_tasks
 from shardmill.planning.index_columns import columns_of
 from shardmill.planning.job import Job, Ops, Slab, Task
 from shardmill.planning.splits import SplitPlan
@@ -23,7 +24,7 @@ def list_tasks(job: Job) -> Iterator[Task]:
             yield from _slab_tasks(split, job.catalog_of(key), job.slabs[key], cuts_steps)
             yield from _index_tasks(split, job.catalog_of(key), job.execution.block_size)
         else:
-            yield from block_tasks(split, job.catalog_of(key), job.execution.block_size)
+            yield from bundled_tasks(job, split)
 
 
 def slab_variables(

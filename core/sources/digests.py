@@ -44,29 +44,27 @@ def of_times(member: Member, rows: slice) -> int:
 
 def digests_of(member: Member, box: Box, chunk: xarray.Dataset) -> Iterator[Digest]:
     """One for each variable and run of rows with one stamp, so a change costs a small read."""
-    if member.listing is None:
-        return
+    for name in chunk.data_vars:
+        yield from digests_of_variable(member, box, str(name), chunk.variables[name])
+
+
+def digests_of_variable(
+    member: Member, box: Box, name: str, data: xarray.Variable
+) -> Iterator[Digest]:
     rows = box[member.dim]
-    for name, data in chunk.data_vars.items() if rows.stop > rows.start else ():
-        values, axis = data.values, data.dims.index(member.dim)
-        cut = tuple(
-            (x, at.start, at.stop) for x, at in box.items() if x in data.dims and x != member.dim
-        )
-        for run, stamp in member.listing.variables[str(name)].runs(rows):
-            own = values[
-                (slice(None),) * axis + (slice(run.start - rows.start, run.stop - rows.start),)
-            ]
-            time, steps = int(member.timeline.times[run.start]), run.stop - run.start
-            yield Digest(
-                member.name,
-                str(name),
-                time,
-                steps,
-                of_times(member, run),
-                cut,
-                stamp,
-                _of_values(member, own, {x: box[x] for x, _, _ in cut} | {member.dim: run}),
-            )
+    if member.listing is None or rows.stop <= rows.start:
+        return
+    values, axis = data.values, data.dims.index(member.dim)
+    cut = tuple(
+        (x, at.start, at.stop) for x, at in box.items() if x in data.dims and x != member.dim
+    )
+    for run, stamp in member.listing.variables[name].runs(rows):
+        own = values[
+            (slice(None),) * axis + (slice(run.start - rows.start, run.stop - rows.start),)
+        ]
+        time, steps = int(member.timeline.times[run.start]), run.stop - run.start
+        crc = _of_values(member, own, {x: box[x] for x, _, _ in cut} | {member.dim: run})
+        yield Digest(member.name, name, time, steps, of_times(member, run), cut, stamp, crc)
 
 
 def rows_of(digest: Digest, member: Member) -> slice:

@@ -208,9 +208,9 @@ class Files:
         with self.reading(path), _NETCDF_LOCK:
             return self._opened(path).parts()
 
-    def form(self, path: str, part: str) -> Hashable | None:
+    def form(self, path: str, part: str) -> Hashable:
         with self.reading(path), _NETCDF_LOCK:
-            return (form := (file := self._opened(path)).form(part)) and (type(file), form)
+            return type(file := self._opened(path)), file.form(part)
 
     def read(self, path: str, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
         with self.reading(path), _NETCDF_LOCK:

@@ -18,8 +18,18 @@ from shardmill.sources.stamps import UNKNOWN, ChunkStamps, Listing, Stamps, hash
 
 def listed(catalog: Catalog) -> Catalog:
     lister = _Lister(catalog.files)
-    members = [dataclasses.replace(x, listing=lister.listing(x)) for x in catalog.members]
+    listings = {key: lister.listing(x) for key, x in _distinct(catalog).items()}
+    members = [dataclasses.replace(x, listing=listings[_key(x)]) for x in catalog.members]
     return dataclasses.replace(catalog, members=members)
+
+
+def _key(member: Member) -> Hashable:
+    """Twins in one file have one listing."""
+    return member.view, *(path for path, _ in member.places)
+
+
+def _distinct(catalog: Catalog) -> dict[Hashable, Member]:
+    return {_key(member): member for member in catalog.members}
 
 
 def is_as_listed(catalog: Catalog) -> bool:
@@ -27,7 +37,9 @@ def is_as_listed(catalog: Catalog) -> bool:
     for own in catalog.sources.values():
         own.files.forget()
         lister = _Lister(own.files)
-        if not all(x.listing and x.listing.whole == lister.whole(x) for x in own.members):
+        if not all(
+            x.listing and x.listing.whole == lister.whole(x) for x in _distinct(own).values()
+        ):
             return False
     return True
 

@@ -105,10 +105,8 @@ class SourceFormat(abc.ABC):
     def parts(self) -> Parts:
         return Parts({"": ""})
 
-    def form(self, part: str) -> Hashable | None:
-        """The same only for parts that differ in nothing but values. None if that is unknown."""
-        if self.may_lack_chunks or self.points_to_files:
-            return None
+    def form(self, part: str) -> Hashable:
+        """The same only for parts that differ in nothing but values."""
         dataset = self.dataset(part)
         variables = [
             (name, x.dims, x.shape, x.dtype, x.attrs, x.encoding | {"source": None})

@@ -80,7 +80,7 @@ class PlainHdf5(Tree):
         indexes = {f"_i_{name}" for name in ranks}  # PyTables keeps a table's index in these
         return ranks, [name for name in contents.groups if name not in indexes]
 
-    def form(self, part: str) -> Hashable | None:
+    def form(self, part: str) -> Hashable:
         own = self._contents(part)
         if any(array.dtype.kind == "V" for array in own.arrays.values()):
             return super().form(part)
@@ -88,15 +88,17 @@ class PlainHdf5(Tree):
         return tuple(own.arrays.items()), own.attrs, outer
 
     def read(self, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
-        array = self._contents(part).arrays.get(str(name))
-        # `dims` may rename a coordinate, and cut it.
-        if array and array.dtype.kind in "biuf" and not (self._dims and len(array.shape) == 1):
-            return hdf5_groups.read(self._top, posixpath.join(part, str(name)), array, key)
-        return super().read(part, name, key)
+        array = hdf5_groups.numbers_at(self._top, posixpath.join(part, str(name)))
+        if array is None or (self._dims and array.rank == 1):  # `dims` may cut a coordinate
+            return super().read(part, name, key)
+        return hdf5_groups.read(array, key)
 
     def _open_group(self, part: str) -> xarray.Dataset:
         group, variables = self._top[part or "."], {}
-        arrays = {name: h5py.Dataset(hdf5_groups.opened(group, name), readonly=True) for name in self._contents(part).arrays}
+        arrays = {
+            name: h5py.Dataset(hdf5_groups.opened(group, name), readonly=True)
+            for name in self._contents(part).arrays
+        }
         tables = {name: each for name, each in arrays.items() if each.dtype.names and each.ndim}
         # Beside larger arrays, a table is taken for their description.
         most = max((x.size for name, x in arrays.items() if name not in tables), default=0)

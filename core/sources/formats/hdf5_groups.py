@@ -64,13 +64,21 @@ def _attrs(member: Any, kind: type) -> bytes:
         return repr(h5o.get_info(member).addr).encode()
 
 
-def read(top: h5py.Group, name: str, array: Array, key: tuple[slice, ...]) -> np.ndarray:
-    """Of numbers. `key` has a slice within each axis, or is empty for all values."""
-    stored = opened(top, name)
-    shape = tuple(at.stop - at.start for at in key) if key else array.shape
-    values, spaces = np.zeros(shape, array.dtype), (h5s.ALL, h5s.ALL)
-    if shape != array.shape:
-        spaces = h5s.create_simple(shape), stored.get_space()
-        spaces[1].select_hyperslab(tuple(at.start for at in key), shape)
-    stored.read(*spaces, values)
+def numbers_at(top: h5py.Group, name: str) -> Any:
+    """None unless an array of numbers has that name."""
+    try:
+        member = opened(top, name)
+    except KeyError:
+        return None
+    return member if isinstance(member, h5d.DatasetID) and member.dtype.kind in "biuf" else None
+
+
+def read(array: Any, key: tuple[slice, ...]) -> np.ndarray:
+    """`key` has a slice within each axis, or is empty for all values."""
+    whole, spaces = array.shape, (h5s.ALL, h5s.ALL)
+    values = np.zeros([at.stop - at.start for at in key] or whole, array.dtype)
+    if values.shape != whole:
+        spaces = h5s.create_simple(values.shape), array.get_space()
+        spaces[1].select_hyperslab(tuple(at.start for at in key), values.shape)
+    array.read(*spaces, values)
     return values

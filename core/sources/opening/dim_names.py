@@ -28,14 +28,16 @@ def infer_dims(
     if config.dims:
         _require_named(list(datasets.values()), config.dims)
     alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
+    distinct = {id(each): each for each in datasets.values()}  # twins come as one dataset
+    known = {key: (_told(each, config), _candidates(each)) for key, each in distinct.items()}
     result, wanted = (
-        {place: _told(each, config) for place, each in datasets.items()},
+        {place: dict(known[id(x)][0]) for place, x in datasets.items()},
         config.variables,
     )
     for place, dataset in datasets.items():
         if not result[place]:
-            alike.setdefault(_candidates(dataset), []).append(place)
-    warnings = [text for each in datasets.values() for text in _left_static(each, config)]
+            alike.setdefault(known[id(dataset)][1], []).append(place)
+    warnings = [text for each in distinct.values() for text in _left_static(each, config)]
     for candidates, places in alike.items():
         if not candidates:
             continue

@@ -17,12 +17,12 @@ from shardmill.sources.times import may_be_time
 _LABEL_BYTES = 2**20
 
 
-def form_of(files: Files, path: str, part: str, config: model.Source) -> Hashable | None:
-    """None where more than the part itself decides how it opens."""
+def may_have_twins(files: Files, path: str, config: model.Source) -> bool:
+    """Not where more than a part's form and labels decide how it opens, or what its stamp is."""
     is_derived = config.prepare or config.prepare_file or config.resample or config.forecast
-    if is_derived or path in files.fields or issubclass(files.kind(path), Gathering):
-        return None
-    return files.form(path, part)
+    kind = files.kind(path)
+    is_special = kind.may_lack_chunks or issubclass(kind, Gathering) or path in files.fields
+    return not (is_derived or is_special or files.has_chunk_files(path))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +39,10 @@ class Likeness:
         is_sliced = all(isinstance(each, slice) for each in view.indexers.values())
         if not is_sliced or member.notes.warnings:  # which may name its file
             return None
-        pieces = {name: each.encoding.get(PIECE) for name, each in view.raw.variables.items()}
-        kept = {piece.name for name, piece in pieces.items() if piece and name in view.coords}
+        pieces = {
+            x: y.encoding[PIECE] for x, y in view.raw.variables.items() if PIECE in y.encoding
+        }
+        kept = {piece.name for name, piece in pieces.items() if name in view.coords}
         labels = [
             name
             for name, each in stored.variables.items()
@@ -49,9 +51,9 @@ class Likeness:
             or each.dtype.kind not in "biufc"
             or is_dated(each)
             or (known_as := names.get(str(name), name)) == config.sample_dim
-            or (each.ndim < 2 and may_be_time(known_as, each))
+            or may_be_time(known_as, each)
         ]
-        own = frozenset(x for x in view.variables if pieces[x] and pieces[x].name not in labels)
+        own = frozenset(x for x in view.variables if x in pieces and pieces[x].name not in labels)
         is_plain = all(
             type(pieces[x]) is Piece
             and view.raw.variables[x].shape == stored.variables[pieces[x].name].shape

@@ -16,7 +16,7 @@ from shardmill.sources.lazy import lazy_dataset, with_dims
 from shardmill.sources.member import Member
 from shardmill.sources.opening.common_form import in_common_form
 from shardmill.sources.opening.dim_names import Dims, infer_dims
-from shardmill.sources.opening.likeness import Likeness, form_of
+from shardmill.sources.opening.likeness import Likeness, may_have_twins
 from shardmill.sources.opening.members import NoStepsError, member_of
 from shardmill.sources.trajectories import TRAJECTORY
 from shardmill.sources.twins import twins_of
@@ -108,8 +108,11 @@ class _Opener:
         self._skipped += [short + label for label in parts.skipped]
         if not parts.by_label:
             self._empty.append(short)
+        has_forms = may_have_twins(self._files, path, self._config)
         for label, part in parts.by_label.items():
-            yield _Place(short + label, path, part, form_of(self._files, path, part, self._config))
+            yield _Place(
+                short + label, path, part, self._files.form(path, part) if has_forms else None
+            )
 
     def shaped_like(self, place: _Place) -> xarray.Dataset:
         """Its dataset, or that of an earlier one of its form."""
