@@ -80,7 +80,7 @@ def _boxes(plan: Plan, source: str, member: Member, needed: Flags) -> Iterator[t
 
 
 def list_bundles(plan: Plan) -> list[SurveyBox | None]:
-    """As `list_boxes`. Where those that are merged first are small twins, the first has them all."""
+    """As `list_boxes`. If those that are merged first are small twins, one box has them all."""
     found: list[SurveyBox | None] = []
     boxes, members = list_boxes(plan), plan.catalog.members
     for start in range(0, len(boxes), BOXES_MERGED_FIRST):

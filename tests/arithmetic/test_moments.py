@@ -33,3 +33,13 @@ def test_a_cell_without_weight_changes_nothing(fill, second):
     values = np.array([[[fill, second, 1, 3]], [[fill, second, 1, 3]]])
     mean, std = Moments.of(values[None], np.array([[[0.0, 1, 1, 1]]]))[0].mean_and_std()
     assert (mean[0], std[0]) == pytest.approx((2, np.nanstd([second, 1, 3])))
+
+
+@pytest.mark.parametrize("steps", [50, 9000])
+def test_a_lanes_bits_do_not_depend_on_the_other_lanes(steps):
+    values = np.random.default_rng(0).normal(size=(3, steps, 1, 1))
+    values[1, 0] = np.nan
+    together = Moments.of(values)
+    for lane in range(3):
+        alone = Moments.of(values[lane : lane + 1])
+        np.testing.assert_equal(vars(together[lane]), vars(alone[0]))

@@ -1,4 +1,4 @@
-"""What an HDF5 group holds, by h5py's low-level calls, which take a tenth as long as its objects."""
+"""What an HDF5 group holds, by h5py's low-level calls, as its objects are slow to make."""
 
 import dataclasses
 import pickle
