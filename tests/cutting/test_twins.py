@@ -73,7 +73,7 @@ def test_statistics_of_twins_are_pooled_or_their_own(workspace):
     values = np.concatenate([run["position"].ravel() for run in RUNS])
     assert float(dataset.statistics["position"]["std"]) == pytest.approx(values.std())
     means = [run["particle_type"].mean() for run in RUNS]
-    assert dataset.statistics["particle_type"]["mean"].values == pytest.approx(means)
+    assert dataset.statistics["particle_type"]["mean"] == pytest.approx(means)
 
 
 def test_a_correction_to_one_twin_is_found_and_new_ones_are_appended(workspace):
@@ -82,7 +82,8 @@ def test_a_correction_to_one_twin_is_found_and_new_ones_are_appended(workspace):
     runs = list(RUNS) + [particles(6, steps=5, nodes=3)]
     write_hdf5(path, runs)
     assert workspace.plan(path, source=SOURCE).reasons == ["`train`: 9 examples are new"]
-    assert_examples(workspace.train(path, source=SOURCE), loop(runs, 3))
+    workspace.build(path, source=SOURCE)
+    assert_examples(workspace.open()["train"], loop(runs, 3))
     runs[2] = particles(9, steps=5, nodes=3)
     write_hdf5(path, runs)
     [reason] = workspace.plan(path, source=SOURCE).reasons
