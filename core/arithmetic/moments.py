@@ -117,7 +117,7 @@ class Moments:
         return np.where(self.weight > 0, self.mean, np.nan), np.sqrt(self.squares / weight)
 
 
-def _rows(flags: np.ndarray) -> Any:
+def _rows(flags: Any) -> Any:
     """An index that makes no copy where all are true."""
     return slice(None) if flags.all() else flags
 

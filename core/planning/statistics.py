@@ -8,7 +8,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray
@@ -309,7 +309,7 @@ class Measure:
         if (latitude := self._latitude) is None:
             return None
         lanes = {self.member.stored_series_dim: len(series)} if self._weighs_series else {}
-        places = {**self._cells, **dict.fromkeys(lanes, series)}
+        places: dict[Any, Any] = {**self._cells, **dict.fromkeys(lanes, series)}
         degrees = latitude.isel(places, missing_dims="ignore").set_dims(lanes | self._sizes).values
         cosines = np.nan_to_num(np.cos(np.radians(degrees.astype(np.float64)))).clip(0)
         return self._arranged(cosines.reshape(-1, 1, *self._sizes.values()))[:, 0]

@@ -71,10 +71,9 @@ def twins_of(
 ) -> list[Member]:
     """One for each name, path and part."""
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    del fields["name"], fields["places"]
     fields |= {"view": _hollow(model.view, own), "files": files, "own": own}
-    return [
-        Twin(**fields | {"name": name, "places": [(path, part)]}) for name, path, part in places
-    ]
+    return [Twin(**fields, name=name, places=[(path, part)]) for name, path, part in places]
 
 
 def _hollow(view: View, names: frozenset[Hashable]) -> View:

@@ -79,7 +79,7 @@ def test_statistics_of_twins_are_pooled_or_their_own(workspace):
 def test_a_correction_to_one_twin_is_found_and_new_ones_are_appended(workspace):
     path = write_hdf5(workspace.root / "runs.h5", RUNS[:4])
     workspace.build(path, source=SOURCE)
-    runs = list(RUNS) + [particles(6, steps=5, nodes=3)]
+    runs = [*RUNS, particles(6, steps=5, nodes=3)]
     write_hdf5(path, runs)
     assert workspace.plan(path, source=SOURCE).reasons == ["`train`: 9 examples are new"]
     workspace.build(path, source=SOURCE)

@@ -157,7 +157,7 @@ class _Opener:
         groups: dict[Member, list[_Place]] = {}
         for place in places:
             groups.setdefault(members[place.name], []).append(place)
-        twins = {}
+        twins: dict[str, Member] = {}
         for member, own in groups.items():
             if len(own) > 1:
                 names = self._likenesses[own[0].form].own
