@@ -24,8 +24,6 @@ from shardmill.transforms.threads import (
     spread,
 )
 
-_MERGED_AT_ONCE = 64  # how sums are grouped decides their last bits
-
 Part = tuple[int, Run, Findings]  # with its number in the order of merging
 _Keyed = tuple[int, Any]
 
@@ -40,7 +38,7 @@ def copied(drafts: Any, storage_options: dict[str, Any]) -> Any:
 def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
     """From the draft's run to one group, of the parts that are yet to be `merged`."""
     look = _Pass(_survey, "Surveying blocks", storage_options)
-    groups = _grouped(drafts, "Boxes", survey.list_boxes, look)
+    groups = _grouped(drafts, "Boxes", survey.list_bundles, look)
     if runner_kind(drafts.pipeline) != "local":  # else there is no other worker to share it with
         groups = groups | "MergeBoxes" >> beam.MapTuple(_onward) | "GroupSums" >> beam.GroupByKey()
     return (
@@ -51,7 +49,7 @@ def surveyed(drafts: Any, storage_options: dict[str, Any]) -> Any:
 
 
 def _onward(group: int, parts: Iterable[Part]) -> _Keyed:
-    return group // _MERGED_AT_ONCE, (group, *merged(parts))
+    return group // survey.BOXES_MERGED_FIRST, (group, *merged(parts))
 
 
 def _grouped(drafts: Any, name: str, lister: Callable[[Plan], list[Any]], work: "_Pass") -> Any:
@@ -87,7 +85,8 @@ def _numbered(run: Run, lister: Callable[[Plan], list[Any]]) -> Iterator[_Keyed]
     """Without any item, None keeps the steps going."""
     with marking_mistakes(), Worker(run) as worker:
         items = lister(worker.planned.plan)
-    return ((n, (run, n, len(items), item)) for n, item in enumerate(items or [None]))
+    numbered = [(n, item) for n, item in enumerate(items) if item]
+    return ((n, (run, n, len(numbered), item)) for n, item in numbered or [(0, None)])
 
 
 def _columns(plan: Plan) -> list[Column]:
@@ -104,13 +103,13 @@ def _copy(worker: Worker, _: int, column: Column | None) -> _Keyed:
 
 def _survey(worker: Worker, number: int, box: SurveyBox | None) -> _Keyed:
     findings = drafting.surveyed(worker, box) if box else Findings.merged([])
-    return number // _MERGED_AT_ONCE, (number, worker.run, findings)
+    return number // survey.BOXES_MERGED_FIRST, (number, worker.run, findings)
 
 
 def merged(parts: Iterable[Part]) -> tuple[Run, Findings]:
     """Neighbours first, and so on up a tree: the same, whichever of its levels were steps."""
     ordered = sorted(parts, key=operator.itemgetter(0))
     while len(ordered) > 1:
-        groups = itertools.groupby(ordered, lambda part: part[0] // _MERGED_AT_ONCE)
+        groups = itertools.groupby(ordered, lambda part: part[0] // survey.BOXES_MERGED_FIRST)
         ordered = [(n, ordered[0][1], Findings.merged(x[2] for x in own)) for n, own in groups]
     return ordered[0][1:]

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import pickle
 import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -107,6 +108,19 @@ class SourceFormat(abc.ABC):
     def read_into(self, part: str, name: Hashable, key: tuple[Any, ...], out: np.ndarray) -> bool:
         """Fills `out` with a variable's stored values, if it has a faster way than xarray's."""
         return False
+
+    def form(self, part: str) -> Hashable:
+        """The same only for parts that differ in nothing but values."""
+        dataset = self.dataset(part)
+        variables = [
+            (name, x.dims, x.shape, x.dtype, x.attrs, x.encoding | {"source": None})
+            for name, x in dataset.variables.items()
+        ]
+        return pickle.dumps((variables, list(dataset.coords), dataset.attrs))
+
+    def read(self, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
+        """A few values, as they are stored. `key` has a slice for each axis, or is empty."""
+        return self.dataset(part).variables[name].to_base_variable()[key].values
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         """If it `may_lack_chunks`: which steps it holds of some of a part's variables."""
