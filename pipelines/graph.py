@@ -13,7 +13,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.building.request import Draft, Request
 from shardmill.config.model import Config
 from shardmill.pipelines import dataflow
-from shardmill.pipelines.options import make_pipeline, read_options
+from shardmill.pipelines.options import is_direct, make_pipeline, read_options
 from shardmill.store.build_ids import new_build_id
 from shardmill.store.folders import open_folder
 from shardmill.store.results import BuildResult
@@ -29,6 +29,7 @@ from shardmill.transforms.plan import Planning
 from shardmill.transforms.runners import runner_kind
 from shardmill.transforms.threads import find_mistake
 from shardmill.updating import update as updating
+from shardmill.updating.sketch import sketch
 from shardmill.updating.stability import CHANGED
 
 _log = logging.getLogger("shardmill")
@@ -55,7 +56,10 @@ class Launch:
 def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult:
     options = read_options(config.beam, beam_args)
     config = dataflow.prepare(config, options, launch.wait)
-    draft = launch.draft or updating.begin(config, full=launch.full)
+    draft = launch.draft
+    if not draft and is_direct(options):
+        draft = updating.begin(config, full=launch.full)
+    plan = draft[0] if draft else sketch(config)
     pipeline = make_pipeline(options)
     runner = runner_kind(pipeline)
     is_local = runner == "local"
@@ -67,7 +71,7 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead
     secrets = config.source.storage_options
-    request = Request(config, build_id, launch.full, runner=runner).sized_up(draft[0])
+    request = Request(config, build_id, launch.full, runner=runner).sized_up(plan)
     with _explaining(request):
         begun = request.begin(draft) if is_local else None
     _ = (

@@ -85,9 +85,14 @@ def _dask_runner() -> Any:
     return DaskRunner()
 
 
-def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
+def is_direct(options: PipelineOptions) -> bool:
     name = options.view_as(StandardOptions).runner or "DirectRunner"
-    if name.lower().removesuffix("runner") in ("direct", "fnapi"):
+    return name.lower().removesuffix("runner") in ("direct", "fnapi")
+
+
+def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
+    name = options.view_as(StandardOptions).runner
+    if is_direct(options):
         # `DirectRunner` would try to download Prism first, and stall where it cannot.
         encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
         provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)

@@ -12,9 +12,11 @@ from shardmill.building.request import Request
 from shardmill.building.run import Run
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.store.build_ids import new_build_id
+from shardmill.transforms.errands import found_by_workers
 from shardmill.transforms.passes import copied, merged, surveyed
 from shardmill.transforms.runners import require_fit_for_graph, runner_kind
 from shardmill.transforms.threads import marking_mistakes
+from shardmill.updating.sketch import sketch
 
 _WIDTHS = (8, 4096)
 
@@ -35,7 +37,7 @@ class PlanBuild(beam.PTransform):
         if selector and incremental:
             raise ShardmillError("PlanBuild: a selector cannot go with incremental=True.")
         request = Request(load_config(config), new_build_id(), not incremental, True, selector)
-        self._planning = Planning(request.sized_up(request.draft()[0]))
+        self._planning = Planning(request.sized_up(sketch(request.config)))
 
     def expand(self, pipeline: Any) -> Any:
         return self._planning.expand(pipeline)
@@ -60,17 +62,25 @@ class Planning(beam.PTransform):
         is_dask = "Dask" in type(owner.runner).__name__
         width = min(max(request.blocks, _WIDTHS[0]), _WIDTHS[1]) if is_dask else 1
         first = pipeline | beam.Create(range(width))
+        name = "Draft" if request.surveys else "Plan"
+        if self._run:
+            drafts = first | name >> beam.FlatMap(_begun, self._run)
+        else:
+            drafts = found_by_workers(first, request) | name >> beam.Map(_begin, request)
         if not request.surveys:
-            return first | "Plan" >> beam.FlatMap(_begin, request, self._run)
-        drafts = first | "Draft" >> beam.FlatMap(_begin, request, self._run)
+            return drafts
         if request.copies:
             drafts = copied(drafts, secrets)
         return surveyed(drafts, secrets) | "Plan" >> beam.Map(_conclude, request)
 
 
-def _begin(number: int, request: Request, run: Run | None) -> list[Run]:
+def _begun(number: int, run: Run) -> list[Run]:
+    return [] if number else [run]
+
+
+def _begin(grouped: tuple[int, Any], request: Request) -> Run:
     with marking_mistakes():
-        return [] if number else [run or request.begin()]
+        return request.begin(request.draft(list(grouped[1])))
 
 
 def _conclude(grouped: tuple[int, Any], request: Request) -> Run:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -143,6 +144,7 @@ class Clock:
         )
         return Fraction((date - epoch) // datetime.timedelta(microseconds=1), 10**6)
 
+    @functools.lru_cache(256)  # noqa: B019  (clocks are few, and each file asks the same)
     def midnight(self, year: int, month: int, day: int) -> Fraction:
         """In seconds."""
         return self.seconds(self._date(year, month, day))

@@ -6,13 +6,14 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 T = TypeVar("T")
+_ASKED_AT_ONCE = 32
 _shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _held: list[Any] = []
 if hasattr(os, "register_at_fork"):
@@ -29,6 +30,17 @@ def thread_count(asked: int | None) -> int:
     """By default, one for each core that the process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return asked or cores or 1
+
+
+def concurrently(ask: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """For calls that mostly wait for a store."""
+    if len(items) < 2:
+        return list(map(ask, items))
+    pool = concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE)
+    try:
+        return list(pool.map(ask, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def in_order(

@@ -49,6 +49,7 @@ def history_of(planned: Planned, receipt: Receipt) -> History:
             for (name, patch), (cells, bits) in sorted(masks.items())
         ],
         survey=resurvey.survey_of(plan),
+        described=update.described,
     )
 
 

@@ -1,6 +1,7 @@
 """What a user has asked for, and the planning that makes a run of it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from shardmill.arithmetic.selectors import Selector
 from shardmill.building import handover, passes
@@ -10,7 +11,9 @@ from shardmill.config.model import Config
 from shardmill.planning import survey
 from shardmill.planning.plan import Plan
 from shardmill.planning.selecting import selected
+from shardmill.sources.inventory import Found
 from shardmill.updating import update as updating
+from shardmill.updating.sketch import MOST_SKETCHED
 from shardmill.updating.update import Update
 
 Draft = tuple[Plan, Update]
@@ -29,10 +32,15 @@ class Request:
     surveys: bool = False
     blocks: int = 0  # about
 
-    def draft(self) -> Draft:
-        return updating.begin(self.config, full=self.full, has_own_steps=self.has_own_steps)
+    def draft(self, found: Sequence[Found] = ()) -> Draft:
+        return updating.begin(
+            self.config, full=self.full, has_own_steps=self.has_own_steps, found=found
+        )
 
-    def sized_up(self, plan: Plan) -> "Request":
+    def sized_up(self, plan: Plan | None) -> "Request":
+        """Without a plan, the graph gets every pass. One that has nothing to do costs little."""
+        if plan is None:
+            return dataclasses.replace(self, copies=True, surveys=True, blocks=MOST_SKETCHED)
         # Statistics that are kept now may be computed anew when a template is launched again.
         are_borrowed = plan.config.statistics and plan.config.statistics.dataset
         copies = bool(passes.to_copy(plan))

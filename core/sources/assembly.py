@@ -71,4 +71,15 @@ def dataset_of(
     """`coords` names those of the variables that are coordinates."""
     labels = {name: each for name, each in variables.items() if name in coords}
     data = {name: each for name, each in variables.items() if name not in coords}
-    return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)
+    every = data | labels
+    if any(name in each.dims for name, each in data.items()):  # which xarray makes coordinates
+        return xarray.Dataset(data, xarray.Coordinates(labels, indexes={}), attrs)
+    # The constructor aligns and merges, which takes longer than reading a small file's header.
+    own = {name: each.to_base_variable() for name, each in every.items()}
+    return xarray.Dataset._construct_direct(own, set(labels), attrs=dict(attrs), indexes={})
+
+
+def data_of(dataset: xarray.Dataset) -> dict[Hashable, xarray.Variable]:
+    """As `data_vars`, which would build a `DataArray` for each."""
+    variables = dataset.variables
+    return {name: variables[name] for name in dataset.data_vars}

@@ -1,6 +1,7 @@
 """The labels along one dimension, and how a config's labels find their places on it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any, Literal, Self
@@ -31,13 +32,19 @@ def _units_and_calendar(variable: xarray.Variable) -> tuple[str, str]:
 
 
 def dates_of(variable: xarray.Variable) -> tuple[Ints, Clock] | None:
-    return decode_dates(variable.values, *_units_and_calendar(variable))
+    values, (units, calendar) = variable.values, _units_and_calendar(variable)
+    return decode_dates(values, units, calendar) if _are_of_dates(units, calendar) else None
 
 
 def holds_dates(variable: xarray.Variable) -> bool:
     """Judged by type and attributes, without reading the values."""
-    empty = xarray.Variable("none", np.zeros(0, variable.dtype), variable.attrs)
-    return variable.dtype.kind == "M" or dates_of(empty) is not None
+    kind = variable.dtype.kind
+    return kind == "M" or (kind in "iuf" and _are_of_dates(*_units_and_calendar(variable)))
+
+
+@functools.lru_cache(1024)
+def _are_of_dates(units: str, calendar: str) -> bool:
+    return decode_dates(np.zeros(0), units, calendar) is not None
 
 
 def rounding_of(variable: xarray.Variable) -> float:

@@ -74,14 +74,15 @@ class Decoding:
             elif stored == given and missing is None and not is_label and variable.ndim:
                 self = dataclasses.replace(self, unwritten=default_fill(given))
         is_rounded = self.is_packed and stored.kind in "iu"
-        return dataclasses.replace(self, dtype=np.dtype(np.float32) if is_rounded else dtype)
+        dtype = np.dtype(np.float32) if is_rounded else dtype
+        return self if dtype == self.dtype else dataclasses.replace(self, dtype=dtype)
 
     @property
     def is_packed(self) -> bool:
         return self.scale is not None or self.offset is not None
 
     def noting(self, applies: bool, rule: str) -> Self:
-        return dataclasses.replace(self, rules=self.rules + (rule,) * applies)
+        return dataclasses.replace(self, rules=(*self.rules, rule)) if applies else self
 
     def _unwrapped(self, value: Any, given: np.dtype) -> Any:
         """Under `_Unsigned`, an attribute has the sign that the file's type has."""
@@ -98,7 +99,8 @@ class Decoding:
     def _with_fills(self, values: Sequence[Any]) -> Self:
         """A float32 1e20 does not equal the float64 1e20 that an attribute may give."""
         own = [self.stored.type(x) for x in values if _fits(x, self.stored)]
-        return dataclasses.replace(self, fills=tuple(dict.fromkeys([*self.fills, *own])))
+        fills = tuple(dict.fromkeys([*self.fills, *own]))
+        return dataclasses.replace(self, fills=fills) if own else self
 
     def _with_default(self, given: np.dtype) -> Self:
         self = self._with_fills([self._unwrapped(default_fill(given), given)])

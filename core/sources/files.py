@@ -1,6 +1,7 @@
 """Finds a source's files, tells their format, and keeps a few of them open."""
 
 import contextlib
+import dataclasses
 import functools
 import glob
 import os
@@ -8,27 +9,32 @@ import posixpath
 import statistics
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import xarray
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import concurrently
 from shardmill.basics.urls import is_web
 from shardmill.config.model import Dims
 from shardmill.remote.locating import locate, reason_of
 from shardmill.remote.ranged import RangedFile
 from shardmill.remote.secrets import JOINED
 from shardmill.sources import fields
+from shardmill.sources.descriptions import key_of
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
+from shardmill.sources.formats.chunk_lists import Spans
 from shardmill.sources.formats.unpacking import Zips
 from shardmill.sources.formats.written import Written
+from shardmill.sources.inventory import Inventory
 from shardmill.sources.notes import Notes
 from shardmill.sources.stamps import stamp_of
 
+T = TypeVar("T")
 _OPEN_FILES = 32
 _HEAD_BYTES = 1024
 _SNAPSHOTS = "_snapshots"  # in `pinned_options`
@@ -40,7 +46,11 @@ class Files:
     """Keeps a few files open. It pickles without them, and without its credentials."""
 
     def __init__(
-        self, group: str | None, storage_options: dict[str, Any] | None = None, join: str = ""
+        self,
+        group: str | None,
+        storage_options: dict[str, Any] | None = None,
+        join: str = "",
+        inventory: Inventory | None = None,
     ) -> None:
         """With `join`, those of that joined source, which takes its own from the options."""
         self._group, self._join = group.strip("/") if group else None, join
@@ -49,12 +59,17 @@ class Files:
         self.snapshots: dict[str, str] = options.pop(_SNAPSHOTS, {})
         self.storage_options: Final = options.get(JOINED, {}).get(join, {}) if join else options
         self.zips = Zips()
+        self.inventory = inventory or Inventory()
+        self.spans: Spans = {}
         self._dims: Dims | None = None
         self._joined: list[Files] = []
         self._open: OrderedDict[str, SourceFormat] = OrderedDict()
         self._kinds: dict[str, type[SourceFormat]] = {}
         self._stamps: dict[str, list[str]] = {}
         self._infos: dict[str, dict[str, Any]] = {}
+        self._keys: dict[str, str] = {}
+        self._on_disk: dict[str, tuple[Any, str]] = {}
+        self._is_folder: dict[str, bool] = {}
         # These are known only while planning, each by a path.
         self.fields: dict[str, fields.Fields] = {}
         self.together: dict[str, list[str]] = {}  # all the gathered files that it stands for
@@ -62,7 +77,7 @@ class Files:
         self._made = functools.lru_cache(_OPEN_FILES)(lambda make: make(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settled = {x: vars(self)[x] for x in ("snapshots", "zips", "_dims", "_kinds")}
+        settled = {x: vars(self)[x] for x in ("snapshots", "zips", "spans", "_dims", "_kinds")}
         return Files, (self._group, None, self._join), settled
 
     @property
@@ -72,7 +87,7 @@ class Files:
 
     def of_join(self, name: str, group: str | None) -> "Files":
         """They are closed with these."""
-        self._joined.append(Files(group, self.pinned_options, name))
+        self._joined.append(Files(group, self.pinned_options, name, self.inventory))
         return self._joined[-1]
 
     def name_axes(self, dims: Dims | None) -> None:
@@ -85,7 +100,12 @@ class Files:
         """A zip's member is unpacked for this."""
         if path in self.zips:
             return LocalFileSystem(), self.zips.unpacked(path, self.raw)
-        return locate(path, self.storage_options)
+        if path in self._on_disk:
+            return self._on_disk[path]
+        found = locate(path, self.storage_options)
+        if isinstance(found[0], LocalFileSystem):  # a store's client would not survive a fork
+            self._on_disk[path] = found
+        return found
 
     def raw(self, path: str) -> Any:
         """An open file of bytes."""
@@ -125,17 +145,31 @@ class Files:
     def expand(self, patterns: list[str]) -> list[str]:
         """The files that paths and globs name, each once. A glob's are in natural order."""
         paths = []
-        for path in (path for pattern in patterns for path in self._matches(pattern)):
+        for path in self.matches(patterns):
             with self.reading(path):
-                found = (kind.files_in(self, path) for kind in SOURCE_FORMATS)
+                kinds = () if self.described_as(path) else SOURCE_FORMATS
+                found = (kind.files_in(self, path) for kind in kinds)
                 paths += (inner := next(filter(None, found), [path]))
             for each in inner if path in self.fields else ():
                 self.fields[each] = self.fields[path] | self.fields.get(each, {})
         return list(dict.fromkeys(paths))
 
-    def _matches(self, pattern: str) -> list[str]:
+    def matches(self, patterns: list[str]) -> list[str]:
+        """As `expand`, but with zips as they are."""
+        each = self.side_by_side(self._matches, patterns)
+        self.fields |= {path: own for found in each for path, own in found.items() if own}
+        return [path for found in each for path in found]
+
+    def side_by_side(self, ask: Callable[[str], T], paths: list[str]) -> list[T]:
+        """Where they are in a store, each answer is a wait."""
+        if not any("://" in path for path in paths):
+            return list(map(ask, paths))
+        first = ask(paths[0])  # so that the threads share its client
+        return [first, *concurrently(ask, paths[1:])]
+
+    def _matches(self, pattern: str) -> dict[str, fields.Fields]:
         if pattern in self.zips:
-            return [pattern]
+            return {pattern: {}}
         with self.reading(pattern):
             fs, name = self.locate(pattern)
             has_fields, wild = fields.has_fields(name), fields.as_glob(name)
@@ -144,7 +178,7 @@ class Files:
             if not (is_glob and is_web(pattern)):
                 with contextlib.suppress(*((OSError,) if is_local else (FileNotFoundError,))):
                     self.info(pattern)
-                    return [pattern]
+                    return {pattern: {}}
             listed = {} if not is_glob else _on_disk(name) if is_local else _listed(fs, wild)
         found = [each for each in listed if not posixpath.basename(each).startswith(".")]
         named = {x: fields.fields_of(name, x) for x in found} if has_fields else {}
@@ -153,9 +187,8 @@ class Files:
             what = "matches no file" if is_glob else "does not exist"
             raise ShardmillError(f"source.path: {pattern} {what}. Check the path.")
         paths = {x: x if is_local or is_web(pattern) else fs.unstrip_protocol(x) for x in found}
-        self.fields |= {path: own for x, path in paths.items() if (own := named.get(x))}
         self._infos |= {} if is_local or is_web(pattern) else {paths[x]: listed[x] for x in found}
-        return list(paths.values())
+        return {path: named.get(x) or {} for x, path in paths.items()}
 
     def behind(self, path: str) -> list[str]:
         return self.together.get(path, [path])
@@ -171,13 +204,26 @@ class Files:
                 )
         return self._stamps[path]
 
+    def described_as(self, path: str) -> str:
+        """While planning: its key among the descriptions, if it is there."""
+        descriptions = self.inventory.descriptions
+        return key if descriptions and descriptions.kind(key := self._key(path)) else ""
+
+    def _key(self, path: str) -> str:
+        if path not in self._keys:
+            self._keys[path] = key_of(path, self._group, self.stamp(path))
+        return self._keys[path]
+
     def is_folder(self, path: str) -> bool:
         if path in self.zips:
             return False
-        with self.reading(path):
-            fs, name = self.locate(path)
-            is_local = isinstance(fs, LocalFileSystem)
-            return not (fs.isfile(name) if is_local else self.info(path)["type"] == "file")
+        if path not in self._is_folder:
+            with self.reading(path):
+                fs, name = self.locate(path)
+                is_local = isinstance(fs, LocalFileSystem)
+                is_file = fs.isfile(name) if is_local else self.info(path)["type"] == "file"
+            self._is_folder[path] = not is_file
+        return self._is_folder[path]
 
     def has_chunk_files(self, path: str) -> bool:
         """Whether each chunk has a stamp of its own, as in a Zarr store."""
@@ -188,8 +234,9 @@ class Files:
         self.close()
         for path in list(self._infos)[:1]:
             self.locate(path)[0].invalidate_cache()
-        self._infos.clear()
-        self._stamps.clear()
+        for known in (self._infos, self._stamps, self._keys, self._is_folder):
+            known.clear()
+        self.inventory = Inventory()
         self.zips.forget()
 
     def names_in(self, path: str) -> set[str]:
@@ -204,19 +251,41 @@ class Files:
 
     def parts(self, path: str) -> Parts:
         """A file's trajectories."""
-        with self.reading(path), _NETCDF_LOCK:
-            return self._opened(path).parts()
 
-    def written(self, path: str, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
-        if not self.kind(path).may_lack_chunks:  # so it need not be opened again
-            return Written()
+        def find() -> list[Any]:
+            with self.reading(path), _NETCDF_LOCK:
+                return list(dataclasses.astuple(self._opened(path).parts()))
+
+        self.kind(path)
+        descriptions, key = self.inventory.descriptions, self.described_as(path)
+        return Parts(*(descriptions.answer(key, "parts", find) if descriptions and key else find()))
+
+    def written(
+        self, path: str, part: str, dataset: xarray.Dataset, dim: str | None, rows: range | None
+    ) -> Written:
+        """Of a file that `may_lack_chunks`. From now on, only these `rows` need be listed."""
+        self.spans.pop((path, part), None)
+        if dim and rows:
+            self.spans[path, part] = dim, rows
         with self.open(path, part) as file:
             return file.written(part, dataset, dim)
 
     def kind(self, path: str) -> type[SourceFormat]:
         if path not in self._kinds:
-            with self.reading(path), _NETCDF_LOCK:
-                self._opened(path)
+            descriptions = self.inventory.descriptions
+            name = descriptions and descriptions.kind(self._key(path))
+            if kind := next((x for x in SOURCE_FORMATS if x.__name__ == name), None):
+                self._kinds[path] = kind
+            else:
+                with self.reading(path), _NETCDF_LOCK:
+                    # Of many, few would still be open when they are next needed. HDF5 opens a file
+                    # in half the time in memory that another has just freed.
+                    if len(self._kinds) > _OPEN_FILES:
+                        for each in list(filter(self.described_as, self._open)):
+                            self._open.pop(each).close()
+                    file = self._opened(path)
+                    if descriptions and (key := self._key(path)) and file.stands_alone():
+                        descriptions.admit(key, type(file).__name__)
         return self._kinds[path]
 
     @contextlib.contextmanager
@@ -274,12 +343,14 @@ class Files:
         self.stamp(path)
         fs, name = self.locate(path)
         if isinstance(fs, LocalFileSystem):
-            return self._candidate(path, fs, name, head=fs.head(name, _HEAD_BYTES))
+            with open(name, "rb", buffering=0) as file:
+                return self._candidate(path, fs, name, head=file.read(_HEAD_BYTES))
         remote = self.raw(path)
         return self._candidate(path, fs, name, head=remote.read(_HEAD_BYTES), remote=remote)
 
     def _candidate(self, path: str, fs: Any, name: str, **facts: Any) -> Candidate:
         facts |= {"options": self.storage_options, "dims": self._dims, "snapshots": self.snapshots}
+        facts |= {"chunk_lists": self.inventory.chunk_lists, "spans": self.spans}
         return Candidate(path, fs, name, self._group, **facts)
 
 

@@ -18,6 +18,7 @@ from shardmill.sources.decoding import USED_UP, Decoding
 from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import ABSENT, STAMPS, Gathering
 from shardmill.sources.notes import Notes
+from shardmill.sources.recalling import stored_dataset, stored_values
 from shardmill.sources.stamps import UNKNOWN, hashed
 
 _EAGER_BYTES = 2**16
@@ -77,6 +78,22 @@ class HeldPiece(Piece):
         return hashed(each) if all(stamp for _, stamp in each) else UNKNOWN
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _RecalledPiece(HeldPiece):
+    """Its `variable` is an array, from the file's description."""
+
+    def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        return np.asarray(self.variable[np.ix_(*key) or ...])
+
+
+def _recalled(files: Files, piece: "Piece | Origin") -> Piece | None:
+    if not isinstance(piece, Piece) or not piece.is_stored or piece.order:
+        return None
+    place = piece.path, piece.part, piece.name
+    held = stored_values(files, *place)
+    return None if held is None else _RecalledPiece(*place, (), piece.decoding, variable=held)
+
+
 def piece_of(variable: xarray.Variable, **changes: Any) -> Piece:
     """Of a variable that is one file's."""
     return dataclasses.replace(variable.encoding[PIECE], dims=variable.dims, **changes)
@@ -118,6 +135,8 @@ class _Reader:
         shape = [len(indices) for indices in wanted.values()]
         if 0 in shape:
             result = np.empty(shape, self.dtype)
+        elif recalled := _recalled(self.files, self.place):
+            result = recalled.fetch(self.files, tuple(wanted.values())).astype(self.dtype)
         elif isinstance(self.place, Piece):
             result = self._read(self.place, wanted)
         else:
@@ -174,7 +193,7 @@ def origins_in(dataset: xarray.Dataset, dim: str | None, first_row: int) -> dict
 
 def chunks_of(variable: xarray.Variable) -> dict[Hashable, int]:
     """The chunk's length on each dimension. It is 1 where any length reads equally well."""
-    if variable.chunks:
+    if hasattr(variable._data, "chunks") and variable.chunks:  # which alone is a slow test
         return {dim: max(sizes, default=1) for dim, sizes in variable.chunksizes.items()}
     return dict.fromkeys(variable.dims, 1) | variable.encoding.get("preferred_chunks", {})
 
@@ -186,15 +205,15 @@ def lazy_dataset(files: Files, path: str, part: str, config: model.Source) -> xa
         with files.reading(path):
             stored = kind.gather(files, files.behind(path), config, files.notes[path])
         return _decoded(files, path, part, stored, config)
-    with files.open(path, part) as file:
-        return _decoded(files, path, part, file.dataset(part), config)
+    with files.reading(path):
+        return _decoded(files, path, part, stored_dataset(files, path, part), config)
 
 
 def _decoded(
     files: Files, path: str, part: str, stored: xarray.Dataset, config: model.Source
 ) -> xarray.Dataset:
     variables, kind = {}, files.kind(path)
-    own = {name: x.to_base_variable().copy(deep=False) for name, x in stored.variables.items()}
+    own = {name: x.to_base_variable() for name, x in stored.variables.items()}
     coords = set(stored.coords) | _describing_others(own)
     for name, variable in own.items():
         known_as = (config.rename or {}).get(str(name), str(name))

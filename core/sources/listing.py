@@ -26,6 +26,8 @@ def is_as_listed(catalog: Catalog) -> bool:
     """Whether listings say now what they said to `listed`."""
     for own in catalog.sources.values():
         own.files.forget()
+        paths = dict.fromkeys(path for x in own.members for path, _ in x.places)
+        own.files.side_by_side(own.files.stamp, [x for x in paths if x not in own.files.zips])
         lister = _Lister(own.files)
         if not all(x.listing and x.listing.whole == lister.whole(x) for x in own.members):
             return False
@@ -77,7 +79,8 @@ class _Lister:
         return Listing(variables, whole)
 
     def whole(self, member: Member) -> int:
-        used = None if member.stored.is_mended else member.stored.view.raw.variables
+        names, renames = member.stored.view.raw.variables, member.stored.renames
+        used = None if renames is None else {*names, *(x for x in renames if renames[x] in names)}
         stamps = [self.of_part(path, part, used) for path, part in member.places]
         return UNKNOWN if UNKNOWN in stamps else hashed(stamps)
 
@@ -85,8 +88,8 @@ class _Lister:
         if not self._files.has_chunk_files(path):
             return self._of_file(path)
         with self._files.open(path, part) as file:
-            names = list(file.dataset(part).variables)
-        arrays = [self._array(path, part, name) for name in names if used is None or name in used]
+            names = [x for x in file.dataset(part).variables if used is None or x in used]
+        arrays = self._listed(path, part, names)
         return all(own for own, _, _ in arrays) and hashed(
             [(x, sorted(y.items())) for x, _, y in arrays]
         )
@@ -99,7 +102,7 @@ class _Lister:
             return piece.stamps(self._files, dim, rows)
         if not self._files.has_chunk_files(piece.path):
             return self._of_file(piece.path)
-        own, lengths, chunks = self._array(piece.path, piece.part, piece.name)
+        ((own, lengths, chunks),) = self._listed(piece.path, piece.part, [piece.name])
         if own == UNKNOWN or dim not in piece.dims:
             return own and hashed(own, sorted(chunks.items()))
         axis, numbers = piece.dims.index(dim), dict[int, list[Any]]()
@@ -109,8 +112,9 @@ class _Lister:
         stamps = [hashed(own, n, numbers.get(n)) for n in places[starts].tolist()]
         return np.repeat(stamps, np.diff(starts, append=len(rows)))
 
-    def _array(self, path: str, part: str, name: Hashable) -> ChunkStamps:
-        if (key := (path, part, name)) not in self._arrays:
+    def _listed(self, path: str, part: str, names: list[Hashable]) -> list[ChunkStamps]:
+        if new := [name for name in names if (path, part, name) not in self._arrays]:
             with self._files.open(path, part) as file:
-                self._arrays[key] = file.stamps(part, name)
-        return self._arrays[key]
+                keys = ((path, part, name) for name in new)
+                self._arrays.update(zip(keys, file.stamps(part, new), strict=True))
+        return [self._arrays[path, part, name] for name in names]

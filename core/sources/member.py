@@ -69,7 +69,8 @@ class Member(Value):
     fingerprint: str = ""
     notes: Notes = dataclasses.field(default_factory=Notes)
     places: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # its files and parts
-    is_mended: bool = False  # so that its variables may have other names in the files
+    # The new names of its files' variables. None if `prepare_file` may have drawn on any.
+    renames: dict[str, str] | None = dataclasses.field(default_factory=dict)
     listing: Listing | None = None  # taken before any value was read
     copy: Copy | None = None  # that stands in for some variables, once a build has made it
     first_series: int = 0  # the number of its first, among all of a catalog

@@ -58,6 +58,13 @@ class Survey(Stored):
     rows: list[tuple[int, int]]  # for each member: how many it had, and a checksum of their times
 
 
+class Described(Stored):
+    """What planning has learned from the source's files. See `sources/descriptions.py`."""
+
+    files: dict[str, dict[str, str]] = pydantic.Field({})  # by key and question: an answer's digest
+    answers: dict[str, str] = pydantic.Field({})
+
+
 class History(Stored):
     rules: int = 1  # by which the source was read
     settings: dict[str, str]  # a digest of each that decides bytes
@@ -67,6 +74,7 @@ class History(Stored):
     segments: dict[str, list[SegmentHistory]]  # by split
     masks: list[Mask]
     survey: Survey | None
+    described: Described = Described()
 
     def without_reads(self) -> Self:
         """With no segment, and no row that counts as surveyed."""

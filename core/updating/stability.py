@@ -8,6 +8,7 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.planning.plan import Plan
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.digests import recheck
+from shardmill.sources.inventory import Found, Inventory
 from shardmill.sources.joining.linking import with_joins
 from shardmill.sources.listing import is_as_listed, listed, of_static_joins
 from shardmill.sources.opening.catalogs import open_catalog
@@ -29,7 +30,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
         if is_as_listed(planned) and of_static_joins(plan.config, planned) == update.static_joins:
             return
     names = planned.series_names()
-    now = _opened(plan, update.has_own_steps)
+    now = _opened(plan, update)
     with contextlib.closing(now.files):
         shared, own = settings.of_static_data(now)
         if now.series_names()[: len(names)] != names:
@@ -45,7 +46,7 @@ def require_stable(plan: Plan, update: Update, digests: Iterable[Digest]) -> Non
                 raise _changed(f"`{digest.variable}` differs{where}")
 
 
-def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
+def _opened(plan: Plan, update: Update) -> Catalog:
     """The sources as they are now, but for those that keep the snapshot that was read."""
     options = {"storage_options": plan.catalog.files.pinned_options}
     config = plan.config.model_copy(
@@ -53,8 +54,9 @@ def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
     )
 
     def attempt() -> Catalog:
-        main = as_first_seen(open_catalog(config)[1], plan.catalog.series_names())
-        with contextlib.closing(main.files):
+        inventory = Inventory.of([Found(update.described)])
+        main = as_first_seen(open_catalog(config, inventory)[1], plan.catalog.series_names())
+        with contextlib.closing(main.files), contextlib.closing(inventory):
             return with_joins(config, listed(main), plan.patches).with_static()
 
     for pause in _PAUSES:
@@ -65,7 +67,7 @@ def _opened(plan: Plan, has_own_steps: bool) -> Catalog:
         return attempt()
     except ShardmillError as error:
         hint = " In a pipeline of your own, `Commit` needs the source's storage_options too"
-        how = f"it no longer opens: {error}{hint * has_own_steps}"
+        how = f"it no longer opens: {error}{hint * update.has_own_steps}"
         raise _changed(how.rstrip(".")) from None
 
 

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from shardmill.basics.memory import sparing_old_objects
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.planning import survey
@@ -14,11 +16,12 @@ from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.summary import Summary, summarize
 from shardmill.sources.digests import recheck
+from shardmill.sources.inventory import Found, Inventory
 from shardmill.sources.listing import listed, of_static_joins
 from shardmill.sources.opening.catalogs import open_catalog
-from shardmill.store.folders import open_folder
+from shardmill.store.folders import Folder, open_folder
 from shardmill.store.formats import RECORD_FORMATS
-from shardmill.store.history import Digest, History
+from shardmill.store.history import Described, Digest, History
 from shardmill.store.manifest import Manifest
 from shardmill.updating import resurvey, settings
 from shardmill.updating.division import Division, SegmentPlan, Stored
@@ -38,6 +41,7 @@ class Update:
     static_joins: list[int]  # the stamps of their files
     has_own_steps: bool
     reasons: list[str]
+    described: Described = dataclasses.field(default_factory=Described)
     # These three are set where the build goes on from the current version.
     manifest: Manifest | None = None
     history: History | None = None
@@ -89,22 +93,27 @@ class Update:
         return [f"{path} is absent or damaged" for path in sorted(self.damaged)]
 
 
-def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[Plan, Update]:
+@sparing_old_objects()
+def begin(
+    config: Config, *, full: bool, has_own_steps: bool = False, found: Sequence[Found] = ()
+) -> tuple[Plan, Update]:
     """Finds every mistake that shows without the source's values, and reads what may have changed.
 
-    With `has_own_steps`, steps that shardmill knows nothing of may change the values.
+    With `has_own_steps`, steps that shardmill knows nothing of may change the values. `found` is
+    what others have just learned of the source.
     """
-    folder = open_folder(config.output.path)
-    folder.check_usable()
-    RECORD_FORMATS[config.output.format].require()
+    folder = usable_output(config)
     manifest = folder.manifest() if folder.versions() else None
     previous = Previous.of(folder, manifest) if manifest else None
     same_files = previous and settings.has_same_files(previous.manifest.config, config)
-    config, catalog = open_catalog(config)
+    earlier = previous.history.described if previous and not full else Described()
+    inventory = Inventory.of([Found(earlier), *found])
+    config, catalog = open_catalog(config, inventory)
     with contextlib.closing(catalog.files):
         catalog = previous.numbered_as_before(catalog) if previous and same_files else catalog
         plan = Plan.draft(config, listed(catalog))
         update = first_update(plan, manifest.version + 1 if manifest else 1, has_own_steps)
+        update = dataclasses.replace(update, described=inventory.close())
         if manifest is None:
             reason = "there is no version yet"
         elif full:
@@ -118,6 +127,13 @@ def begin(config: Config, *, full: bool, has_own_steps: bool = False) -> tuple[P
         elif update.settings == previous.history.settings and same_files:
             reason = misreading(previous, plan, None) or reason
         return plan, dataclasses.replace(update, reasons=[reason])
+
+
+def usable_output(config: Config) -> Folder:
+    folder = open_folder(config.output.path)
+    folder.check_usable()
+    RECORD_FORMATS[config.output.format].require()
+    return folder
 
 
 def first_update(plan: Plan, version: int, has_own_steps: bool) -> Update:
@@ -145,7 +161,8 @@ def _obstacle(previous: Previous, plan: Plan, update: Update, same_files: bool) 
 
 
 def _going_on(plan: Plan, update: Update, previous: Previous) -> tuple[Plan, Update]:
-    history, manifest = previous.history, previous.manifest
+    manifest = previous.manifest
+    history = previous.history.model_copy(update={"described": Described()})  # `update` has them
     if plan.catalog.series_names()[: len(history.series)] != history.series:
         # Series have gone, so others have new numbers. Only the statistics and the mask stay.
         history = history.without_reads()

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import xarray
 
 from shardmill.remote.ranged import RangedFile
+from shardmill.sources.formats.chunk_lists import ChunkLists, Spans
+from shardmill.sources.formats.hdf5_origins import is_by_netcdf
 from shardmill.sources.formats.written import Written
 from shardmill.sources.stamps import UNKNOWN, ChunkStamps
 
@@ -43,6 +45,13 @@ class Candidate:
     dims: "Dims | None" = None  # the config's
     # By path. A format with snapshots reads the one that is here, or enters the newest.
     snapshots: dict[str, str] = dataclasses.field(default_factory=dict)
+    chunk_lists: ChunkLists = dataclasses.field(default_factory=ChunkLists, repr=False)
+    spans: Spans = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def is_by_netcdf(self) -> bool:
+        """Of an HDF5 file."""
+        return is_by_netcdf(self.content())
 
     def content(self) -> Any:
         """What a library opens: a local file's name, or else an open file, at its start."""
@@ -103,13 +112,17 @@ class SourceFormat(abc.ABC):
     def parts(self) -> Parts:
         return Parts({"": ""})
 
+    def stands_alone(self) -> bool:
+        """Whether its stamp vouches for all that it gives, so that a description may serve."""
+        return False
+
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
         """If it `may_lack_chunks`: which steps it holds of some of a part's variables."""
         return Written()
 
-    def stamps(self, part: str, name: Hashable) -> ChunkStamps:
-        """Of a variable's files, if it is a folder or `points_to_files`."""
-        return ChunkStamps(UNKNOWN, (), {})
+    def stamps(self, part: str, names: list[Hashable]) -> list[ChunkStamps]:
+        """Of these variables' files, if it is a folder or `points_to_files`."""
+        return [ChunkStamps(UNKNOWN, (), {}) for _ in names]
 
     def close(self) -> None:  # noqa: B027  (not every format holds a file open)
         pass

@@ -41,14 +41,14 @@ class PlainHdf5(Tree):
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
         """Not NetCDF-4, which names dimensions by attaching scales."""
-        if not is_hdf5(file.head):
+        if not is_hdf5(file.head) or file.is_by_netcdf:
             return None
         root = h5py.File(file.content(), "r")
 
         def has_scales(member: bytes) -> bool | None:
             return h5py.h5a.exists(root.id, b"DIMENSION_LIST", obj_name=member) or None
 
-        if "_NCProperties" in root.attrs or h5py.h5o.visit(root.id, has_scales):
+        if h5py.h5o.visit(root.id, has_scales):
             root.close()
             return None
         if not isinstance(root.get(file.group or "/"), h5py.Group):

@@ -1,11 +1,12 @@
 """Zarr stores whose chunks are entries of an index, and no files under their own names."""
 
 import abc
-from collections.abc import Hashable
 from typing import Any
 
 import fsspec
+import xarray
 
+from shardmill.sources.formats.chunk_lists import Chunks
 from shardmill.sources.formats.zarr_store import ZarrStore
 from shardmill.sources.stamps import ChunkStamps, hashed
 
@@ -30,9 +31,9 @@ class IndexedZarr(ZarrStore):
     def _zarr_store(self, path: str, fs: ChunkIndex, root: str) -> Any:
         return fs.store
 
-    def stamps(self, part: str, name: Hashable) -> ChunkStamps:
+    def _stamps(self, array: Any, variable: xarray.Variable, listed: Chunks | None) -> ChunkStamps:
         """An index may give the same chunks other codecs."""
-        stamps = super().stamps(part, name)
-        metadata = self._store(self.dataset(part).variables).array(name).metadata.to_dict()
+        stamps = super()._stamps(array, variable, listed)
+        metadata = array.metadata.to_dict()
         coding = [metadata.get(key) for key in ("codecs", "compressor", "filters", "order")]
         return stamps._replace(decoding=stamps.decoding and hashed(stamps.decoding, coding))

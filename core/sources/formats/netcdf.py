@@ -14,7 +14,9 @@ from shardmill.basics.errors import ShardmillError
 from shardmill.sources.decoding import BLANK
 from shardmill.sources.formats.base import AS_STORED, Candidate
 from shardmill.sources.formats.hdf5 import is_hdf5
+from shardmill.sources.formats.hdf5_origins import draws_on_others
 from shardmill.sources.formats.netcdf_header import required_size
+from shardmill.sources.formats.netcdf_stores import dataset_in, open_store
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 
 
@@ -62,6 +64,9 @@ class Netcdf(Tree):
     def _open_group(self, part: str) -> xarray.Dataset:
         return self._dataset
 
+    def stands_alone(self) -> bool:
+        return True
+
     def close(self) -> None:
         self._dataset.close()
 
@@ -74,9 +79,8 @@ class Netcdf4(Tree):
 
     def __init__(self, file: Candidate) -> None:
         super().__init__(file.group)
-        kind = xarray.backends.H5NetCDFStore if file.remote else xarray.backends.NetCDF4DataStore
-        self._content = file.content
-        self._store: Any = kind.open(file.content())
+        self._file, self._content = file, file.content
+        self._store = open_store(file)
         try:
             self._find("")
         except KeyError:
@@ -99,8 +103,8 @@ class Netcdf4(Tree):
     def _open_group(self, part: str) -> xarray.Dataset:
         inner = posixpath.join(self._group, part).strip("/")
         store = self._store.get_child_store(inner) if inner else self._store
-        dataset = xarray.open_dataset(store, engine="store", **AS_STORED)
-        if bare := [name for name, each in dataset.items() if "_FillValue" not in each.attrs]:
+        dataset = dataset_in(store)
+        if bare := [x for x in dataset if "_FillValue" not in dataset.variables[x].attrs]:
             with h5py.File(self._content(), "r") as file:  # whose writer may have set HDF5's own
                 for name in bare:
                     array, variable = file.get(f"{inner}/{name}"), dataset.variables[name]
@@ -108,6 +112,9 @@ class Netcdf4(Tree):
                     if is_float and array.fillvalue != default_fill(variable.dtype):
                         variable.encoding[BLANK] = array.fillvalue
         return dataset
+
+    def stands_alone(self) -> bool:
+        return self._file.is_by_netcdf or not draws_on_others(self._content())
 
     def close(self) -> None:
         self._store.close()

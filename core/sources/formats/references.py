@@ -1,7 +1,6 @@
 """Kerchunk references: a Zarr store whose chunks are ranges of other files, the targets."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import functools
 import json
@@ -15,6 +14,7 @@ from zarr.core.buffer import cpu
 
 from shardmill.basics import urls
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import concurrently
 from shardmill.remote.locating import locate_target, reason_of
 from shardmill.sources.formats.base import Candidate
 from shardmill.sources.formats.indexed_zarr import ChunkIndex, IndexedZarr
@@ -24,7 +24,6 @@ from shardmill.sources.stamps import hashed, stamp_of
 _JSON = re.compile(
     rb'(?s)\s*\{.*("(refs|templates|gen)|\.z(group|attrs|array)|zarr\.json|/\d[\d.]*)"\s*:'
 )
-_ASKED_AT_ONCE = 32
 
 
 class References(IndexedZarr):
@@ -59,11 +58,7 @@ class _Targets(ChunkIndex):
         references = self._references.of_array(array)
         new = {x.url for x in references.values() if isinstance(x, Range)} - self._listed.keys()
         located = {url: self._located(url) for url in sorted(new)}  # so that threads share clients
-        pool = concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE)
-        try:
-            self._listed |= zip(located, pool.map(self._list, located.items()), strict=True)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        self._listed |= zip(located, concurrently(self._list, list(located.items())), strict=True)
         return {key: self._stamp(each) for key, each in references.items()}
 
     def _list(self, target: tuple[str, tuple[Any, str]]) -> tuple[int | None, list[str]]:

@@ -32,6 +32,9 @@ class Zips:
     def __contains__(self, path: str) -> bool:
         return path in self._members
 
+    def only(self, paths: list[str]) -> "Zips":
+        return Zips({path: self._members[path] for path in paths if path in self})
+
     def add(self, archive: str, name: str) -> str:
         self._members[path := f"{archive}/{name}"] = archive, name
         return path

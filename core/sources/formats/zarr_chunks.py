@@ -1,26 +1,24 @@
 """Which chunks a Zarr store holds. Zarr reads an absent one as its fill value, without a word."""
 
 import dataclasses
+import functools
 import json
 import math
-import os
 import posixpath
-import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray
 import zarr
-from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.axis import Axis
 from shardmill.sources.decoding import USED_UP, Decoding
+from shardmill.sources.formats.chunk_lists import ChunkLists, Chunks, Shelf
 from shardmill.sources.formats.written import AbsentChunks, Written
 from shardmill.sources.times import time_coordinate
 
-_CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 _EMPTY = 2**64 - 1
 _MOST_ASKED = 2000  # of a web server, each time that a store is opened
 _UNCHECKED = (
@@ -40,13 +38,19 @@ class Store:
     fs: Any
     root: str
     keys: dict[Hashable, str]
+    path: str
+    is_plain: bool  # a folder, and no zip or index
+    lists: ChunkLists
+    span: tuple[str, range] | None  # the time dimension, and the rows that are needed
 
     @property
     def can_list(self) -> bool:
         return "http" not in self.fs.protocol
 
-    def array(self, name: Hashable) -> Any:
-        return self.group[self.keys[name]]
+    @functools.cached_property
+    def array(self) -> Callable[[Hashable], Any]:
+        group, keys = self.group, self.keys
+        return functools.cache(lambda name: group[keys[name]])
 
     def outgrown(self, names: Iterable[Hashable]) -> Hashable | None:
         """An array whose own metadata gives another shape than the consolidated one."""
@@ -59,32 +63,40 @@ class Store:
                 return name
         return None
 
-    def chunk_files(self, name: Hashable) -> dict[tuple[int, ...], tuple[str, dict[str, Any]]]:
-        """By its place in the grid: each file of an array, and what the listing says of it."""
-        folder = posixpath.join(self.root, self.keys[name])
-        self.fs.invalidate_cache()
-        if isinstance(self.fs, LocalFileSystem):
-            # fsspec does not look into linked folders, but Zarr reads through them.
-            walk = os.walk(folder, followlinks=True)
-            paths = (f"{root}/{x}".replace(os.sep, "/") for root, _, names in walk for x in names)
-            infos: dict[str, Any] = {path: {} for path in paths}
-        else:
-            infos = self.fs.find(folder, detail=True)
-        start = len(self.fs._strip_protocol(folder)) + 1
-        return {
-            tuple(map(int, _NUMBER.findall(path, start))): (path, info)
-            for path, info in infos.items()
-            if _CHUNK_KEY.fullmatch(path, start)
-        }
+    def chunk_files(self, variables: Mapping[Any, xarray.Variable]) -> dict[Any, Chunks] | None:
+        """Of each array, at least those within the `span`. None if that is left to others."""
+        shelves = {name: self._shelves(name, each.dims) for name, each in variables.items()}
+        found = self.lists.of(self.fs, [x for own in shelves.values() for x in own])
+        if found is None:
+            return None
+        return {x: {k: v for y in own for k, v in found[y].items()} for x, own in shelves.items()}
+
+    def _shelves(self, name: Hashable, dims: tuple[Hashable, ...]) -> list[Shelf]:
+        array = self.array(name)
+        lengths = array.shards or array.chunks
+        whole = Shelf(
+            self.path, posixpath.join(self.root, self.keys[name]), array.shape, self.is_plain
+        )
+        if not self.is_plain or array.ndim < 2 or not math.prod(array.shape):
+            return [whole]
+        grid = _grid(array.shape, lengths)
+        numbers = range(grid[0])
+        if self.span and self.span[0] == dims[0]:
+            numbers = range(self.span[1][0] // lengths[0], self.span[1][-1] // lengths[0] + 1)
+        return whole.divided(self.fs, array.metadata.encode_chunk_key((0, 0)), grid, numbers)
 
 
 def written_part(
     store: Store, stored: xarray.Dataset, dataset: xarray.Dataset, dim: str | None
-) -> Written:
-    """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`."""
+) -> Written | None:
+    """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`.
+
+    None if that depends on chunks outside the store's `span`.
+    """
     arrays = {str(x): store.array(x) for x, y in dataset.variables.items() if y.ndim and y.size}
-    if (places := (_listed if store.can_list else _asked)(store, arrays)) is None:
-        return Written(warnings=[_UNCHECKED])
+    places = _listed(store, stored, arrays) if store.can_list else _asked(store, arrays)
+    if places is None:
+        return Written(warnings=[] if store.can_list else [_UNCHECKED])
     held = {name: _held_chunks(store, places[name], x) for name, x in arrays.items()}
     fills = {name: _fill(stored.variables[name], array) for name, array in arrays.items()}
     written = np.zeros(dataset.sizes.get(dim, 0), bool)
@@ -103,11 +115,17 @@ def written_part(
             written |= np.repeat(present > 0, array.chunks[axis])[: len(written)]
         lacking[name] = (math.prod(grid) // grid[axis] - present, array.chunks[axis])
     start, stop = 0, len(written)
-    if written.any() and any(fills[name] == "NaN" for name in lacking if name in dataset.data_vars):
-        start, stop = int(written.argmax()), len(written) - int(written[::-1].argmax())
+    low, high = (store.span[1].start, store.span[1].stop) if store.span else (start, stop)
+    if any(fills[name] == "NaN" for name in lacking if name in dataset.data_vars):
+        if (low > start and not written[low]) or (high < stop and not written[high - 1]):
+            return None
+        if written.any():
+            start = 0 if low else int(written.argmax())
+            stop -= 0 if high < stop else int(written[::-1].argmax())
     for name, (counts, length) in lacking.items():
-        first = np.maximum(np.arange(len(counts)) * length, start)
-        last = np.minimum((np.arange(len(counts)) + 1) * length, stop) - 1
+        edges = np.arange(len(counts) + 1) * length
+        first, last = np.maximum(edges[:-1], start), np.minimum(edges[1:], stop) - 1
+        counts = counts * ((last >= low) & (first < high))
         found = (counts > 0) & (first <= last)
         if found.any() and name in dataset.coords:
             absent.append(AbsentChunks(name, fills[name], counts[found].sum(keepdims=True)))
@@ -136,9 +154,17 @@ def _grid(shape: tuple[int, ...], lengths: tuple[int, ...]) -> list[int]:
     return [-(-size // length) for size, length in zip(shape, lengths, strict=True)]
 
 
-def _listed(store: Store, arrays: dict[str, Any]) -> dict[str, _Places]:
+def _listed(
+    store: Store, stored: xarray.Dataset, arrays: dict[str, Any]
+) -> dict[str, _Places] | None:
+    if (found := store.chunk_files({name: stored.variables[name] for name in arrays})) is None:
+        return None
     return {
-        name: {key: at for at, (key, _) in store.chunk_files(name).items() if len(at) == array.ndim}
+        name: {
+            posixpath.join(store.root, store.keys[name], key): at
+            for at, (key, _) in found[name].items()
+            if len(at) == array.ndim
+        }
         for name, array in arrays.items()
     }
 

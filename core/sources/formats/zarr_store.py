@@ -1,7 +1,7 @@
 """Zarr stores: folders, zip files and object stores."""
 
 import posixpath
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, Self
 
@@ -17,11 +17,12 @@ from shardmill.remote.relay import Relay
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.decoding import BLANK, RANGE_KEYS
 from shardmill.sources.formats.base import AS_STORED, Candidate, natural_order
+from shardmill.sources.formats.chunk_lists import Chunks
 from shardmill.sources.formats.trees import Ranks, Tree, no_group
 from shardmill.sources.formats.written import Written
 from shardmill.sources.formats.zarr_chunks import Store, written_part
 from shardmill.sources.formats.zarr_lengths import CheckedStore
-from shardmill.sources.stamps import UNKNOWN, ChunkStamps, hashed, stamp_of
+from shardmill.sources.stamps import UNKNOWN, ChunkStamps, hashed
 
 _DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "dtype", "_Unsigned")
 _KEY = "zarr_key"  # in a variable's encoding: its array, which may be in a group around it
@@ -53,6 +54,7 @@ class ZarrStore(Tree):
                 raise no_group(file)
             self._top = inner
         self._path, self._fs, self._root = path, fs, posixpath.join(root, group or "")
+        self._is_plain, self._lists, self._spans = fs is file.fs, file.chunk_lists, file.spans
 
     @classmethod
     def open_if_own(cls, file: Candidate) -> Self | None:
@@ -110,33 +112,39 @@ class ZarrStore(Tree):
                 }
         return dataset_of(dict(ordered), dataset.coords, dataset.attrs)
 
-    def _store(self, variables: Mapping[Hashable, xarray.Variable]) -> Store:
+    def _store(self, part: str) -> Store:
+        variables, span = self.dataset(part).variables, self._spans.get((self._path, part))
         keys = {name: variable.encoding[_KEY] for name, variable in variables.items()}
-        return Store(self._top, self._fs, self._root, keys)
+        place = self._top, self._fs, self._root, keys, self._path
+        return Store(*place, self._is_plain, self._lists, span if self._is_plain else None)
 
     def written(self, part: str, dataset: xarray.Dataset, dim: str | None) -> Written:
-        stored = self.dataset(part)
-        store = self._store(stored.variables)
+        stored, store = self.dataset(part), self._store(part)
         if self._top.metadata.consolidated_metadata and (name := store.outgrown(dataset.variables)):
             raise ShardmillError(
                 f"source.path: the consolidated metadata of {self._path} is out of date: `{name}` "
                 "now has another shape. Run `zarr.consolidate_metadata` on the store."
             )
-        return written_part(store, stored, dataset, dim)
+        while (written := written_part(self._store(part), stored, dataset, dim)) is None:
+            del self._spans[self._path, part]
+        return written
 
-    def stamps(self, part: str, name: Hashable) -> ChunkStamps:
-        variable = self.dataset(part).variables[name]
-        array = (store := self._store({name: variable})).array(name)
+    def stamps(self, part: str, names: list[Hashable]) -> list[ChunkStamps]:
+        store, variables = self._store(part), self.dataset(part).variables
+        listed = store.chunk_files({x: variables[x] for x in names}) if store.can_list else None
+        return [
+            self._stamps(store.array(x), variables[x], listed[x] if listed else None) for x in names
+        ]
+
+    def _stamps(self, array: Any, variable: xarray.Variable, listed: Chunks | None) -> ChunkStamps:
         lengths = array.shards or array.chunks
-        listed = store.chunk_files(name) if store.can_list else {}
-        stamps = {at: stamp_of(self._fs, *each) for at, each in listed.items()}
-        if not (store.can_list and all(stamps.values())):
+        if listed is None or not all(stamp for _, stamp in listed.values()):
             return ChunkStamps(UNKNOWN, lengths, {})
         facts = variable.encoding | variable.attrs
         decoding = [facts.get(key) for key in _DECODING] + [
             facts[x] for x in RANGE_KEYS if x in facts
         ]
-        files = {at: hashed(stamp) for at, stamp in stamps.items()}
+        files = {at: stamp for at, (_, stamp) in listed.items()}
         return ChunkStamps(hashed(self._path, decoding, array.fill_value, lengths), lengths, files)
 
 

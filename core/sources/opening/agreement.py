@@ -9,6 +9,7 @@ import xarray
 
 from shardmill.basics.coordinates import is_latitude, is_longitude, is_vertical
 from shardmill.basics.errors import ShardmillError
+from shardmill.sources.assembly import data_of
 from shardmill.sources.axis import holds_dates
 from shardmill.sources.notes import Notes
 from shardmill.sources.times import gives_dates, time_coordinate
@@ -66,11 +67,15 @@ def require_same_sizes(datasets: dict[str, xarray.Dataset], dim: str) -> None:
 
 def _grid_of(dataset: xarray.Dataset, name: Hashable) -> str:
     dims = set(dataset[name].dims)
-    users = [each for each, data in dataset.data_vars.items() if dims and dims <= set(data.dims)]
+    users = [each for each, data in data_of(dataset).items() if dims and dims <= set(data.dims)]
     return f"the grid of `{users[0]}`" if users else "their grid"
 
 
 def _equal(first: xarray.Variable, second: xarray.Variable) -> bool:
+    if first.dims == second.dims and np.array_equal(
+        first.values, (second := second.compute()).values
+    ):
+        return True
     if set(first.dims) == set(second.dims):
         second = second.compute().transpose(*first.dims)
     if first.shape != second.shape:
@@ -86,7 +91,7 @@ def require_time_in_all(datasets: dict[str, xarray.Dataset], dim: str) -> None:
     """A variable's files without `dim` would otherwise be lost."""
     seen: dict[Hashable, tuple[str, tuple[Hashable, ...]]] = {}
     for path, dataset in datasets.items():
-        for name, data in dataset.data_vars.items():
+        for name, data in data_of(dataset).items():
             first, dims = seen.setdefault(name, (path, data.dims))
             if (dim in dims) != (dim in data.dims):
                 detail = f"they are {dims} and {data.dims}, and only one has `{dim}`"
@@ -132,7 +137,7 @@ def require_same_series(datasets: dict[str, xarray.Dataset], dim: str) -> None:
     """Files of one variable must not continue it on another level, station or member."""
     seen: dict[tuple[Hashable, Hashable], tuple[str, xarray.Variable]] = {}
     for path, dataset in datasets.items():
-        timed = [name for name, data in dataset.data_vars.items() if dim in data.dims]
+        timed = [name for name, data in data_of(dataset).items() if dim in data.dims]
         for label, scalar in dataset.variables.items():
             if scalar.ndim or not says_whose(label, scalar.attrs):
                 continue

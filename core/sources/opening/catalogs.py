@@ -10,17 +10,20 @@ from shardmill.ops.parser import parse
 from shardmill.sources.axis import Flags
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
+from shardmill.sources.inventory import Inventory
 from shardmill.sources.opening.members import member_from, open_files, rows_from
 from shardmill.sources.opening.trajectories import open_trajectories, split_files
 from shardmill.sources.trajectories import TRAJECTORY, Trajectories, find_trajectories
 
 
-def open_catalog(config: model.Config) -> tuple[model.Config, Catalog]:
+def open_catalog(
+    config: model.Config, inventory: Inventory | None = None
+) -> tuple[model.Config, Catalog]:
     """Also gives the config, with the splits that a folder of train, valid and test stands for.
 
     It reads metadata and coordinates only. The caller closes the catalog's files.
     """
-    files = Files(config.source.group, config.source.storage_options)
+    files = Files(config.source.group, config.source.storage_options, inventory=inventory)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(files.close)
         config = _with_folder_splits(config, files)

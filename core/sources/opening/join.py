@@ -12,7 +12,7 @@ from shardmill.arithmetic.runs import Ints
 from shardmill.basics.calendars import NO_TIME, Clock, unit_seconds
 from shardmill.basics.errors import ShardmillError
 from shardmill.config import model
-from shardmill.sources.assembly import dataset_of
+from shardmill.sources.assembly import data_of, dataset_of
 from shardmill.sources.axis import Axis, dates_of, holds_dates, rounding_of
 from shardmill.sources.files import Files
 from shardmill.sources.lazy import Origin, Piece, file_variable, piece_of
@@ -71,17 +71,23 @@ def join(
     timed = [file for file in opened if dim in file.dataset.dims]
     by_variable: dict[Hashable, list[File]] = {}
     for file in timed:
-        for name, data in file.dataset.data_vars.items():
+        for name, data in data_of(file.dataset).items():
             if dim in data.dims:
                 by_variable.setdefault(name, []).append(file)
     if not by_variable:
         return xarray.Dataset(variables), {}
     axes = on_one_clock(_time_axes(timed, dim, config))
-    roundings = {file.path: _rounding(file.dataset, dim) for file in timed}
     axes = with_shared_times(
-        axes, roundings, ([x.path for x in own] for own in by_variable.values())
+        axes,
+        lambda: {file.path: _rounding(file.dataset, dim) for file in timed},
+        ([x.path for x in own] for own in by_variable.values()),
     )
-    steps = {name: _steps(name, own, axes, config, notes) for name, own in by_variable.items()}
+    steps: dict[Hashable, _Steps] = {}
+    by_paths: dict[tuple[str, ...], _Steps] = {}  # variables in the same files have the same steps
+    for name, having in by_variable.items():
+        if (paths := tuple(file.path for file in having)) not in by_paths:
+            by_paths[paths] = _steps(name, having, axes, config, notes)
+        steps[name] = by_paths[paths]
     axis, left_out = _merged_times(steps)
     notes.steps_left_out.update(left_out)
     # A row without a time is never read; it points at its neighbour.
@@ -151,9 +157,9 @@ def _can_change(name: Hashable, variable: xarray.Variable) -> bool:
 def with_time_as_scalar(datasets: dict[str, xarray.Dataset], dim: str) -> dict[str, xarray.Dataset]:
     """In a file for each step, time may be a data variable, or a dimension that nothing has."""
     if len(datasets) == 1 or any(
-        dim in data.dims and _can_change(name, data.variable)
+        dim in data.dims and _can_change(name, data)
         for dataset in datasets.values()
-        for name, data in dataset.data_vars.items()
+        for name, data in data_of(dataset).items()
     ):
         return datasets
     own = {path: x.isel({dim: 0}) if x.sizes.get(dim) == 1 else x for path, x in datasets.items()}
@@ -164,16 +170,16 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
     """A file per step often has its time as a scalar. So may a static field, but only once."""
     uses = Counter(name for file in opened for name in file.dataset.data_vars)
     for dataset in (file.dataset for file in opened if dim in file.dataset.dims):
-        for name, data in dataset.data_vars.items():
+        for name, data in data_of(dataset).items():
             uses[name] *= dim in data.dims  # static beside a time axis, so static everywhere
     result = []
     for file in opened:
         dataset = file.dataset
-        if dim in dataset.coords and not dataset[dim].ndim:
+        if dim in dataset.coords and not dataset.variables[dim].ndim:
             stepped = {
-                name: _repeated(data.variable, dim, 1)
-                for name, data in dataset.data_vars.items()
-                if (uses[name] > 1 or len(opened) == 1) and _can_change(name, data.variable)
+                name: _repeated(data, dim, 1)
+                for name, data in data_of(dataset).items()
+                if (uses[name] > 1 or len(opened) == 1) and _can_change(name, data)
             }
             bounds = {str(dataset[dim].attrs.get("bounds"))} & dataset.coords.keys()
             times = {name: dataset.variables[name] for name in (dim, *bounds)}
@@ -188,7 +194,7 @@ def _with_scalar_times(opened: list[File], dim: str) -> list[File]:
 def _with_invariants(opened: list[File], dim: str) -> list[File]:
     """The CDS gives a land mask one step of time. Beside longer variables, that is static."""
     timed = [
-        [name for name, data in file.dataset.data_vars.items() if dim in data.dims]
+        [name for name, data in data_of(file.dataset).items() if dim in data.dims]
         for file in opened
     ]
     steps: Counter[Hashable] = Counter()
@@ -330,9 +336,9 @@ def _timed_coordinates(
     """Coordinates along time, such as its bounds, where the files give them for every step."""
     pieces: dict[Hashable, list[tuple[np.ndarray, xarray.Variable]]] = {}
     for file in timed:
-        for name, coord in file.dataset.coords.items():
-            if name != dim and dim in coord.dims:
-                variable = coord.variable.compute().transpose(dim, ...)
+        for name in file.dataset.coords:
+            if name != dim and dim in (coord := file.dataset.variables[name]).dims:
+                variable = coord.compute().transpose(dim, ...)
                 if dates := dates_of(variable):
                     ticks, clock = dates
                     seconds = np.where(ticks == NO_TIME, np.nan, ticks / clock.per_second)

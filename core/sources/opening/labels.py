@@ -35,16 +35,19 @@ def lined_up(
         for dim in (dim for dim in dict.fromkeys(dims) if dim != time):
             labels.setdefault(dim, {})[path] = _labels(wholes[path], dim, time)
     firsts = {x: max(y, key=lambda path: _has_names(y[path])) for x, y in labels.items()}
-    result = {}
+    result, as_itself = {}, dict[str, tuple[Ints | None, bool]]()
     for path, dataset in datasets.items():
         orders: Orders = {}
         untold: dict[str, set[str]] = {}
         for dim, first in firsts.items():
             if first == path or path not in labels[dim]:
                 continue
-            order, is_told = _order(
-                model := labels[dim][first], labels[dim][path], dim, (first, path)
-            )
+            model, theirs = labels[dim][first], labels[dim][path]
+            if not _is_copy(model, theirs):
+                order, is_told = _order(model, theirs, dim, (first, path))
+            else:
+                as_itself[dim] = as_itself.get(dim) or _order(model, theirs, dim, (first, path))
+                order, is_told = as_itself[dim]
             if not is_told:
                 untold.setdefault(first, set()).add(dim)
             if order is None:
@@ -59,6 +62,15 @@ def lined_up(
             _require_same_places(next(still), next(still), orders, own, (first, path))
         result[path] = dataset, orders
     return result
+
+
+def _is_copy(model: xarray.Dataset, own: xarray.Dataset) -> bool:
+    """Of a lone coordinate, as most files of a grid have."""
+    if not len(model.coords) == len(model.variables) == len(own.coords) == len(own.variables) == 1:
+        return False
+    (ours,), (theirs,) = model.variables.values(), own.variables.values()
+    is_described_alike = ours.dtype == theirs.dtype and repr(ours.attrs) == repr(theirs.attrs)
+    return is_described_alike and np.array_equal(ours.values, theirs.values)
 
 
 def _has_names(labels: xarray.Dataset) -> bool:

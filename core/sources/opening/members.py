@@ -19,7 +19,7 @@ from shardmill.sources.deriving.forecasts import with_leads
 from shardmill.sources.deriving.resampling import resampled
 from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import Gathering
-from shardmill.sources.formats.written import AbsentChunks, describe_absent
+from shardmill.sources.formats.written import AbsentChunks, Written, describe_absent
 from shardmill.sources.lazy import (
     PIECE,
     Origin,
@@ -39,7 +39,7 @@ from shardmill.sources.opening.naming import is_one_step, named_series
 from shardmill.sources.opening.stacking import stacked
 from shardmill.sources.opening.variables import choose_variables, require_known
 from shardmill.sources.prepare import prepared, with_numbers
-from shardmill.sources.timeline import Timeline
+from shardmill.sources.timeline import Timeline, selected_times
 from shardmill.sources.times import (
     describe_time,
     find_sample_dim,
@@ -124,7 +124,11 @@ def member_of(
         if dim and not config.prepare:
             _check_time(dataset, dim, config, notes)
             dataset = choose_variables(dataset, config, dim, texts, notes)
-        written = files.written(path, part, *_as_stored(dataset, stored[path], dim, config))
+        written = Written()
+        if files.kind(path).may_lack_chunks:
+            rows = _selected_rows(dataset, dim, config) if dim and len(datasets) == 1 else None
+            own = _as_stored(dataset, stored[path], dim, config)
+            written = files.written(path, part, *own, rows)
         opened.append(File(path, written.of(dataset, dim), written.start, datasets[path]))
         absent += written.absent
         notes.warnings += written.warnings
@@ -138,11 +142,9 @@ def member_of(
             raw, origins = join(files, opened, dim, config, notes)
         absences = absences_in(files, raw, origins)
     member = _with_absences(_chosen(raw, dim, origins, config, notes, texts), absences)
-    places, is_mended = (
-        [(each, part) for path in datasets for each in files.behind(path)],
-        bool(config.rename or config.prepare_file),
-    )
-    member = dataclasses.replace(member, places=places, is_mended=is_mended)
+    places = [(each, part) for path in datasets for each in files.behind(path)]
+    renames = None if config.prepare_file else config.rename or {}
+    member = dataclasses.replace(member, places=places, renames=renames)
     lacking = describe_absent(absent, member.timeline.axis)
     if config.forecast:
         return with_leads(member, config.forecast), lacking
@@ -181,6 +183,18 @@ def _check_time(dataset: xarray.Dataset, dim: str, config: model.Source, notes: 
     if not config.sample_dim:
         require_one_reading([dataset], dim)
     notes.time = notes.time or describe_time(dataset, dim)
+
+
+def _selected_rows(dataset: xarray.Dataset, dim: str, config: model.Source) -> range | None:
+    """From the first to the last that `select` takes, if that shows before the rest is known."""
+    if dim not in config.select or config.prepare or dim not in dataset.dims:
+        return None
+    with contextlib.suppress(ShardmillError):  # the written steps alone may make more sense
+        axis = time_axis(dataset, dim, as_numbers=isinstance(config.step, float))
+        if axis.kind != "position":  # those count from the first written step
+            rows = np.flatnonzero(selected_times(axis, config))
+            return range(rows[0], rows[-1] + 1)
+    return None
 
 
 def _as_stored(

@@ -1,7 +1,7 @@
 """Finds the times that several files have, and have rounded differently."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from shardmill.sources.axis import Axis
 
 
 def with_shared_times(
-    axes: dict[str, Axis], roundings: dict[str, float], by_variable: Iterable[list[str]]
+    axes: dict[str, Axis],
+    find_roundings: Callable[[], dict[str, float]],
+    by_variable: Iterable[list[str]],
 ) -> dict[str, Axis]:
     """Each such time, in every file, as the most exact one has it.
 
-    `axes` are by path, on one clock. `roundings` are `rounding_of` each file's coordinate, and
-    `by_variable` has each variable's paths.
+    `axes` are by path, on one clock. `find_roundings` gives `rounding_of` each file's coordinate,
+    and `by_variable` has each variable's paths.
     """
     first = next(iter(axes.values()))
     if first.kind == "position":
@@ -23,6 +25,7 @@ def with_shared_times(
         axes = {path: _widened(axis) for path, axis in axes.items()}
     if len(groups := set(map(tuple, by_variable))) == 1:
         return axes
+    roundings = find_roundings()
     present = {path: axis.values[~axis.absent()] for path, axis in axes.items()}
     rounding = max(roundings.values()) * (first.clock.per_second if first.clock else 1)
     steps = [

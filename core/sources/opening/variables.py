@@ -58,7 +58,7 @@ def choose_variables(
     names = []
     for name in map(str, dataset.data_vars) if wanted is None else named:
         obstacle = _obstacle(name, dataset.variables[name], dim)
-        if name in texts and dataset[name].dtype.kind in "OSUT":
+        if name in texts and dataset.variables[name].dtype.kind in "OSUT":
             obstacle = None
         if not (obstacle or dataset.variables[name].size or wanted or config.trajectories):
             obstacle = "it is empty" if dataset.sizes.get(dim, 1) else None
@@ -71,13 +71,13 @@ def choose_variables(
             notes.leave_out(name, obstacle)
         else:
             names.append(name)
-    dims = {each for name in names for each in dataset[name].dims} | set(wanted or ())
-    coords = [str(name) for name, coord in dataset.coords.items() if set(coord.dims) <= dims]
-    bounds = [dataset[name].attrs.get("bounds") for name in coords]
+    dims = {each for name in names for each in dataset.variables[name].dims} | set(wanted or ())
+    coords = [str(name) for name in dataset.coords if set(dataset.variables[name].dims) <= dims]
+    bounds = [dataset.variables[name].attrs.get("bounds") for name in coords]
     coords += [str(name) for name in dataset.coords if name not in coords and name in bounds]
     for name in list(coords):
-        sizes = dataset[name].sizes
-        if dim in sizes and dataset[name].size > _TIMED_COORDINATE_VALUES * sizes[dim]:
+        sizes = dataset.variables[name].sizes
+        if dim in sizes and dataset.variables[name].size > _TIMED_COORDINATE_VALUES * sizes[dim]:
             coords.remove(name)
             notes.leave_out(
                 name,
@@ -92,4 +92,4 @@ def choose_variables(
             else "it is not in source.variables"
         )
         notes.leave_out(name, why, warns=False)
-    return dataset.drop_vars(unused)
+    return dataset.drop_vars(unused) if unused else dataset

@@ -1,0 +1,138 @@
+"""A rebuild opens only the files that have changed, and misses nothing by that."""
+
+import importlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import shardmill
+from shardmill.basics import literals
+from support.errors import refused
+from support.sources import counting_source
+from support.stored import starts
+from support.updates import train
+
+
+def day(number, height=7.0):
+    source = counting_source(4 * number + 4, cells=2).isel(time=slice(-4, None))
+    return source.assign(height=("cell", [height, 0.0]))
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files that the NetCDF library or xarray's other engines have opened."""
+    names, open_dataset = set(), xr.open_dataset
+
+    class Watched(netCDF4.Dataset):
+        def __init__(self, name, mode="r", **options):
+            names.update([Path(name).name] * (mode == "r"))
+            super().__init__(name, mode, **options)
+
+    def watched(name, **options):
+        names.add(Path(name).name)
+        return open_dataset(name, **options)
+
+    monkeypatch.setattr(netCDF4, "Dataset", Watched)
+    monkeypatch.setattr(xr, "open_dataset", watched)
+    return names
+
+
+@pytest.fixture
+def config(workspace):
+    for number, engine in enumerate(["netcdf4", "scipy", "netcdf4"]):
+        workspace.save(day(number), f"{number}.nc", engine=engine)
+    config = workspace.config(workspace.root / "*.nc")
+    shardmill.build(config)
+    return config
+
+
+def test_only_new_and_changed_files_are_opened(workspace, config, opened):
+    assert shardmill.plan(config).status == shardmill.build(config).status == "unchanged"
+    assert opened == set()
+    os.utime(workspace.root / "1.nc", (1, 1))
+    workspace.save(day(3), "3.nc")
+    assert (shardmill.plan(config).status, opened) == ("updated", {"1.nc", "3.nc"})
+    shardmill.build(config)
+    assert starts(train(config)) == list(range(14))
+    opened.clear()
+    assert (shardmill.plan(config).status, opened) == ("unchanged", set())
+    shardmill.plan(config, full=True)
+    assert opened == {"0.nc", "1.nc", "2.nc", "3.nc"}
+
+
+def test_a_change_that_keeps_the_size_and_the_time_is_seen(workspace, config):
+    before = os.stat(path := workspace.root / "2.nc")
+    workspace.save(day(2, height=8.0), "2.nc")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    with refused("2.nc", "`height` has other values"):
+        shardmill.plan(config)
+
+
+def test_other_code_for_a_file_counts_without_opening_it(workspace, config, opened, monkeypatch):
+    monkeypatch.syspath_prepend(workspace.root)
+    config["source"]["prepare_file"] = "thinning:thin"
+    for every, examples in ((2, 4), (1 + 3, 1)):
+        code = f"def thin(data, path):\n    return data.thin(time={every}){' ' * every}\n"
+        (workspace.root / "thinning.py").write_text(code)
+        importlib.invalidate_caches()
+        assert shardmill.plan(config).splits["train"].examples == examples
+        del sys.modules["thinning"]
+    assert opened == set()
+
+
+def test_a_file_that_links_to_another_is_opened_each_time(workspace):
+    path, other = workspace.root / "a.nc", workspace.root / "height.h5"
+    counting_source(4).to_netcdf(path, engine="h5netcdf")
+    with h5py.File(other, "w") as file:
+        file["height"] = [1.0]
+    with h5py.File(path, "r+") as file:
+        del file.attrs["_NCProperties"]
+        layout = h5py.VirtualLayout((1,), "f8")
+        layout[:] = h5py.VirtualSource(str(other), "height", (1,))
+        file.create_virtual_dataset("height", layout)
+    workspace.build(path)
+    with h5py.File(other, "r+") as file:
+        file["height"][0] = 2.0
+    assert workspace.plan(path).reasons == ["the static data or the time axis has changed"]
+
+
+def test_unchanged_files_in_a_bucket_or_a_zip_are_not_fetched(workspace, s3_bucket, opened):
+    for number in range(2):
+        s3_bucket.upload(workspace.save(day(number), f"{number}.nc"))
+    workspace.save(day(2), "zipped/2.nc")
+    archive = shutil.make_archive(str(workspace.root / "more"), "zip", workspace.root / "zipped")
+    config = workspace.config([f"{s3_bucket.url}/*.nc", archive])
+    shardmill.build(config)
+    s3_bucket.proxy.log.clear()
+    opened.clear()
+    assert shardmill.plan(config).status == "unchanged"
+    fetched = [x.target for x in s3_bucket.proxy.log if x.method == "GET" and "?" not in x.target]
+    assert (fetched, opened) == ([], set())
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {
+            "a": np.float32(0.1),
+            "b": 0.1,
+            "c": b"\xff",
+            "d": ["x", ("y", None)],
+            "e": np.bytes_("z"),
+        },
+        np.array([[1, -2]], ">i2"),
+        np.array(["é", ""], object),
+        np.array(np.nan),
+        np.zeros((0, 2), "U3"),
+    ],
+)
+def test_a_literal_keeps_types_and_shapes(value):
+    assert repr(literals.loads(literals.dumps(value))) == repr(value)
