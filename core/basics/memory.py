@@ -13,6 +13,7 @@ import numpy as np
 from shardmill.basics.processes import thread_count
 
 _ALIGNMENT = 64  # that XLA needs of an input
+_YOUNG_OBJECTS = 50_000
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # of glibc
 
 
@@ -60,3 +61,14 @@ def sparing_old_objects() -> Iterator[None]:
     finally:
         if is_ours:
             gc.unfreeze()
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For work that makes many objects and keeps them, which each collection would walk again."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _YOUNG_OBJECTS), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -238,6 +238,10 @@ def _decoded(
             piece = HeldPiece(path, part, name, variable.dims, decoding, {}, absent, variable)
         variables[name] = file_variable(files, piece, variable, decoding.dtype)
         variables[name].encoding["labels"] = variable.encoding.get("labels")
+        # `assembled` would load it, through layers that take longer than the read.
+        is_axis = variable.dims == (name,) and variable.dtype.kind in "iuf"
+        if is_axis and (recalled := _recalled(files, piece)):
+            variables[name].data = recalled.fetch(files, ())
     return assembled(variables, coords, stored.attrs)
 
 

@@ -35,8 +35,8 @@ def stored_dataset(files: Files, path: str, part: str) -> xarray.Dataset:
 def _hollow(text: str) -> tuple[dict[Hashable, xarray.Variable], set[Hashable]]:
     layout = literals.loads(text)
     variables = {
-        name: xarray.Variable(dims, np.broadcast_to(np.zeros((), dtype), shape), *more, True)
-        for name, _, dims, shape, dtype, *more in layout
+        name: xarray.Variable(dims, np.broadcast_to(np.zeros((), dtype), shape), attrs, encoding)
+        for name, _, dims, shape, dtype, attrs, encoding in layout
     }
     return variables, {name for name, is_coord, *_ in layout if is_coord}
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from shardmill.basics.memory import sparing_old_objects
+from shardmill.basics.memory import collecting_seldom
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.planning import survey
@@ -93,7 +93,7 @@ class Update:
         return [f"{path} is absent or damaged" for path in sorted(self.damaged)]
 
 
-@sparing_old_objects()
+@collecting_seldom()
 def begin(
     config: Config, *, full: bool, has_own_steps: bool = False, found: Sequence[Found] = ()
 ) -> tuple[Plan, Update]:

@@ -51,7 +51,7 @@ class Candidate:
     @functools.cached_property
     def is_by_netcdf(self) -> bool:
         """Of an HDF5 file."""
-        return is_by_netcdf(self.content())
+        return is_by_netcdf(self.head, self.content())
 
     def content(self) -> Any:
         """What a library opens: a local file's name, or else an open file, at its start."""

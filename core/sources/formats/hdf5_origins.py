@@ -9,8 +9,10 @@ import h5py
 _MARK = b"_NCProperties"
 
 
-def is_by_netcdf(content: Any) -> bool:
+def is_by_netcdf(head: bytes, content: Any) -> bool:
     """`content` is a name or an open file. Old releases of the library left no mark."""
+    if _MARK + b"\0" in head:  # where the root has few attributes
+        return True
     if not isinstance(content, str):
         with h5py.File(content, "r") as root:
             return _MARK in root.attrs

@@ -21,8 +21,9 @@ def open_store(file: Candidate) -> Any:
 
 def dataset_in(store: Any) -> xarray.Dataset:
     """With `AS_STORED`."""
+    stored, own = store.load()
     variables, attrs, coords = xarray.conventions.decode_cf_variables(
-        *store.load(), mask_and_scale=False, decode_times=False, decode_timedelta=False
+        stored, own, mask_and_scale=False, decode_times=False, decode_timedelta=False
     )
     return dataset_of(
         variables, coords | {x for x in variables if variables[x].dims == (x,)}, attrs

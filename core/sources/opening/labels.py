@@ -81,7 +81,7 @@ def _labels(dataset: xarray.Dataset, dim: str, time: str) -> xarray.Dataset:
     """The variables that may tell the entries of `dim` apart, with its coordinate."""
     found = {}
     for name, each in dataset.variables.items():
-        if dim not in each.dims or not (name == dim or _rank(name, each)):
+        if dim not in each.dims or each.ndim > 2 or not (name == dim or _rank(name, each)):
             continue
         if time in each.dims and each.size and _rank(name, each) == _NAME:
             each = each.isel({time: 0})  # a concatenation repeats them at every step
