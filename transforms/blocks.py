@@ -20,7 +20,7 @@ from shardmill.sources.digests import digests_of
 from shardmill.transforms import counters
 from shardmill.transforms.elements import BlockKey
 from shardmill.transforms.runners import require_fit_for_graph
-from shardmill.transforms.threads import Calls, Threaded, marking_mistakes, spread
+from shardmill.transforms.threads import Calls, Threaded, flat_map, marking_mistakes, spread
 
 Chunk = tuple[xarray_beam.Key, xarray.Dataset]
 
@@ -32,7 +32,7 @@ class ListBlocks(beam.PTransform):
     """
 
     def expand(self, runs: Any) -> Any:
-        return spread(runs | beam.FlatMap(_numbered_keys), "Blocks")
+        return spread(runs | "Keys" >> flat_map(_numbered_keys, gives=tuple[int, Any]), "Blocks")
 
 
 def _numbered_keys(run: Run) -> Iterator[tuple[int, Any]]:

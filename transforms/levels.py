@@ -16,8 +16,10 @@ from shardmill.transforms.threads import Calls, Threaded
 _Keyed = tuple[int, Any]
 
 
-def levels_for(draft: Plan, runner: str) -> int:
+def levels_for(draft: Plan | None, runner: str) -> int:
     """A survey only takes examples away, but a template is launched again on more data."""
+    if draft is None:  # of a source that is too large for a launcher to look at
+        return 3
     levels = Buckets(draft.stored.values(), draft.config.execution.block_size).levels
     return max(2 if runner == "dataflow" else 1, *map(len, levels.values()))
 

@@ -21,8 +21,16 @@ from shardmill.store.results import BuildResult
 from shardmill.transforms import counters
 from shardmill.transforms.elements import Shipment
 from shardmill.transforms.levels import Level, lowered
-from shardmill.transforms.runners import require_fit_for_graph
-from shardmill.transforms.threads import Call, Calls, Threaded, marking_mistakes, report_progress
+from shardmill.transforms.runners import require_fit_for_graph, root
+from shardmill.transforms.threads import (
+    Call,
+    Calls,
+    Step,
+    Threaded,
+    flat_map,
+    marking_mistakes,
+    report_progress,
+)
 
 _NOTE, _RESENT = -1, -2  # these never leave `_Send`
 _RECEIPTS = range(-66, -2)  # the keys under which the blocks' receipts pass the shuffle
@@ -160,7 +168,7 @@ def _resend(worker: Worker, note: str | None, top: int) -> list[_Keyed]:
     return [(_RESENT, (worker.run, parcel)) for parcel in parcels]
 
 
-class _JoinPlacements(beam.DoFn):
+class _JoinPlacements(Step):
     """One placement per tile and bucket would fill a local runner's memory."""
 
     _JOINED = 256
@@ -236,13 +244,17 @@ class Commit(beam.PTransform):
     def expand(self, receipts: Any) -> Any:
         require_fit_for_graph(self._storage_options, receipts.pipeline)
         # Without the marker, a build that lost every block would end in silence.
-        marker = receipts.pipeline | "Marker" >> beam.Create([(0, None)]).with_output_types(_Keyed)
+        marker = root(receipts.pipeline, "Mark") | "Marker" >> flat_map(_marker, gives=_Keyed)
         return (
             (receipts, marker)
             | beam.Flatten()
             | beam.GroupByKey()
             | beam.Map(_commit, self._storage_options)
         )
+
+
+def _marker(_: object) -> list[_Keyed]:
+    return [(0, None)]
 
 
 def _commit(grouped: tuple[int, Iterable[Any]], storage_options: dict[str, Any]) -> BuildResult:

@@ -4,9 +4,10 @@ import collections
 import concurrent.futures
 import contextlib
 import logging
+import operator
 import re
 import urllib.parse
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -44,6 +45,19 @@ class Step(beam.DoFn):
     def __dir__(self) -> list[str]:
         """Beam looks for state in each method that is listed, eight times for each step."""
         return ["process"]
+
+
+class _Calling(Step):
+    def __init__(self, function: Callable[..., Iterable[Any]], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    def process(self, element: Any) -> Iterator[Any]:
+        yield from self._function(element, *self._arguments)
+
+
+def flat_map(function: Callable[..., Iterable[Any]], *arguments: Any, gives: Any = Any) -> Any:
+    """As `beam.FlatMap`, which takes several times as long to put into a graph."""
+    return beam.ParDo(_Calling(function, *arguments)).with_output_types(gives)
 
 
 class Working(Step):
@@ -118,5 +132,5 @@ def spread(numbered: Any, name: str) -> Any:
     return (
         numbered
         | f"Spread{name}" >> beam.GroupByKey()
-        | f"Take{name}" >> beam.FlatMapTuple(lambda _, items: items)
+        | f"Take{name}" >> flat_map(operator.itemgetter(1))
     )

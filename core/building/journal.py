@@ -6,13 +6,13 @@ the source still has the values that it read.
 
 import concurrent.futures
 import dataclasses
-import importlib.metadata
 import itertools
 import pickle
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from shardmill.basics.releases import versions_of
 from shardmill.building.receipts import Receipt
 from shardmill.planning.job import Job
 from shardmill.planning.tasks import list_tasks
@@ -46,8 +46,7 @@ class Resumed:
 
 def work_key(*causes: object) -> str:
     """Names work by what it depends on. No release takes over the work of another."""
-    release = [each.version for each in importlib.metadata.distributions(name="shardmill")]
-    return settings.digest(release, _NOTES_VERSION, *causes)
+    return settings.digest(versions_of("shardmill"), _NOTES_VERSION, *causes)
 
 
 def write_note(folder: Folder, name: str, value: object) -> None:

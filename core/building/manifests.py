@@ -1,10 +1,10 @@
 """A version's manifest and history, from its plan and its receipts."""
 
-import importlib.metadata
 from collections import Counter
 
 import numpy as np
 
+from shardmill.basics.releases import versions_of
 from shardmill.building.receipts import Receipt
 from shardmill.building.run import Planned, Run
 from shardmill.planning import missing
@@ -49,6 +49,7 @@ def history_of(planned: Planned, receipt: Receipt) -> History:
             for (name, patch), (cells, bits) in sorted(masks.items())
         ],
         survey=resurvey.survey_of(plan),
+        described=update.described,
     )
 
 
@@ -153,10 +154,6 @@ def manifest_of(run: Run, planned: Planned, receipt: Receipt, history: History) 
         config=plan.config.stored(),
         source_fingerprint=catalog.fingerprint,
         snapshots=catalog.files.snapshots,
-        libraries={
-            name: found.version
-            for name in _LIBRARIES
-            for found in importlib.metadata.distributions(name=name)
-        },
+        libraries=versions_of(*_LIBRARIES),
         devices=sorted(receipt.devices | set(previous.devices if previous else ())),
     )

@@ -1,26 +1,24 @@
 """Which chunks a Zarr store holds. Zarr reads an absent one as its fill value, without a word."""
 
 import dataclasses
+import functools
 import json
 import math
-import os
 import posixpath
-import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray
 import zarr
-from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.sources.axis import Axis
 from shardmill.sources.decoding import USED_UP, Decoding
+from shardmill.sources.formats.chunk_lists import ChunkLists, Chunks, Shelf, chunk_stamp
 from shardmill.sources.formats.written import AbsentChunks, Written
 from shardmill.sources.times import time_coordinate
 
-_CHUNK_KEY, _NUMBER = re.compile(r"c|(c[./])?\d+([./]\d+)*"), re.compile(r"\d+")
 _EMPTY = 2**64 - 1
 _MOST_ASKED = 2000  # of a web server, each time that a store is opened
 _MOST_STAMPED = 100_000  # files in a store on a web server, of which a build may read only a few
@@ -31,7 +29,6 @@ _UNCHECKED = (
 )
 
 _Places = dict[str, tuple[int, ...]]  # of an array's files, in its grid
-_Files = dict[tuple[int, ...], tuple[str, dict[str, Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,14 +39,20 @@ class Store:
     fs: Any
     root: str
     keys: dict[Hashable, str]
-    answers: dict[str, _Files | None]  # of a web server, by an array's folder
+    path: str
+    is_plain: bool  # a folder, and no zip or index
+    lists: ChunkLists
+    span: tuple[str, range] | None  # the time dimension, and the rows that are needed
+    answers: dict[str, Chunks | None]  # of a web server, by an array's key
 
     @property
     def can_list(self) -> bool:
         return "http" not in self.fs.protocol
 
-    def array(self, name: Hashable) -> Any:
-        return self.group[self.keys[name]]
+    @functools.cached_property
+    def array(self) -> Callable[[Hashable], Any]:
+        group, keys = self.group, self.keys
+        return functools.cache(lambda name: group[keys[name]])
 
     def outgrown(self, names: Iterable[Hashable]) -> Hashable | None:
         """An array whose own metadata gives another shape than the consolidated one."""
@@ -65,45 +68,58 @@ class Store:
     def is_too_large_to_stamp(self) -> bool:
         return not self.can_list and _file_count(map(self.array, self.keys)) > _MOST_STAMPED
 
-    def chunk_files(self, name: Hashable) -> _Files | None:
-        """By its place in the grid: each file of an array, and what the listing says of it.
+    def chunk_files(self, variables: Mapping[Any, xarray.Variable]) -> dict[Any, Chunks] | None:
+        """Of each array, at least those within the `span`.
 
-        A web server is asked for each file that there could be. None if it does not tell.
+        None if that is left to others, or a web server does not tell.
         """
-        folder = posixpath.join(self.root, self.keys[name])
         if not self.can_list:
-            if folder not in self.answers:
-                self.answers[folder] = self._asked(folder, self.array(name))
-            return self.answers[folder]
-        self.fs.invalidate_cache()
-        if isinstance(self.fs, LocalFileSystem):
-            # fsspec does not look into linked folders, but Zarr reads through them.
-            walk = os.walk(folder, followlinks=True)
-            paths = (f"{root}/{x}".replace(os.sep, "/") for root, _, names in walk for x in names)
-            infos: dict[str, Any] = {path: {} for path in paths}
-        else:
-            infos = self.fs.find(folder, detail=True)
-        start = len(self.fs._strip_protocol(folder)) + 1
-        return {
-            tuple(map(int, _NUMBER.findall(path, start))): (path, info)
-            for path, info in infos.items()
-            if _CHUNK_KEY.fullmatch(path, start)
-        }
+            asked = {name: own for name in variables if (own := self._asked(name)) is not None}
+            return asked if len(asked) == len(variables) else None
+        shelves = {name: self._shelves(name, each.dims) for name, each in variables.items()}
+        found = self.lists.of(self.fs, [x for own in shelves.values() for x in own])
+        if found is None:
+            return None
+        return {x: {k: v for y in own for k, v in found[y].items()} for x, own in shelves.items()}
 
-    def _asked(self, folder: str, array: Any) -> _Files | None:
-        grid = np.ndindex(*_grid(array.shape, array.shards or array.chunks))
-        places = {posixpath.join(folder, array.metadata.encode_chunk_key(at)): at for at in grid}
-        found = self.fs.present(list(places))
-        return None if found is None else {places[x]: (x, info) for x, info in found.items()}
+    def _asked(self, name: Hashable) -> Chunks | None:
+        """A web server is asked for each file that there could be."""
+        if (key := self.keys[name]) not in self.answers:
+            array, folder = self.array(name), posixpath.join(self.root, key)
+            grid = np.ndindex(*_grid(array.shape, array.shards or array.chunks))
+            places = {f"{folder}/{array.metadata.encode_chunk_key(at)}": at for at in grid}
+            found = self.fs.present(list(places))
+            self.answers[key] = found and {
+                places[x]: (x[len(folder) + 1 :], chunk_stamp(self.fs, x, found[x])) for x in found
+            }
+        return self.answers[key]
+
+    def _shelves(self, name: Hashable, dims: tuple[Hashable, ...]) -> list[Shelf]:
+        array = self.array(name)
+        lengths = array.shards or array.chunks
+        whole = Shelf(
+            self.path, posixpath.join(self.root, self.keys[name]), array.shape, self.is_plain
+        )
+        if not self.is_plain or array.ndim < 2 or not math.prod(array.shape):
+            return [whole]
+        grid = _grid(array.shape, lengths)
+        numbers = range(grid[0])
+        if self.span and self.span[0] == dims[0]:
+            numbers = range(self.span[1][0] // lengths[0], self.span[1][-1] // lengths[0] + 1)
+        return whole.divided(self.fs, array.metadata.encode_chunk_key((0, 0)), grid, numbers)
 
 
 def written_part(
     store: Store, stored: xarray.Dataset, dataset: xarray.Dataset, dim: str | None
-) -> Written:
-    """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`."""
+) -> Written | None:
+    """All but the steps at either end that have no chunk yet. `dataset` is a part of `stored`.
+
+    None if that depends on chunks outside the store's `span`.
+    """
     arrays = {str(x): store.array(x) for x, y in dataset.variables.items() if y.ndim and y.size}
-    if (places := _listed(store, arrays)) is None:
-        return Written(warnings=[_UNCHECKED])
+    is_too_many = not store.can_list and _file_count(arrays.values()) > _MOST_ASKED
+    if is_too_many or (places := _listed(store, stored, arrays)) is None:
+        return Written(warnings=[] if store.can_list else [_UNCHECKED])
     held = {name: _held_chunks(store, places[name], x) for name, x in arrays.items()}
     fills = {name: _fill(stored.variables[name], array) for name, array in arrays.items()}
     written = np.zeros(dataset.sizes.get(dim, 0), bool)
@@ -122,11 +138,17 @@ def written_part(
             written |= np.repeat(present > 0, array.chunks[axis])[: len(written)]
         lacking[name] = (math.prod(grid) // grid[axis] - present, array.chunks[axis])
     start, stop = 0, len(written)
-    if written.any() and any(fills[name] == "NaN" for name in lacking if name in dataset.data_vars):
-        start, stop = int(written.argmax()), len(written) - int(written[::-1].argmax())
+    low, high = (store.span[1].start, store.span[1].stop) if store.span else (start, stop)
+    if any(fills[name] == "NaN" for name in lacking if name in dataset.data_vars):
+        if (low > start and not written[low]) or (high < stop and not written[high - 1]):
+            return None
+        if written.any():
+            start = 0 if low else int(written.argmax())
+            stop -= 0 if high < stop else int(written[::-1].argmax())
     for name, (counts, length) in lacking.items():
-        first = np.maximum(np.arange(len(counts)) * length, start)
-        last = np.minimum((np.arange(len(counts)) + 1) * length, stop) - 1
+        edges = np.arange(len(counts) + 1) * length
+        first, last = np.maximum(edges[:-1], start), np.minimum(edges[1:], stop) - 1
+        counts = counts * ((last >= low) & (first < high))
         found = (counts > 0) & (first <= last)
         if found.any() and name in dataset.coords:
             absent.append(AbsentChunks(name, fills[name], counts[found].sum(keepdims=True)))
@@ -155,19 +177,23 @@ def _grid(shape: tuple[int, ...], lengths: tuple[int, ...]) -> list[int]:
     return [-(-size // length) for size, length in zip(shape, lengths, strict=True)]
 
 
+def _listed(
+    store: Store, stored: xarray.Dataset, arrays: dict[str, Any]
+) -> dict[str, _Places] | None:
+    if (found := store.chunk_files({name: stored.variables[name] for name in arrays})) is None:
+        return None
+    return {
+        name: {
+            posixpath.join(store.root, store.keys[name], key): at
+            for at, (key, _) in found[name].items()
+            if len(at) == array.ndim
+        }
+        for name, array in arrays.items()
+    }
+
+
 def _file_count(arrays: Iterable[Any]) -> int:
     return sum(math.prod(_grid(x.shape, x.shards or x.chunks)) for x in arrays)
-
-
-def _listed(store: Store, arrays: dict[str, Any]) -> dict[str, _Places] | None:
-    if not store.can_list and _file_count(arrays.values()) > _MOST_ASKED:
-        return None
-    places = {}
-    for name, array in arrays.items():
-        if (files := store.chunk_files(name)) is None:
-            return None
-        places[name] = {key: at for at, (key, _) in files.items() if len(at) == array.ndim}
-    return places
 
 
 def _held_chunks(store: Store, keys: _Places, array: Any) -> Ints:

@@ -49,7 +49,9 @@ class PlainArray:
         count = _AT_ONCE_BYTES // (math.prod(shape) * self.stored.itemsize)
         while batch := list(itertools.islice(chunks, max(1, min(count, _AT_ONCE)))):
             places, wanted, targets = zip(*(zip(*x, strict=True) for x in batch), strict=True)
-            for content, own, target in zip(sync(self._fetch(places)), wanted, targets, strict=True):
+            for content, own, target in zip(
+                sync(self._fetch(places)), wanted, targets, strict=True
+            ):
                 if content is None:
                     out[target] = 0 if self.array.fill_value is None else self.array.fill_value
                 else:

@@ -35,16 +35,19 @@ def lined_up(
         for dim in (dim for dim in dict.fromkeys(dims) if dim != time):
             labels.setdefault(dim, {})[path] = _labels(wholes[path], dim, time)
     firsts = {x: max(y, key=lambda path: _has_names(y[path])) for x, y in labels.items()}
-    result = {}
+    result, as_itself = {}, dict[str, tuple[Ints | None, bool]]()
     for path, dataset in datasets.items():
         orders: Orders = {}
         untold: dict[str, set[str]] = {}
         for dim, first in firsts.items():
             if first == path or path not in labels[dim]:
                 continue
-            order, is_told = _order(
-                model := labels[dim][first], labels[dim][path], dim, (first, path)
-            )
+            model, theirs = labels[dim][first], labels[dim][path]
+            if not _is_copy(model, theirs):
+                order, is_told = _order(model, theirs, dim, (first, path))
+            else:
+                as_itself[dim] = as_itself.get(dim) or _order(model, theirs, dim, (first, path))
+                order, is_told = as_itself[dim]
             if not is_told:
                 untold.setdefault(first, set()).add(dim)
             if order is None:
@@ -61,6 +64,15 @@ def lined_up(
     return result
 
 
+def _is_copy(model: xarray.Dataset, own: xarray.Dataset) -> bool:
+    """Of a lone coordinate, as most files of a grid have."""
+    if not len(model.coords) == len(model.variables) == len(own.coords) == len(own.variables) == 1:
+        return False
+    (ours,), (theirs,) = model.variables.values(), own.variables.values()
+    is_described_alike = ours.dtype == theirs.dtype and repr(ours.attrs) == repr(theirs.attrs)
+    return is_described_alike and np.array_equal(ours.values, theirs.values)
+
+
 def _has_names(labels: xarray.Dataset) -> bool:
     return any(_rank(name, labels.variables[name]) == _NAME for name in labels.data_vars)
 
@@ -69,7 +81,7 @@ def _labels(dataset: xarray.Dataset, dim: str, time: str) -> xarray.Dataset:
     """The variables that may tell the entries of `dim` apart, with its coordinate."""
     found = {}
     for name, each in dataset.variables.items():
-        if dim not in each.dims or not (name == dim or _rank(name, each)):
+        if dim not in each.dims or each.ndim > 2 or not (name == dim or _rank(name, each)):
             continue
         if time in each.dims and each.size and _rank(name, each) == _NAME:
             each = each.isel({time: 0})  # a concatenation repeats them at every step
