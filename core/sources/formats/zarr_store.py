@@ -116,7 +116,7 @@ class ZarrStore(Tree):
         return dataset_of(dict(ordered), dataset.coords, dataset.attrs)
 
     def read_into(self, part: str, name: Hashable, key: tuple[Any, ...], out: np.ndarray) -> bool:
-        if (path := self.dataset(part).variables[name].encoding.get(_KEY)) not in self._plain:
+        if (path := self.dataset(part).variables[name].encoding.get(_KEY, "")) not in self._plain:
             self._plain[path] = path and PlainArray.of(self._top[path])
         return bool(self._plain[path] and self._plain[path].read(key, out))
 

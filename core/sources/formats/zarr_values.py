@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numcodecs
 import numpy as np
-import zarr
+from zarr.codecs import BytesCodec
 from zarr.core.sync import sync
 
 _CODECS = {"blosc": numcodecs.Blosc, "zstd": numcodecs.Zstd, "gzip": numcodecs.GZip}
@@ -34,7 +34,7 @@ class PlainArray:
             return cls(array, array.dtype, metadata.compressor) if is_plain else None
         first, *rest = metadata.codecs
         names = [each.to_dict()["name"] for each in rest]
-        if type(first) is not zarr.codecs.BytesCodec or names[1:] or set(names) - _CODECS.keys():
+        if type(first) is not BytesCodec or names[1:] or set(names) - _CODECS.keys():
             return None
         order = ">" if first.to_dict().get("configuration", {}).get("endian") == "big" else "<"
         return cls(array, array.dtype.newbyteorder(order), _CODECS[names[0]]() if names else None)

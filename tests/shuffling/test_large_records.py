@@ -1,0 +1,88 @@
+"""Large steps are cut and written a key at a time, and give the bytes that any other way does."""
+
+import pickle
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import xarray as xr
+
+import shardmill
+from shardmill.cutting import cutters
+from shardmill.cutting.tile import OnDemand, Tile
+from support.errors import refused
+from support.layouts import by_id
+from support.sources import dates
+from support.stored import shard_bytes
+from support.workspace import Workspace
+
+SECTIONS = {
+    "window": {"parts": {"inputs": {"offsets": [-2, 0]}, "targets": {"offsets": [1]}}},
+    "output": {"shards": 3},
+}
+SMALL_BLOCKS = {"block_size": "5MB"}
+
+
+@pytest.fixture(scope="module")
+def source():
+    random, cells = np.random.default_rng(0), {"a": 70_000, "b": 3, "c": 90_000, "d": 9_000}
+    types = {"a": "float32", "b": "int8", "c": "uint16", "d": "float64"}
+    variables = {
+        name: (("time", f"{name}_cell"), random.integers(0, 100, (26, size)).astype(types[name]))
+        for name, size in cells.items()
+    }
+    return xr.Dataset(variables, {"time": dates(range(26))})
+
+
+@pytest.fixture(scope="module")
+def placed(source, tmp_path_factory):
+    space = Workspace(tmp_path_factory.mktemp("large"))
+    path = space.save(source, chunks={"time": 8})
+    return path, space.train(path, execution=SMALL_BLOCKS, **SECTIONS)
+
+
+def test_the_examples_are_the_sources_and_tensorflow_reads_them(source, placed):
+    split = placed[1]
+    for step, example in zip(range(2, 25), by_id(split), strict=True):
+        for name, values in source.items():
+            np.testing.assert_array_equal(example[f"inputs/{name}"], values[[step - 2, step]])
+            np.testing.assert_array_equal(example[f"targets/{name}"], values[[step + 1]])
+    assert sum(1 for _ in tf.data.TFRecordDataset(split.files)) == 23
+    assert shardmill.verify(split.files[0].partition("/data/")[0]) == []
+
+
+@pytest.mark.parametrize("transport", ["staged", "inline"])
+def test_each_transport_gives_the_same_bytes(workspace, placed, transport):
+    execution = SMALL_BLOCKS | {"transport": transport}
+    assert workspace.shards(placed[0], execution=execution, **SECTIONS) == shard_bytes(placed[1])
+
+
+def test_the_compiled_gather_gives_the_same_bytes(workspace, placed, monkeypatch):
+    asked = []
+    suits = cutters.Large.suits
+    monkeypatch.setattr(cutters.Large, "suits", lambda *each: asked.append(suits(*each)))
+    assert workspace.shards(placed[0], **SECTIONS) == shard_bytes(placed[1])
+    assert asked == [True]
+
+
+def test_a_scratch_file_that_is_cut_short_commits_nothing(workspace, placed, monkeypatch):
+    from shardmill.shuffling.large_records import StagedLarge
+
+    send = StagedLarge.send
+
+    def spoiling(self, *arguments):
+        pointers = send(self, *arguments)
+        name, _, stop, _ = pointers[-1][1]
+        with open(workspace.output / name, "r+b") as file:
+            file.truncate(stop - 1)
+        return pointers
+
+    monkeypatch.setattr(StagedLarge, "send", spoiling)
+    with refused("nothing was committed"):
+        workspace.build(placed[0], execution={"transport": "staged"}, **SECTIONS)
+
+
+def test_a_tile_that_leaves_its_process_takes_its_values_along():
+    tile = Tile(np.arange(2), OnDemand({"a": lambda: np.array([4, 5])}, 16))
+    arrived = pickle.loads(pickle.dumps(tile))
+    assert (arrived.arrays["a"].tolist(), arrived.nbytes) == ([4, 5], tile.nbytes)
