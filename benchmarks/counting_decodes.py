@@ -1,5 +1,6 @@
 """A build that counts how often it decodes each chunk of its sources."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Container
 from pathlib import Path
@@ -14,13 +15,14 @@ from benchmarks.workloads import Workload
 def _most_decodes(variables: Container[str], build: Callable[[], object]) -> int:
     """Zarr fetches a chunk once for each time that it decodes it."""
     counts: Counter[str] = Counter()
-    get = zarr.storage.LocalStore.get
+    gets = {name: getattr(zarr.storage.LocalStore, name) for name in ("get", "get_sync")}
 
-    async def counting(store: Any, key: str, *args: Any, **kwargs: Any) -> Any:
+    def counting(store: Any, get: Any, key: str, *args: Any, **kwargs: Any) -> Any:
         counts[key] += "/c/" in key and key.partition("/")[0] in variables
-        return await get(store, key, *args, **kwargs)
+        return get(store, key, *args, **kwargs)
 
-    zarr.storage.LocalStore.get = counting
+    for name, get in gets.items():
+        setattr(zarr.storage.LocalStore, name, functools.partialmethod(counting, get))
     build()
     return max(counts.values())
 

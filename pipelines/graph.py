@@ -65,9 +65,9 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     runner = runner_kind(pipeline)
     is_local = runner == "local"
     if is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing":
-        from shardmill.windowing import kernel  # a remote job's launcher needs no TensorFlow
+        from shardmill.cutting import cutters  # a remote job's launcher needs no TensorFlow
 
-        kernel.start_up(config.execution.device)
+        cutters.start_up(plan, config.execution.device)
     build_id = new_build_id(is_locked=is_local and open_folder(config.output.path).is_local)
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead

@@ -32,9 +32,8 @@ _GATHER = Bound(24 * 2**20, 20_000)
 _T = TypeVar("_T")
 
 
-def gather_bound(job: Job) -> Bound:
-    room = max(job.execution.block_size, TILE.nbytes)
-    return _GATHER._replace(nbytes=min(_GATHER.nbytes, room))
+def gather_bound(job: Job, most: int = _GATHER.nbytes) -> Bound:
+    return _GATHER._replace(nbytes=min(most, max(job.execution.block_size, TILE.nbytes)))
 
 
 @dataclasses.dataclass

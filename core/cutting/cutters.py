@@ -12,9 +12,10 @@ from shardmill.basics.memory import part_of
 from shardmill.cutting.base import TILE, Cutter, Gathered, Loaded, gather_bound
 from shardmill.cutting.blocks import Block, rounded_up
 from shardmill.cutting.tile import OnDemand, Tile
-from shardmill.cutting.tile_ops import TileOps, example_by_example
+from shardmill.cutting.tile_ops import Bound, TileOps, example_by_example
 from shardmill.ops.program import Program
 from shardmill.planning.job import Job
+from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.tasks import keys_of
 from shardmill.store.schema import in_records, row_offsets
@@ -22,6 +23,12 @@ from shardmill.windowing import devices, kernel
 
 _LARGE_STEP_BYTES = 2**14  # of the mean variable
 _SMALL_RECORD_BYTES = 2**14
+_ON_DEMAND_BYTES = 60 * 2**20
+
+
+def start_up(draft: Plan | None, device: str) -> None:
+    is_large = draft and not draft.ops and all(map(Large.suits, draft.stored.values()))
+    kernel.start_up(device, with_xla=not is_large)
 
 
 def cutter_for(job: Job, key: str) -> Cutter:
@@ -31,13 +38,18 @@ def cutter_for(job: Job, key: str) -> Cutter:
     if key in job.slabs:
         return Slabs(job, split, program)
     if program is None:
-        return (Large if Large.suits(job, split) else Plain)(job, split)
+        is_on_host = devices.choose(job.execution.device) == [devices.HOST]
+        return (Large if is_on_host and Large.suits(split) else Plain)(job, split)
     varies = any(x.varies for x in split.source_schema.values() if x.offsets)
     return (Ragged if varies or program.has_varying_inputs else Even)(job, split, program)
 
 
 class Plain(Cutter):
     """A bare gather. Sizes that vary are padded for it, and cut back afterwards."""
+
+    @property
+    def bound(self) -> Bound:
+        return gather_bound(self.job)
 
     def arrange(self, loaded: Loaded, pool: Executor) -> None:
         block, example_bytes = loaded.block, self.joined_bytes
@@ -53,7 +65,7 @@ class Plain(Cutter):
             cells = len(offsets) * math.prod(tensor.shape[1:])
             example_bytes += cells * feature.numpy_dtype.itemsize
         most = 1 if window.is_whole and len(block.task.ranks) == 1 else self.capacity(block)
-        loaded.tile_size = max(1, min(gather_bound(self.job).entries(example_bytes), most))
+        loaded.tile_size = max(1, min(self.bound.entries(example_bytes), most))
 
     def tiles(self, loaded: Loaded, gathered: Gathered) -> list[Tile]:
         arrays = gathered.on_host(loaded.crops)
@@ -71,13 +83,17 @@ class Large(Plain):
     """For large steps on the host. A key is cut as it is written, so it stays in the cache."""
 
     @staticmethod
-    def suits(job: Job, split: SplitPlan) -> bool:
+    def suits(split: SplitPlan) -> bool:
         timed = [each for each in split.source_schema.values() if each.offsets]
         if not timed or any(each.varies or each.dtype == "str" for each in timed):
             return False
         steps = sum(each.nbytes // len(each.offsets or ()) for each in timed)
-        is_on_host = devices.choose(job.execution.device) == [devices.HOST]
-        return is_on_host and steps >= _LARGE_STEP_BYTES * len(timed)
+        return steps >= _LARGE_STEP_BYTES * len(timed)
+
+    @property
+    def bound(self) -> Bound:
+        """Of which one key is in memory at a time."""
+        return gather_bound(self.job, _ON_DEMAND_BYTES)
 
     def capacity(self, block: Block) -> int:
         return block.steps

@@ -1,22 +1,22 @@
-"""Staging on a local disk, for large records of one size. They are never sorted in memory."""
+"""Staging on a local disk, for large records of one size. It needs Linux's `sendfile`."""
 
 import functools
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import IO, Any
 
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints
-from shardmill.basics.gathering import recycled
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket
 from shardmill.shuffling.placing import write_at, write_records
 from shardmill.shuffling.transports import Staged, Tiles, Written
-from shardmill.store import checksums
+from shardmill.store import checksums, records
 from shardmill.store.checksums import Bytes
+from shardmill.store.formats import tfrecord
 from shardmill.store.records import Records
 
 
@@ -59,14 +59,24 @@ class StagedLarge(Staged):
         first, stop = split.bounds[[bucket.shards.start, bucket.shards.stop]]
         parcels.require_each_once(np.array([x[0] for x in places]), first, stop, bucket)
 
-        def sections(shard: int) -> Iterator[Records]:
-            for _, name, start in places[slice(*split.bounds[shard : shard + 2] - first)]:
-                with self._finding(name), open(self._folder.path(name), "rb", 0) as file:
-                    if os.preadv(file.fileno(), [record := recycled([1, size])], start) < size:  # type: ignore[list-item]
-                        raise parcels.lost_or_repeated(split.name)
-                yield Records.of_rows(record)
+        attempt, written = uuid.uuid4().hex[:8], {}  # two attempts at one bucket may run at once
+        for shard in bucket.shards:
+            stem, own = self._stem(split, shard, attempt), split.bounds[shard : shard + 2] - first
+            with self._folder.create(tfrecord.shard_name(stem), durable=False) as file:
+                ends = [self._pass_on(file, split, *x[1:]) for x in places[slice(*own)]]
+            crcs = records.frame_crcs(np.frombuffer(b"".join(ends), "<u4"), size).tolist()
+            written[shard] = tfrecord.publish_placed_shard(self._folder, stem, crcs, size)
+        return written
 
-        return self._shards(bucket, ((shard, sections(shard)) for shard in bucket.shards))
+    def _pass_on(self, shard: IO[bytes], split: SplitPlan, name: str, start: int) -> bytes:
+        """Copies a record within the system, and gives its footer."""
+        stop = start + split.record_size
+        with self._finding(name), open(self._folder.path(name), "rb", 0) as file:
+            while start < stop:
+                if not (sent := os.sendfile(shard.fileno(), file.fileno(), start, stop - start)):
+                    raise parcels.lost_or_repeated(split.name)
+                start += sent
+            return os.pread(file.fileno(), records.FOOTER, stop - records.FOOTER)
 
 
 def _write(descriptor: int, starts: Ints, number: int, offset: int, buffers: list[Bytes]) -> None:

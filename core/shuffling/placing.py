@@ -136,7 +136,7 @@ def write_records(
     rows = records.encode(dict(tile.arrays), split.schema)
     for number, row in enumerate(rows):
         write(number, 0, [row])
-    return list(records.frame_crcs(rows).tolist())
+    return list(records.frame_crcs(records.footers(rows), split.record_size).tolist())
 
 
 def write_at(descriptor: int, buffers: list[Bytes], offset: int) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 
 from shardmill.config.model import Execution
 from shardmill.planning.splits import SplitPlan
@@ -44,4 +45,4 @@ def _choose(choice: str, runner: str, folder: Folder, split: SplitPlan) -> type[
     size = split.record_size * split.has_one_size
     if choice == "auto" and runner == "local" and size >= _PLACED_RECORD_BYTES:
         return Placed
-    return StagedLarge if size >= _LARGE_RECORD_BYTES else Staged
+    return StagedLarge if size >= _LARGE_RECORD_BYTES and sys.platform == "linux" else Staged

@@ -53,7 +53,9 @@ class Piece:
         """By position, since a file does not know the names that its axes were given."""
         shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
         raw = _empty(shape, self.decoding.stored)
-        return self._decoded(raw if self._read_into(files, key, raw) else self._raw(files, key))
+        if not self._read_into(files, key, raw):
+            raw = self._raw(files, key)
+        return self._decoded(self._of_shape(raw, tuple(shape)) if key else raw)
 
     def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
         stored = self.decoding.stored

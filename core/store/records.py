@@ -244,15 +244,16 @@ def _payload_crcs(rows: Bytes) -> checksums.Words:
     return checksums.masked(np.fromiter(crcs, np.uint32, len(rows)))
 
 
-def _footers(rows: Bytes) -> checksums.Words:
+def footers(rows: Bytes) -> checksums.Words:
     return np.ascontiguousarray(rows[:, -FOOTER:]).view("<u4")[:, 0]
 
 
-def frame_crcs(rows: Bytes) -> checksums.Words:
-    """The checksum of each whole record, from its frame and without reading its payload again."""
-    header = checksums.advance(checksums.crc(rows[0, :HEADER]), rows.shape[1] - HEADER - FOOTER)
-    before_footer = (checksums.unmask(_footers(rows)) ^ np.uint32(header)).tolist()
-    return np.array(list(map(checksums.extend, before_footer, rows[:, -FOOTER:])), np.uint32)
+def frame_crcs(ends: checksums.Words, size: int) -> checksums.Words:
+    """The checksum of each whole record, from its footer and without reading its payload again."""
+    payload = size - HEADER - FOOTER
+    header = checksums.advance(checksums.crc(_header(payload)), payload)
+    before = (checksums.unmask(ends) ^ np.uint32(header)).tolist()
+    return np.array(list(map(checksums.extend, before, raw_rows(ends))), np.uint32)
 
 
 def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
@@ -261,7 +262,7 @@ def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:
         return np.ones(len(rows), bool)
     header = _header(rows.shape[1] - HEADER - FOOTER)
     wrong_header = (rows[:, :HEADER] != np.frombuffer(header, np.uint8)).any(axis=1)
-    return wrong_header | (_payload_crcs(rows) != _footers(rows))
+    return wrong_header | (_payload_crcs(rows) != footers(rows))
 
 
 def first_damaged(rows: Bytes) -> int | None:

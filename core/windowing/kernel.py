@@ -126,19 +126,19 @@ def gather_large(tensor: Any, steps: np.ndarray) -> np.ndarray:
         return to_numpy(tf.raw_ops.GatherV2(params=tensor, indices=steps, axis=0))
 
 
-def start_up(choice: str) -> None:
+def start_up(choice: str, with_xla: bool = True) -> None:
     """Starts the devices and XLA on a thread of their own, while the caller does other work."""
     devices.require(choice)
-    _start_once(choice)
+    _start_once(choice, with_xla)
 
 
 @functools.cache
-def _start_once(choice: str) -> None:
+def _start_once(choice: str, with_xla: bool) -> None:
     def start() -> None:
         device = devices.choose(choice)[0]
-        gather_on(
-            device, {0: share(aligned_empty([1], np.dtype(np.uint8)), device)}, np.zeros(1), [0]
-        )
+        tensor = share(aligned_empty([1], np.dtype(np.uint8)), device)
+        if with_xla:
+            gather_on(device, {0: tensor}, np.zeros(1), [0])
 
     # Whatever fails here fails again in the kernel's step, which reports it.
     pool = concurrent.futures.ThreadPoolExecutor(1, "shardmill-start")

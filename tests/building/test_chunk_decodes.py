@@ -1,5 +1,6 @@
 """How often a build decodes its source's chunks, and that saving on that changes no value."""
 
+import functools
 from collections import Counter
 
 import numpy as np
@@ -14,14 +15,16 @@ from support.stored import in_time_order, shard_bytes, windows
 @pytest.fixture
 def decodes(monkeypatch) -> Counter:
     """By chunk, of all variables but the coordinates."""
-    counts, get = Counter(), zarr.storage.LocalStore.get
+    counts = Counter()
 
-    async def counting(store, key, *args, **kwargs):
+    def counting(store, get, key, *args, **kwargs):
         if key.startswith(("t2m/c/", "q/c/")):
             counts[key] += 1
-        return await get(store, key, *args, **kwargs)
+        return get(store, key, *args, **kwargs)
 
-    monkeypatch.setattr(zarr.storage.LocalStore, "get", counting)
+    for name in ("get", "get_sync"):
+        own = functools.partialmethod(counting, getattr(zarr.storage.LocalStore, name))
+        monkeypatch.setattr(zarr.storage.LocalStore, name, own)
     return counts
 
 

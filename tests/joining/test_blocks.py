@@ -1,6 +1,7 @@
 """How a build reads joined sources."""
 
 import collections
+import functools
 
 import numpy as np
 import pytest
@@ -15,14 +16,16 @@ STEPS, CELLS, SITES = 96, 32, 200
 @pytest.fixture
 def fetches(monkeypatch):
     """Of the joined variable's chunks."""
-    counts, get = collections.Counter(), zarr.storage.LocalStore.get
+    counts = collections.Counter()
 
-    async def counting(store, key, *args, **kwargs):
+    def counting(store, get, key, *args, **kwargs):
         if key.startswith("ir/c/"):
             counts[key] += 1
-        return await get(store, key, *args, **kwargs)
+        return get(store, key, *args, **kwargs)
 
-    monkeypatch.setattr(zarr.storage.LocalStore, "get", counting)
+    for name in ("get", "get_sync"):
+        own = functools.partialmethod(counting, getattr(zarr.storage.LocalStore, name))
+        monkeypatch.setattr(zarr.storage.LocalStore, name, own)
     return counts
 
 

@@ -60,7 +60,7 @@ def test_each_transport_gives_the_same_bytes(workspace, placed, transport):
 def test_the_compiled_gather_gives_the_same_bytes(workspace, placed, monkeypatch):
     asked = []
     suits = cutters.Large.suits
-    monkeypatch.setattr(cutters.Large, "suits", lambda *each: asked.append(suits(*each)))
+    monkeypatch.setattr(cutters.Large, "suits", lambda split: asked.append(suits(split)))
     assert workspace.shards(placed[0], **SECTIONS) == shard_bytes(placed[1])
     assert asked == [True]
 

@@ -9,11 +9,19 @@ import zarr
 class CheckedStore(zarr.storage.WrapperStore[Any]):
     def __init__(self, store: Any) -> None:
         super().__init__(store)
+        self.is_local = isinstance(store, zarr.storage.LocalStore)
         self.with_blosc: set[str] = set()  # the arrays whose files are each one Blosc frame
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         content = await super().get(key, prototype, byte_range)
-        if content is None or byte_range is not None or not self._is_blosc(key):
+        return self._checked(key, content) if byte_range is None else content
+
+    def get_now(self, key: str) -> Any:
+        """If it `is_local`."""
+        return self._checked(key, self._store.get_sync(key))
+
+    def _checked(self, key: str, content: Any) -> Any:
+        if content is None or not self._is_blosc(key):
             return content
         # Bytes 12 to 15 of the header give the frame's length.
         if len(content) < max(16, int.from_bytes(content[12:16].to_bytes(), "little")):

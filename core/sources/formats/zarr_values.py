@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numcodecs
@@ -49,18 +49,22 @@ class PlainArray:
         count = _AT_ONCE_BYTES // (math.prod(shape) * self.stored.itemsize)
         while batch := list(itertools.islice(chunks, max(1, min(count, _AT_ONCE)))):
             places, wanted, targets = zip(*(zip(*x, strict=True) for x in batch), strict=True)
-            for content, own, target in zip(
-                sync(self._fetch(places)), wanted, targets, strict=True
-            ):
+            for content, own, target in zip(self._contents(places), wanted, targets, strict=True):
                 if content is None:
                     out[target] = 0 if self.array.fill_value is None else self.array.fill_value
                 else:
                     self._decode(content.as_numpy_array(), own, out[target])
         return True
 
-    async def _fetch(self, places: tuple[tuple[int, ...], ...]) -> list[Any]:
-        keys = map(self.array.metadata.encode_chunk_key, places)
-        return await asyncio.gather(*((self.array.store_path / key).get() for key in keys))
+    def _contents(self, places: tuple[tuple[int, ...], ...]) -> Iterable[Any]:
+        paths = [self.array.store_path / self.array.metadata.encode_chunk_key(x) for x in places]
+        if getattr(store := self.array.store, "is_local", False):  # then a thread is no gain
+            return (store.get_now(each.path) for each in paths)
+
+        async def fetch() -> list[Any]:
+            return await asyncio.gather(*(each.get() for each in paths))
+
+        return sync(fetch())
 
     def _decode(self, content: np.ndarray, wanted: tuple[slice, ...], out: np.ndarray) -> None:
         shape = self.array.chunks
