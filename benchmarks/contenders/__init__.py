@@ -80,6 +80,7 @@ CONTENDERS = {
     "xbatcher": Contender("with_xbatcher", _check_records),
     "beam": Contender("with_beam", _check_records),
     "shardmill": Contender("with_shardmill", _check_dataset),
+    "staged": Contender("with_shardmill", _check_dataset, {"execution": {"transport": "staged"}}),
     "normalized": Contender(
         "with_shardmill", _check_dataset, {"preprocess": "normalize | cast('float16')"}
     ),
