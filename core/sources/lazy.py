@@ -51,24 +51,10 @@ class Piece:
 
     def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         """By position, since a file does not know the names that its axes were given."""
-        shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
-        raw = _empty(shape, self.decoding.stored)
-        if not self._read_into(files, key, raw):
-            raw = self._raw(files, key)
-        return self._decoded(self._of_shape(raw, tuple(shape)) if key else raw)
+        return self._decoded(self._raw(files, key))
 
     def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
-        stored = self.decoding.stored
-        raw = out if out.dtype == stored else np.empty(out.shape, stored)
-        if not self._read_into(files, key, raw):
-            out[...] = self._of_shape(self._decoded(self._raw(files, key)), out.shape)
-        elif (values := self._decoded(raw)) is not out:
-            out[...] = values
-
-    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
-        """False where only xarray can give the stored values."""
-        with files.open(self.path, self.part) as file:
-            return file.read_into(self.part, self.name, key, raw)
+        out[...] = self._of_shape(self.fetch(files, key), out.shape)
 
     def _of_shape(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """NumPy would repeat a step that is left, in place of those that are gone."""
@@ -91,7 +77,30 @@ class Piece:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Hdf5Piece(Piece):
+class NumericPiece(Piece):
+    """Numbers, which their format may put straight into place."""
+
+    def fetch(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
+        shape = [x.stop - x.start if isinstance(x, slice) else len(x) for x in key]
+        self.fetch_into(files, key, out := _empty(shape, self.decoding.dtype))
+        return out
+
+    def fetch_into(self, files: Files, key: tuple[Any, ...], out: np.ndarray) -> None:
+        stored = self.decoding.stored
+        raw = out if out.dtype == stored else np.empty(out.shape, stored)
+        if not self._read_into(files, key, raw):
+            out[...] = self._of_shape(super().fetch(files, key), out.shape)
+        elif (values := self._decoded(raw)) is not out:
+            out[...] = values
+
+    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
+        """False where only xarray can give the stored values."""
+        with files.open(self.path, self.part) as file:
+            return file.read_into(self.part, self.name, key, raw)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Hdf5Piece(NumericPiece):
     """Numbers in an HDF5 or NetCDF-4 file."""
 
     array: str = ""  # its path within the file
@@ -105,9 +114,6 @@ class HeldPiece(Piece):
     """A variable that reads its files itself."""
 
     variable: Any = None
-
-    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
-        return False
 
     def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         return np.asarray(self.variable[key].values)
@@ -299,9 +305,10 @@ def _decoded(
         if issubclass(kind, Gathering):
             absent = variable.encoding.get(ABSENT)
             piece = HeldPiece(path, part, name, variable.dims, decoding, {}, absent, variable)
-        # Planning reads the labels, while the library has the file open.
-        elif array and not is_label and variable.ndim and variable.dtype.kind in "iuf":
-            piece = Hdf5Piece(path, part, name, variable.dims, decoding, array=array)
+        elif variable.ndim and variable.dtype.kind in "iuf":
+            piece = NumericPiece(path, part, name, variable.dims, decoding)
+            if array and not is_label:  # planning reads those, while the library has the file open
+                piece = Hdf5Piece(path, part, name, variable.dims, decoding, array=array)
         variables[name] = file_variable(files, piece, variable, decoding.dtype)
         variables[name].encoding["labels"] = variable.encoding.get("labels")
         # `assembled` would load it, through layers that take longer than the read.

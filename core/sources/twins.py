@@ -19,9 +19,6 @@ _FEW_VALUES = 2**20
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _OwnPiece(Piece):
-    def _read_into(self, files: Files, key: tuple[Any, ...], raw: np.ndarray) -> bool:
-        return False
-
     def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
         if math.prod(at.stop - at.start for at in key) > _FEW_VALUES:
             return super()._raw(files, key)

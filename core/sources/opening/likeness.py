@@ -10,7 +10,7 @@ from shardmill.config import model
 from shardmill.sources.axis import is_dated
 from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import Gathering
-from shardmill.sources.lazy import PIECE, Hdf5Piece, Piece
+from shardmill.sources.lazy import PIECE, Hdf5Piece, NumericPiece, Piece
 from shardmill.sources.member import Member
 from shardmill.sources.times import may_be_time
 
@@ -55,7 +55,7 @@ class Likeness:
         ]
         own = frozenset(x for x in view.variables if x in pieces and pieces[x].name not in labels)
         is_plain = all(
-            type(pieces[x]) in (Piece, Hdf5Piece)
+            type(pieces[x]) in (Piece, NumericPiece, Hdf5Piece)
             and view.raw.variables[x].shape == stored.variables[pieces[x].name].shape
             for x in own
         )
