@@ -280,7 +280,7 @@ def test_missing_values_of_a_joined_source(space, layout):
 
     assert starts(built({"fill": 9}, 1), "rain") == [4.5, 3, 5.5]
     assert starts(built({"fill": "mean"}, 3), "rain") == [0.5, 3, 5.5]
-    assert warnings_with(built("keep", 3)._stored.manifest, "`rain` has", "missing values")
+    assert warnings_with(built("keep", 3)._view.manifest, "`rain` has", "missing values")
     assert len(built("fail", 4)) == 3
     with refused("`rain`", "join.other", "2020-01-01T05:30"):
         built("fail", 6)

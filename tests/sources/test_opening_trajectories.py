@@ -10,6 +10,7 @@ import xarray as xr
 
 from shardmill.sources.edges import check_edges
 from shardmill.sources.files import Files
+from shardmill.sources.formats import netcdf
 from shardmill.sources.opening.members import rows_from
 from shardmill.sources.opening.trajectories import split_files
 from shardmill.sources.reads import read_box
@@ -109,8 +110,7 @@ def test_a_file_with_a_small_group_is_one_trajectory(workspace):
 
 def test_a_netcdf_file_is_opened_once_for_all_its_groups(workspace, monkeypatch):
     path = write_tree(workspace.root / "a.nc", [RUNS[0]] * 40)
-    store = xr.backends.NetCDF4DataStore
-    monkeypatch.setattr(store, "open", opening := Mock(wraps=store.open))
+    monkeypatch.setattr(netcdf, "open_store", opening := Mock(wraps=netcdf.open_store))
     assert len(opened(path)[0]) == 40
     assert opening.call_count == 1
 

@@ -7,7 +7,9 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
 from shardmill.basics.room import grown, roomy
+from shardmill.building import overlaps
 from shardmill.sources.formats.zarr_values import PlainArray
+from support.sources import counting_source
 
 VALUES = np.random.default_rng(0).integers(0, 999, (11, 6, 5))
 PLAIN = {
@@ -76,3 +78,16 @@ def test_an_array_grows_in_place_once_and_only_as_a_whole():
     assert (longer.shape, longer[:8, -1].tolist()) == ((10, 2**14), list(range(8)))
     assert grown(array, 10) is None
     assert grown(roomy((8, 2**14), np.dtype("float32")), 11) is None
+
+
+def test_a_build_decodes_in_place_and_grows_its_blocks(workspace, monkeypatch):
+    """Either could fall back unnoticed, with the same result."""
+    reads, growths = [], []
+    read = PlainArray.read
+    monkeypatch.setattr(PlainArray, "read", lambda *x: reads.append(x[2].ndim) or read(*x))
+    monkeypatch.setattr(overlaps, "grown", lambda *x: growths.append(grown(*x)) or growths[-1])
+    path = workspace.save(counting_source(24, cells=2**14), chunks={"time": 12})
+    found = workspace.windows(path, execution={"block_size": "1MB"})
+    assert np.array(found)[..., -1].tolist() == [[n, n + 1, n + 2] for n in range(22)]
+    assert reads.count(2) == 2
+    assert [each.shape for each in growths if each is not None] == [(14, 2**14)]
