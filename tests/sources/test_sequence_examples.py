@@ -79,7 +79,7 @@ def test_positions_are_read_only_when_wanted_and_then_once(path, fetched):
     write_sequence_examples(path, [particles(steps=200, nodes=500, edges=9, context=1)] * 2)
     record = path.stat().st_size / 2
     source = opened(path)[0][1]
-    assert source.dataset["step_context"].values.shape == (200, 1)
+    assert source.cells("step_context", {}).values.shape == (200, 1)
     assert 0 < sum(fetched) < record / 10
     for start in (0, 50, 100):
         read_box(source, {"time": slice(start, start + 50)})
