@@ -93,7 +93,8 @@ def measure(plan: Plan, rounds: int) -> tuple[list[float], Copies]:
     chunks = [(task, read_box(job.source.first, task.box)) for task in list_tasks(job)]
 
     def cut(loaded: Any, first: int) -> None:
-        cutter.cut(loaded, first)
+        for tile in cutter.cut(loaded, first):
+            dict(tile.arrays)  # which may be cut on demand
 
     def one_pass() -> tuple[float, float]:
         start, used = time.perf_counter(), time.process_time()

@@ -17,6 +17,8 @@ from support.sources import counting_source
 ROOT = Path(__file__).parents[1]
 # Each has a comment there that says why nothing public serves.
 PRIVATE = {
+    "core/sources/assembly.py": {"_construct_direct"},
+    "core/sources/lazy.py": {"_data"},
     "pipelines/options.py": {"_BeamArgumentParser", "_add_argparse_args", "_option_string_actions"},
 }
 

@@ -62,7 +62,7 @@ def test_the_compiled_gather_gives_the_same_bytes(workspace, placed, monkeypatch
     suits = cutters.Large.suits
     monkeypatch.setattr(cutters.Large, "suits", lambda split: asked.append(suits(split)))
     assert workspace.shards(placed[0], **SECTIONS) == shard_bytes(placed[1])
-    assert asked == [True]
+    assert set(asked) == {True}
 
 
 def test_a_scratch_file_that_is_cut_short_commits_nothing(workspace, placed, monkeypatch):

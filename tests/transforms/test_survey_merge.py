@@ -21,9 +21,9 @@ def by_sixty_fours(values: list[float]) -> list[float]:
 def test_sums_go_by_neighbours_in_whatever_order_they_arrive(boxes):
     generator = np.random.default_rng(0)
     values = (generator.normal(size=boxes) * 10.0 ** generator.integers(-8, 8, boxes)).tolist()
-    parts = [(n, None, Findings({}, Totals({"x": x}), [])) for n, x in enumerate(values)]
+    parts = [(n, None, Findings({}, Totals({}, {"x": x}), [])) for n, x in enumerate(values)]
     _, found = passes.merged(reversed(parts))
-    assert [found.totals.moments["x"]] == by_sixty_fours(by_sixty_fours(by_sixty_fours(values)))
+    assert [found.totals.histograms["x"]] == by_sixty_fours(by_sixty_fours(by_sixty_fours(values)))
 
 
 def test_a_remote_runner_merges_in_more_steps_to_the_same_bits(workspace, monkeypatch):
@@ -38,7 +38,7 @@ def test_a_remote_runner_merges_in_more_steps_to_the_same_bits(workspace, monkey
         return merge(parts)
 
     monkeypatch.setattr(survey, "_SURVEY_BYTES", 32)
-    monkeypatch.setattr(passes, "_MERGED_AT_ONCE", 3)
+    monkeypatch.setattr(survey, "BOXES_MERGED_FIRST", 3)
     expected = workspace.shards(path, preprocess="normalize")
     monkeypatch.setattr(passes, "runner_kind", lambda _: "other")
     monkeypatch.setattr(passes, "merged", logged)
