@@ -33,5 +33,7 @@ def grown(array: np.ndarray, rows: int) -> np.ndarray | None:
     whole = array.base
     if not (isinstance(whole, np.ndarray) and array.flags.c_contiguous):
         return None
-    has_room = whole.dtype == array.dtype and whole.ndim == 1 and size <= whole.size
+    # Memory that is too large to be recycled has the bytes that align it in front.
+    is_own = whole.dtype == array.dtype and whole.ctypes.data == array.ctypes.data
+    has_room = is_own and whole.ndim == 1 and size <= whole.size
     return whole[:size].reshape(rows, *array.shape[1:]) if has_room else None

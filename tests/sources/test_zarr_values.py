@@ -6,6 +6,7 @@ import pytest
 import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
+from shardmill.basics import gathering
 from shardmill.basics.room import grown, roomy
 from shardmill.building import overlaps
 from shardmill.sources.formats.zarr_values import PlainArray
@@ -78,6 +79,14 @@ def test_an_array_grows_in_place_once_and_only_as_a_whole():
     assert (longer.shape, longer[:8, -1].tolist()) == ((10, 2**14), list(range(8)))
     assert grown(array, 10) is None
     assert grown(roomy((8, 2**14), np.dtype("float32")), 11) is None
+
+
+def test_bytes_that_are_too_many_to_recycle_keep_their_places(monkeypatch):
+    monkeypatch.setattr(gathering, "_IDLE_BYTES", 2**18)
+    for array in [roomy((8, 2**16), np.dtype("uint8")) for _ in range(4)]:
+        array[:] = np.c_[:8]
+        longer = grown(array, 10)
+        assert longer is None or np.array_equal(longer[:8], array)
 
 
 def test_a_build_decodes_in_place_and_grows_its_blocks(workspace, monkeypatch):
