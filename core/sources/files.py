@@ -252,20 +252,21 @@ class Files:
                 return set()
             return {posixpath.basename(each) for each in fs.ls(name, detail=False)}
 
-    def parts(self, path: str) -> Parts:
-        """A file's trajectories."""
-
-        def find() -> list[Any]:
+    def _answer(self, path: str, question: str, ask: Callable[[SourceFormat], Any]) -> Any:
+        def find() -> Any:
             with self.reading(path), _NETCDF_LOCK:
-                return list(dataclasses.astuple(self._opened(path).parts()))
+                return ask(self._opened(path))
 
         self.kind(path)
         descriptions, key = self.inventory.descriptions, self.described_as(path)
-        return Parts(*(descriptions.answer(key, "parts", find) if descriptions and key else find()))
+        return descriptions.answer(key, question, find) if descriptions and key else find()
+
+    def parts(self, path: str) -> Parts:
+        """A file's trajectories."""
+        return Parts(*self._answer(path, "parts", lambda file: dataclasses.astuple(file.parts())))
 
     def form(self, path: str, part: str) -> Hashable:
-        with self.reading(path), _NETCDF_LOCK:
-            return type(file := self._opened(path)), file.form(part)
+        return self.kind(path), self._answer(path, f"form {part}", lambda file: file.form(part))
 
     def read(self, path: str, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
         with self.reading(path), _NETCDF_LOCK:

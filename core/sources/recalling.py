@@ -64,3 +64,11 @@ def stored_values(files: Files, path: str, part: str, name: Hashable) -> np.ndar
         if variable.nbytes > MOST_VALUES or (variable.ndim > 1 and descriptions.room <= 0):
             return None
         return np.asarray(descriptions.answer(key, question, lambda: variable.values))
+
+
+def few_values(
+    files: Files, path: str, part: str, name: Hashable, key: tuple[slice, ...] = ()
+) -> np.ndarray:
+    """As `SourceFormat.read`."""
+    held = stored_values(files, path, part, name)
+    return files.read(path, part, name, key) if held is None else held[key or ...]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import posixpath
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -10,8 +11,9 @@ import xarray
 
 from shardmill.sources.assembly import LazyArray, dataset_of, lazy_variable
 from shardmill.sources.files import Files
-from shardmill.sources.lazy import PIECE, Origin, Piece
+from shardmill.sources.lazy import PIECE, Hdf5Piece, Origin, Piece
 from shardmill.sources.member import Member, View
+from shardmill.sources.recalling import few_values
 
 # Beyond this, opening a part costs little beside the read.
 _FEW_VALUES = 2**20
@@ -20,9 +22,7 @@ _FEW_VALUES = 2**20
 @dataclasses.dataclass(frozen=True, eq=False)
 class _OwnPiece(Piece):
     def _raw(self, files: Files, key: tuple[Any, ...]) -> np.ndarray:
-        if math.prod(at.stop - at.start for at in key) > _FEW_VALUES:
-            return super()._raw(files, key)
-        return files.read(self.path, self.part, self.name, key)
+        return few_values(files, self.path, self.part, self.name, key)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,8 +36,16 @@ class Twin(Member):
     def reads_in_turn(self) -> bool:
         return sum(each.size for each in self.variables.values()) <= _FEW_VALUES
 
-    def _moved(self, piece: Piece) -> Piece:
-        return _OwnPiece(*self.places[0], piece.name, piece.dims, piece.decoding)
+    def _moved(self, piece: Piece, count: int = 0) -> Piece:
+        """The model's piece in this one's place, for a read of `count` values."""
+        path, part = self.places[0]
+        facts = path, part, piece.name, piece.dims, piece.decoding
+        if count <= _FEW_VALUES:
+            return _OwnPiece(*facts)
+        theirs, ours = (posixpath.join("/", x, str(piece.name)) for x in (piece.part, part))
+        if isinstance(piece, Hdf5Piece) and piece.array.endswith(theirs):  # or it is inherited
+            return Hdf5Piece(*facts, array=piece.array.removesuffix(theirs) + ours)
+        return Piece(*facts)
 
     def origin(self, name: str) -> Origin | None:
         found = super().origin(name)
@@ -60,7 +68,8 @@ class Twin(Member):
         if 0 in (shape := [at.stop - at.start for at in key]):
             values = np.empty(shape, variable.dtype)
         else:
-            values = self._moved(variable.encoding[PIECE]).fetch(self.files, tuple(key))
+            piece = self._moved(variable.encoding[PIECE], math.prod(shape))
+            values = piece.fetch(self.files, tuple(key))
         values = np.asarray(values, variable.dtype)
         loaded = xarray.Variable(variable.dims, values, variable.attrs, fastpath=True)
         return loaded.isel(within) if within else loaded

@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
+from shardmill.sources import lazy, twins
 from support.chains import finish, read
 from support.errors import refused
 from support.trajectories import (
@@ -56,6 +57,24 @@ def test_other_times_packing_or_fills_make_no_twins(tmp_path):
     assert [each.timeline.times[0] for each in found] == [0, 0, 10, 0, 0]
     firsts = [each.cells("position", {}).values[0, 0, 0] for each in found]
     np.testing.assert_array_equal(firsts, [-999, -999, -999, -1998, np.nan])
+
+
+def test_packing_counts_beside_an_attribute_that_refers_to_an_array(tmp_path):
+    for number in range(2):
+        with h5py.File(tmp_path / f"run{number}.h5", "w") as file:
+            array = file.create_dataset("position", data=np.ones((3, 2, 2), "int16"))
+            array.attrs.update(scale_factor=number + 1.0, mesh=array.ref)
+    found, _ = opened(tmp_path / "run*.h5")
+    assert [each.cells("position", {}).values[0, 0, 0] for each in found] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["runs.h5", "runs.nc"])
+def test_large_twins_are_read_outside_the_library(tmp_path, monkeypatch, name):
+    path = (write_tree if name.endswith(".nc") else write_hdf5)(tmp_path / name, RUNS)
+    found, _ = opened(path)
+    monkeypatch.setattr(twins, "_FEW_VALUES", 0)
+    monkeypatch.delattr(lazy.Piece, "_raw")
+    assert_holds(found, RUNS)
 
 
 def test_each_twins_edges_are_checked(tmp_path):

@@ -25,20 +25,26 @@ def day(number, height=7.0):
     return source.assign(height=("cell", [height, 0.0]))
 
 
+class Watched(netCDF4.Dataset):
+    """Not local to the fixture: netCDF4 recurses if an instance is collected with its class."""
+
+    names = None
+
+    def __init__(self, name, mode="r", **options):
+        Watched.names.update([Path(name).name] * (mode == "r"))
+        super().__init__(name, mode, **options)
+
+
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that the NetCDF library or xarray's other engines have opened."""
     names, open_dataset = set(), xr.open_dataset
 
-    class Watched(netCDF4.Dataset):
-        def __init__(self, name, mode="r", **options):
-            names.update([Path(name).name] * (mode == "r"))
-            super().__init__(name, mode, **options)
-
     def watched(name, **options):
         names.add(Path(name).name)
         return open_dataset(name, **options)
 
+    monkeypatch.setattr(Watched, "names", names)
     monkeypatch.setattr(netCDF4, "Dataset", Watched)
     monkeypatch.setattr(xr, "open_dataset", watched)
     return names
@@ -65,6 +71,18 @@ def test_only_new_and_changed_files_are_opened(workspace, config, opened):
     assert (shardmill.plan(config).status, opened) == ("unchanged", set())
     shardmill.plan(config, full=True)
     assert opened == {"0.nc", "1.nc", "2.nc", "3.nc"}
+
+
+def test_twins_are_told_by_their_descriptions(workspace, opened):
+    for number in range(3):
+        workspace.save(day(0, height=float(number)), f"{number}.nc")
+    config = workspace.config(workspace.root / "*.nc", source={"trajectories": True})
+    shardmill.build(config)
+    opened.clear()
+    assert (shardmill.plan(config).status, opened) == ("unchanged", set())
+    workspace.save(day(0, height=5.0), "1.nc")
+    shardmill.build(config)
+    assert {(int(x["_series"]), x["height"][0]) for x in train(config)} == {(0, 0), (1, 5), (2, 2)}
 
 
 def test_a_change_that_keeps_the_size_and_the_time_is_seen(workspace, config):

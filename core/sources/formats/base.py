@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import hashlib
 import pickle
 import re
 from collections.abc import Hashable
@@ -126,7 +127,8 @@ class SourceFormat(abc.ABC):
             (name, x.dims, x.shape, x.dtype, x.attrs, x.encoding | {"source": None, ARRAY: None})
             for name, x in dataset.variables.items()
         ]
-        return pickle.dumps((variables, list(dataset.coords), dataset.attrs))
+        facts = pickle.dumps((variables, list(dataset.coords), dataset.attrs))
+        return hashlib.sha256(facts).hexdigest()
 
     def read(self, part: str, name: Hashable, key: tuple[slice, ...]) -> np.ndarray:
         """A few values, as they are stored. `key` has a slice for each axis, or is empty."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import uuid
 from typing import Any, NamedTuple
 
 import h5py
@@ -61,7 +62,7 @@ def _attrs(member: Any, kind: type) -> bytes:
     try:
         return pickle.dumps(dict(kind(member).attrs))
     except (TypeError, OSError):  # references, or a type that NumPy lacks
-        return repr(h5o.get_info(member).addr).encode()
+        return uuid.uuid4().bytes
 
 
 def numbers_at(top: h5py.Group, name: str) -> Any:

@@ -12,6 +12,7 @@ from shardmill.sources.files import Files
 from shardmill.sources.formats.gathering import Gathering
 from shardmill.sources.lazy import PIECE, Hdf5Piece, NumericPiece, Piece
 from shardmill.sources.member import Member
+from shardmill.sources.recalling import few_values
 from shardmill.sources.times import may_be_time
 
 _LABEL_BYTES = 2**20
@@ -65,7 +66,7 @@ class Likeness:
     def mark(self, files: Files, path: str, part: str) -> bytes:
         """The same for parts whose labels are."""
         digest = hashlib.sha256()
-        for values in (files.read(path, part, name, ()) for name in self.labels):
+        for values in (few_values(files, path, part, name) for name in self.labels):
             is_text = values.dtype.kind in "OT"
             digest.update(repr(values.tolist()).encode() if is_text else values.tobytes())
         return digest.digest()
