@@ -36,7 +36,8 @@ class PlainArray:
         names = [each.to_dict()["name"] for each in rest]
         if type(first) is not BytesCodec or names[1:] or set(names) - _CODECS.keys():
             return None
-        order = ">" if first.to_dict().get("configuration", {}).get("endian") == "big" else "<"
+        form: Any = first.to_dict().get("configuration", {})
+        order = ">" if form.get("endian") == "big" else "<"
         return cls(array, array.dtype.newbyteorder(order), _CODECS[names[0]]() if names else None)
 
     def read(self, key: tuple[Any, ...], out: np.ndarray) -> bool:
