@@ -3,6 +3,7 @@
 Linux only. This module imports nothing heavy, so that the child's imports are all its own.
 """
 
+import contextlib
 import dataclasses
 import importlib
 import mmap
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = Path(__file__).resolve().parent.parent
+_PIECE = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +36,13 @@ def measure(
     Args:
         target: Importing its module is timed apart from the call.
         arguments: The call's keywords. They and the result must pickle.
-        warm_bytes: How much memory to warm between the imports and the call. See `_warm`.
+        warm_bytes: How much memory to have ready for the call. See `_WarmMemory`.
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "arguments").write_bytes(pickle.dumps(arguments))
         with (
+            _WarmMemory(warm_bytes) as warm,
             (folder / "log").open("wb") as log,
             subprocess.Popen(
                 [sys.executable, "-m", __name__, target, name],
@@ -51,8 +54,7 @@ def measure(
         ):
             while child.poll() is None and not (folder / "imported").exists():
                 time.sleep(0.05)
-            if child.returncode is None:
-                _warm(warm_bytes)
+            warm.hand_over()
             child.communicate()  # The end of its input starts the child's clock.
         if child.returncode:
             output = (folder / "log").read_text(errors="replace")
@@ -61,16 +63,29 @@ def measure(
     return Measurement(*cost), result
 
 
-def _warm(size: int) -> None:
-    """Touches memory and frees it, so that whoever allocates next gets pages that are backed.
+class _WarmMemory(contextlib.ExitStack):
+    """Free memory that is backed, for whoever allocates next.
 
-    A virtual machine may hand free pages back to its host within seconds, and touching one again
-    then costs several times as much. Left alone, a run's time depends on how much the run before it
-    freed, and how long ago. Imports take seconds, so this has to come after them.
+    A virtual machine may hand free memory back to its host within seconds, and touching it again
+    then costs several times as much. Left alone, a run's time depends on how much was freed before
+    it, and how long ago. Only pieces of 2 MiB go back, so one page of each MiB stays in use.
     """
-    size = min(size, kernel_bytes("/proc/meminfo", "MemAvailable") * 3 // 4)
-    if size:
-        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        size = min(size, kernel_bytes("/proc/meminfo", "MemAvailable") // 2)
+        self._pieces, flags = size // _PIECE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE
+        self._memory = self.enter_context(mmap.mmap(-1, size or 1, flags=flags))
+
+    def hand_over(self) -> None:
+        # NumPy asks for huge pages, which cannot be made of the pieces.
+        with mmap.mmap(-1, self._pieces * _PIECE // 8 or 1, flags=mmap.MAP_PRIVATE) as huge:
+            with contextlib.suppress(OSError):
+                huge.madvise(mmap.MADV_HUGEPAGE)
+            for start in range(0, len(huge), mmap.PAGESIZE):
+                huge[start] = 1
+            for start in range(0, self._pieces * _PIECE, _PIECE):
+                self._memory.madvise(mmap.MADV_DONTNEED, start, _PIECE - mmap.PAGESIZE)
 
 
 def kernel_bytes(path: str, field: str) -> int:
