@@ -102,6 +102,11 @@ def as_slice(indices: Ints) -> slice | Ints:
     return indices
 
 
+def run_starts(values: np.ndarray) -> Ints:
+    """Where each run of equal neighbours begins."""
+    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]])[: len(values)])
+
+
 def distinct(values: Ints) -> Ints:
     """As `np.unique`, whose hash table takes 20 times as long where they lie close together."""
     if not values.size or np.ptp(values) > 16 * values.size:

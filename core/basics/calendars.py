@@ -321,6 +321,9 @@ def decode_dates(
     else:
         absent = (values == NO_TIME) | is_integer_fill(values)
     present = np.where(absent, 0, values)
+    if values.dtype.kind != "f" and length.denominator == origin.denominator == 1:
+        seconds = present.astype(np.int64, copy=False) * length.numerator + origin.numerator
+        return np.where(absent, NO_TIME, seconds), Clock(calendar, "seconds")
     whole = np.floor(present).astype(np.int64) if values.dtype.kind == "f" else present
     counts, rest = np.divmod(whole.astype(np.int64), length.denominator)
     seconds = counts * length.numerator + origin // 1

@@ -17,7 +17,7 @@ def read_bundle(twins: list[Member], box: Box) -> tuple[xarray.Dataset, list[Dig
     for name, like in twins[0].variables.items():
         each = [read_places(twin, name, box) for twin in twins]
         for twin, own in zip(twins, each, strict=True):
-            digests += digests_of_variable(twin, box, name, own)
+            digests += digests_of_variable(twin, box, name, own, {})
         values = np.stack([own.values for own in each])
         variables[name] = xarray.Variable((TRAJECTORY, *like.dims), values, like.attrs)
     return xarray.Dataset(variables), digests

@@ -44,13 +44,15 @@ def of_times(member: Member, rows: slice) -> int:
 
 def digests_of(member: Member, box: Box, chunk: xarray.Dataset) -> Iterator[Digest]:
     """One for each variable and run of rows with one stamp, so a change costs a small read."""
+    times: dict[tuple[int, int], int] = {}  # which variables mostly share
     for name in chunk.data_vars:
-        yield from digests_of_variable(member, box, str(name), chunk.variables[name])
+        yield from digests_of_variable(member, box, str(name), chunk.variables[name], times)
 
 
 def digests_of_variable(
-    member: Member, box: Box, name: str, data: xarray.Variable
+    member: Member, box: Box, name: str, data: xarray.Variable, times: dict[tuple[int, int], int]
 ) -> Iterator[Digest]:
+    """`times` keeps `of_times` by the rows' start and count."""
     rows = box[member.dim]
     if member.listing is None or rows.stop <= rows.start:
         return
@@ -64,7 +66,9 @@ def digests_of_variable(
         ]
         time, steps = int(member.timeline.times[run.start]), run.stop - run.start
         crc = _of_values(member, own, {x: box[x] for x, _, _ in cut} | {member.dim: run})
-        yield Digest(member.name, name, time, steps, of_times(member, run), cut, stamp, crc)
+        if (key := (run.start, steps)) not in times:
+            times[key] = of_times(member, run)
+        yield Digest(member.name, name, time, steps, times[key], cut, stamp, crc)
 
 
 def rows_of(digest: Digest, member: Member) -> slice:

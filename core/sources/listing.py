@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, run_starts
 from shardmill.config.model import Config
 from shardmill.sources.catalog import Catalog
 from shardmill.sources.files import Files
@@ -66,17 +66,17 @@ class _Lister:
     def listing(self, member: Member) -> Listing:
         whole, variables = self.whole(member), {}
         dim, timeline, indexers = member.dim, member.timeline, member.view.indexers
-        how = member.derived
+        how, labels, labelled = member.derived, None, timeline.source_rows
         below = self.listing(how.base).variables if how else {}
         for name, data in member.variables.items():
-            by_row, rows = np.full(len(timeline), whole, np.int64), timeline.source_rows
+            stamps, rows = Stamps.of(whole), timeline.source_rows
             if how:
-                by_row = below[name].combined(how.first, how.stop)
+                stamps = Stamps.of(below[name].combined(how.first, how.stop))
             elif origin := member.origin(name):
-                numbers, rows = origin.piece, origin.row
-                edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
-                for own in map(slice, edges, edges[1:]):
-                    by_row[own] = self._of_rows(origin.pieces[numbers[own.start]], dim, rows[own])
+                rows, starts = origin.row, run_starts(origin.piece)
+                pieces = (origin.pieces[number] for number in origin.piece[starts].tolist())
+                each = zip(pieces, np.split(rows, starts[1:]), strict=True)
+                stamps = Stamps.joined(starts, [self._of_rows(x, dim, own) for x, own in each])
             chosen: list[Any] = [
                 (x, np.r_[indexers.get(str(x), -1)].tolist()) for x in data.dims if x != dim
             ]
@@ -86,8 +86,9 @@ class _Lister:
                 (repr(x), hashed([z.tolist() for z in y.values()])) for x, y in own_rules
             )
             chosen += [how.recipe] if how else []
-            labels = np.stack([rows, timeline.times], axis=1)
-            variables[name] = Stamps.of(by_row).labelled(hashed(chosen), labels)
+            if labels is None or not np.array_equal(rows, labelled):
+                labels, labelled = np.stack([rows, timeline.times], axis=1), rows
+            variables[name] = stamps.labelled(hashed(chosen), labels)
         return Listing(variables, whole)
 
     def whole(self, member: Member) -> int:
@@ -109,20 +110,20 @@ class _Lister:
     def _of_file(self, path: str) -> int:
         return hashed(path, stamp) if (stamp := self._files.stamp(path)) else UNKNOWN
 
-    def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Ints | int:
+    def _of_rows(self, piece: Piece, dim: str, rows: Ints) -> Stamps:
         if isinstance(piece, HeldPiece):
-            return piece.stamps(self._files, dim, rows)
+            return Stamps.of(piece.stamps(self._files, dim, rows))
         if not self._files.has_chunk_files(piece.path):
-            return self._of_file(piece.path)
+            return Stamps.of(self._of_file(piece.path))
         ((own, lengths, chunks),) = self._listed(piece.path, piece.part, [piece.name])
         if own == UNKNOWN or dim not in piece.dims:
-            return own and hashed(own, sorted(chunks.items()))
+            return Stamps.of(own and hashed(own, sorted(chunks.items())))
         axis, numbers = piece.dims.index(dim), dict[int, list[Any]]()
         for place, stamp in sorted(chunks.items()):
             numbers.setdefault(place[axis], []).append((place, stamp))
-        starts = np.flatnonzero(np.diff(places := rows // lengths[axis], prepend=-1))
+        starts = run_starts(places := rows // lengths[axis])
         stamps = [hashed(own, n, numbers.get(n)) for n in places[starts].tolist()]
-        return np.repeat(stamps, np.diff(starts, append=len(rows)))
+        return Stamps(starts, np.array(stamps, np.int64))
 
     def _listed(self, path: str, part: str, names: list[Hashable]) -> list[ChunkStamps]:
         if new := [name for name in names if (path, part, name) not in self._arrays]:

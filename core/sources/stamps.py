@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, run_starts
 from shardmill.store import checksums
 
 UNKNOWN = 0
@@ -38,9 +38,17 @@ class Stamps:
     values: Ints
 
     @classmethod
-    def of(cls, by_row: Ints) -> "Stamps":
-        starts = np.flatnonzero(np.diff(by_row, prepend=-1))
-        return cls(starts, by_row[starts])
+    def of(cls, by_row: Ints | int) -> "Stamps":
+        """From one for each row, or one for all."""
+        starts = run_starts(values := np.atleast_1d(np.asarray(by_row, np.int64)))
+        return cls(starts, values[starts])
+
+    @classmethod
+    def joined(cls, firsts: Ints, parts: list["Stamps"]) -> "Stamps":
+        """Of parts that begin at these rows."""
+        starts = np.concatenate([x.starts + at for x, at in zip(parts, firsts, strict=True)])
+        runs = cls.of(np.concatenate([part.values for part in parts]))
+        return cls(starts[runs.starts], runs.values)
 
     def labelled(self, chosen: int, labels: Ints) -> "Stamps":
         """A corrected coordinate gives a time or a label other values, from the same chunks.

@@ -1,5 +1,7 @@
 """What the differences between times say: a step that changes, or a clock that was set back."""
 
+import functools
+
 import numpy as np
 
 from shardmill.arithmetic.runs import Ints, Runs
@@ -16,14 +18,14 @@ def off_step(ratios: np.ndarray) -> Flags:
     Jitter cancels from one difference to the next. A change of step adds up, and to more than
     the clock's noise does by chance.
     """
-    noise = _noise(ratios)
+    noise = functools.cache(lambda: _noise(ratios))
     flags = np.zeros(len(ratios), bool)
     for side in (ratios < 1 - _JITTER, (ratios > 1 + _JITTER) & (ratios <= 1.5)):
         runs = Runs.where(side)
         for start, stop in zip(runs.first[runs.count > 1], runs.stop[runs.count > 1], strict=True):
             own = ratios[start:stop]
             drift, is_even = abs(own.sum() - len(own)), np.ptp(own) < 0.01
-            least = max(0.59 if is_even and len(own) > 2 else 0.99, 6 * noise * len(own) ** 0.5)
+            least = max(0.59 if is_even and len(own) > 2 else 0.99, 6 * noise() * len(own) ** 0.5)
             flags[start:stop] = drift > least and (is_even or len(own) > 2)
     return flags
 
