@@ -64,10 +64,11 @@ def run(config: Config, beam_args: Sequence[str], launch: Launch) -> BuildResult
     pipeline = make_pipeline(options)
     runner = runner_kind(pipeline)
     is_local = runner == "local"
-    if is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing":
-        from shardmill.cutting import cutters  # a remote job's launcher needs no TensorFlow
+    is_here = options.view_as(DirectOptions).direct_running_mode != "multi_processing"
+    if is_local and is_here and plan:
+        from shardmill.cutting import warming  # a remote job's launcher needs no TensorFlow
 
-        cutters.start_up(plan, config.execution.device)
+        warming.start_up(plan, config.execution.device)
     build_id = new_build_id(is_locked=is_local and open_folder(config.output.path).is_local)
     if not dataflow.is_chosen(options) and (dead := launch.claim()) and is_local:
         build_id = dead

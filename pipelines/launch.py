@@ -5,7 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from shardmill.basics.errors import ShardmillError
-from shardmill.basics.memory import sparing_old_objects
+from shardmill.basics.gathering import free_idle
+from shardmill.basics.memory import spare_the_heap, sparing_old_objects
 from shardmill.config.loading import ConfigLike, load_config
 from shardmill.config.model import Config
 from shardmill.store import build_ids, versions
@@ -32,6 +33,7 @@ def build(
     config = load_config(config)
     folder = open_folder(config.output.path)
     is_template = _makes_template(config, beam_args)
+    spare_the_heap()
     with contextlib.ExitStack() as stack:
         # A new folder is made only once the config has proved good.
         if was_there := folder.is_local and folder.is_marked() and not is_template:
@@ -52,6 +54,7 @@ def build(
         from shardmill.pipelines import graph  # which loads Beam
 
         stack.enter_context(sparing_old_objects())
+        stack.callback(free_idle)
         result = graph.run(config, beam_args, graph.Launch(full, wait, draft, claim))
     for warning in result.warnings:
         _log.warning(warning)

@@ -1,10 +1,12 @@
 """Beam's options, from the config's `beam` section and from flags."""
 
 import argparse
+import functools
 import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options
@@ -12,8 +14,11 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
+from apache_beam.runners.worker import statesampler
 
 from shardmill.basics.errors import ShardmillError, suggest
+
+_SAMPLER = functools.partial(statesampler.StateSampler, sampling_period_ms=10)
 
 
 # Beam has no public way to list its flags or to refuse an unknown one. So this module uses its
@@ -31,6 +36,14 @@ class _Options(PipelineOptions):
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]
+
+
+class _DirectRunner(fn_runner.FnApiRunner):
+    """A bundle ends only once its sampler of timings wakes, every 200 ms. No option sets that."""
+
+    def run_stages(self, *arguments: Any) -> Any:
+        with mock.patch.object(statesampler, "StateSampler", _SAMPLER):
+            return super().run_stages(*arguments)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -96,7 +109,7 @@ def make_pipeline(options: PipelineOptions) -> beam.Pipeline:
         # `DirectRunner` would try to download Prism first, and stall where it cannot.
         encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
         provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
-        runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+        runner = _DirectRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
         return beam.Pipeline(runner, options)
     if name.lower().rpartition(".")[2].removesuffix("runner") == "dask":
         return beam.Pipeline(_dask_runner(), options)

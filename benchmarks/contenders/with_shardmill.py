@@ -14,7 +14,7 @@ for _module in (
     "xarray_beam",
     "shardmill.pipelines.graph",
     "shardmill.pipelines.launch",
-    "shardmill.cutting.cutters",
+    "shardmill.cutting.warming",
 ):
     importlib.import_module(_module)
 

@@ -1,6 +1,7 @@
 """Copies of many pieces of one array of bytes, in few calls that free the GIL."""
 
 import collections
+import contextlib
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,13 +22,18 @@ def recycled(shape: Sequence[int], dtype: np.dtype = _BYTE) -> np.ndarray:
     """Aligned memory, which serves again once no view of it is left. New pages cost a copy."""
     if not _RECYCLED_FROM <= (size := math.prod(shape) * dtype.itemsize) <= _IDLE_BYTES:
         return aligned_empty(shape, dtype)
-    try:
-        memory = _idle[size].pop()
-    except IndexError:
-        memory = aligned_empty([size], _BYTE)
-    lease = np.frombuffer(memory.data, dtype)  # the base of all its views
+    memory = _taken(size)
+    lease = np.frombuffer(memory.data[:size], dtype)  # the base of all its views
     weakref.finalize(lease, _keep, memory).atexit = False
     return lease.reshape(shape)
+
+
+def _taken(size: int) -> np.ndarray:
+    """The last block or tile is smaller than the others, and may take one of theirs."""
+    for each in sorted(x for x in list(_idle) if size <= x <= 4 * size):
+        with contextlib.suppress(IndexError):
+            return _idle[each].pop()
+    return aligned_empty([size], _BYTE)
 
 
 def _keep(memory: np.ndarray) -> None:

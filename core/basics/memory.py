@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.basics.processes import thread_count
 
-_ALIGNMENT = 64  # that XLA needs of an input
+ALIGNMENT = 64  # that XLA needs of an input
 _YOUNG_OBJECTS = 50_000
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # of glibc
 
@@ -20,14 +20,14 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8 
 def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     """An array that TensorFlow can use without a copy."""
     size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def is_aligned(array: np.ndarray) -> bool:
     flags = array.flags
-    return flags.c_contiguous and flags.writeable and not array.ctypes.data % _ALIGNMENT
+    return flags.c_contiguous and flags.writeable and not array.ctypes.data % ALIGNMENT
 
 
 def part_of(array: np.ndarray, *index: slice) -> np.ndarray:

@@ -41,7 +41,7 @@ def start(run: Run, plan: Plan, update: Update, in_slabs: bool = True) -> Run:
         update = update.divided(plan, digest := settings.of_static_file(static))
         job = plan.job(update.written, in_slabs)
         job = dataclasses.replace(job, bundles=not update.has_own_steps)
-        shuffle = Shuffle(job.splits, job.execution)
+        shuffle = Shuffle.of(job)
         run = dataclasses.replace(run, key=_key(run, plan, update))
         resumed = None if update.has_own_steps else _resumed(run, job, shuffle)
     planned = Planned(_for_commit(plan, job), update, digest)

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import xarray
 
+from shardmill.arithmetic.permutation import permute
 from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.selectors import ShuffleSelector
 from shardmill.basics.memory import part_of, spare_the_heap
 from shardmill.cutting.blocks import Block, rounded_up
 from shardmill.cutting.tile import Tile
 from shardmill.cutting.tile_ops import Bound
 from shardmill.planning.blocks import block_capacity
 from shardmill.planning.job import Job, Task
-from shardmill.planning.splits import SplitPlan
+from shardmill.planning.splits import SMALL_RECORD_BYTES, SplitPlan
 from shardmill.store.records import Arrays
 from shardmill.store.schema import Offsets
 from shardmill.windowing import devices, kernel
@@ -32,8 +34,8 @@ _GATHER = Bound(24 * 2**20, 20_000)
 _T = TypeVar("_T")
 
 
-def gather_bound(job: Job, most: int = _GATHER.nbytes) -> Bound:
-    return _GATHER._replace(nbytes=min(most, max(job.execution.block_size, TILE.nbytes)))
+def gather_bound(block_size: int, most: int = _GATHER.nbytes) -> Bound:
+    return _GATHER._replace(nbytes=min(most, max(block_size, TILE.nbytes)))
 
 
 @dataclasses.dataclass
@@ -139,9 +141,18 @@ class Cutter(abc.ABC):
                 raise
         return self._fitted(devices.HOST, work)
 
-    def ordered(self, ranks: Ints) -> Ints:
-        """As a tile is to hold them."""
-        return ranks
+    def _ranks(self, loaded: Loaded, first: int) -> Ints:
+        """Small records go in the order of their positions, which spares sorting them later."""
+        split, own, size = self.split, loaded.block.task.ranks, loaded.tile_size
+        ordinals = np.arange(first, min(first + size, len(own)))
+        if split.seed is None or split.record_size >= SMALL_RECORD_BYTES:
+            return own.at(ordinals)
+        if len(own) < len(split):
+            return (ranks := own.at(ordinals))[np.argsort(split.positions(ranks))]
+        # The block has the whole split, so a tile can be a run of a shard.
+        if len(ordinals) == size:  # in no order, or all threads would queue for one file
+            ordinals += permute(first // size, len(own) // size, "tiles") * size - first
+        return ShuffleSelector(split.seed).ranks(ordinals, len(split))
 
     def windows(self, loaded: Loaded, starts: Ints, device: str) -> dict[Any, Any]:
         groups = (kernel.gather_on(device, x, starts, at) for at, x in loaded.tensors.items())
@@ -149,8 +160,7 @@ class Cutter(abc.ABC):
 
     def _gathered(self, loaded: Loaded, first: int, device: str) -> Gathered:
         block, examples = loaded.block, self.split.examples
-        size, timeline = min(loaded.tile_size, len(block.task.ranks) - first), block.member.timeline
-        ranks = self.ordered(block.task.ranks.at(first + np.arange(size)))
+        size, timeline = len(ranks := self._ranks(loaded, first)), block.member.timeline
         ranks = ranks.take(np.arange(loaded.tile_size), mode="clip")
         (series, rows), patches = examples.locate(ranks), examples.patch_of(ranks)
         scalars = {

@@ -15,20 +15,13 @@ from shardmill.cutting.tile import OnDemand, Tile
 from shardmill.cutting.tile_ops import Bound, TileOps, example_by_example
 from shardmill.ops.program import Program
 from shardmill.planning.job import Job
-from shardmill.planning.plan import Plan
 from shardmill.planning.splits import SplitPlan
 from shardmill.planning.tasks import keys_of
 from shardmill.store.schema import in_records, row_offsets
 from shardmill.windowing import devices, kernel
 
 _LARGE_STEP_BYTES = 2**14  # of the mean variable
-_SMALL_RECORD_BYTES = 2**14
-_ON_DEMAND_BYTES = 60 * 2**20
-
-
-def start_up(draft: Plan | None, device: str) -> None:
-    is_large = draft and not draft.ops and all(map(Large.suits, draft.stored.values()))
-    kernel.start_up(device, with_xla=not is_large)
+_ON_DEMAND_BYTES, _KEY_BYTES = 60 * 2**20, 24 * 2**20
 
 
 def cutter_for(job: Job, key: str) -> Cutter:
@@ -49,7 +42,7 @@ class Plain(Cutter):
 
     @property
     def bound(self) -> Bound:
-        return gather_bound(self.job)
+        return gather_bound(self.job.execution.block_size)
 
     def arrange(self, loaded: Loaded, pool: Executor) -> None:
         block, example_bytes = loaded.block, self.joined_bytes
@@ -72,15 +65,9 @@ class Plain(Cutter):
         kept = {key: arrays[key] for key in in_records(self.split.schema)}
         return [Tile(part_of(gathered.ranks, slice(gathered.size)), kept)]
 
-    def ordered(self, ranks: Ints) -> Ints:
-        """Small records then need no sorting on their way to the shuffle."""
-        if self.split.seed is None or self.split.record_size > _SMALL_RECORD_BYTES:
-            return ranks
-        return ranks[np.argsort(self.split.positions(ranks))]
-
 
 class Large(Plain):
-    """For large steps on the host. A key is cut as it is written, so it stays in the cache."""
+    """For large steps on the host. They are cut as they are written, and mostly in place."""
 
     @staticmethod
     def suits(split: SplitPlan) -> bool:
@@ -92,21 +79,27 @@ class Large(Plain):
 
     @property
     def bound(self) -> Bound:
-        """Of which one key is in memory at a time."""
-        return gather_bound(self.job, _ON_DEMAND_BYTES)
+        """The allocator should recycle the largest key, where that is gathered."""
+        sizes = [each.nbytes for each in self.windowed.values()] or [1]
+        most = min(_ON_DEMAND_BYTES, _KEY_BYTES * sum(sizes) // max(1, *sizes))
+        return gather_bound(self.job.execution.block_size, most)
 
     def capacity(self, block: Block) -> int:
         return block.steps
+
+    def arrange(self, loaded: Loaded, pool: Executor) -> None:
+        super().arrange(loaded, pool)
+        for offsets, tensors in loaded.tensors.items():
+            tensors |= {key: kernel.large_windows(x, offsets) for key, x in tensors.items()}
 
     def windows(self, loaded: Loaded, starts: Ints, device: str) -> dict[Any, Any]:
         return {}
 
     def tiles(self, loaded: Loaded, gathered: Gathered) -> list[Tile]:
-        starts, ready = gathered.starts[: gathered.size, None], gathered.on_host({})
+        starts, ready = gathered.starts[: gathered.size], gathered.on_host({})
         makers: dict[str, Any] = {key: values.view for key, values in ready.items()}
-        for offsets, tensors in loaded.tensors.items():
-            gather = functools.partial(kernel.gather_large, steps=starts + offsets)
-            makers |= {key: functools.partial(gather, x) for key, x in tensors.items()}
+        for cuts in loaded.tensors.values():
+            makers |= {key: functools.partial(cut, starts) for key, cut in cuts.items()}
         features = in_records(self.split.schema)
         nbytes = gathered.size * sum(each.nbytes for each in features.values())
         arrays = OnDemand({key: makers[key] for key in features}, nbytes)
@@ -132,7 +125,7 @@ class Even(Cutter):
 
     def __init__(self, job: Job, split: SplitPlan, program: Program) -> None:
         super().__init__(job, split)
-        self._ops = TileOps(program, TILE, gather_bound(job))
+        self._ops = TileOps(program, TILE, gather_bound(job.execution.block_size))
 
     def arrange(self, loaded: Loaded, pool: Executor) -> None:
         ops, block = self._ops, loaded.block
@@ -155,7 +148,7 @@ class Slabs(Cutter):
 
     def __init__(self, job: Job, split: SplitPlan, program: Program | None) -> None:
         super().__init__(job, split)
-        self._ops = program and TileOps(program, TILE, gather_bound(job))
+        self._ops = program and TileOps(program, TILE, gather_bound(job.execution.block_size))
         self.is_exact = not program
 
     def capacity(self, block: Block) -> int:

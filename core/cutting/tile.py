@@ -1,7 +1,7 @@
 """What a cutter gives."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,20 @@ class Tile:
             return self.arrays.nbytes
         return sum(array.nbytes for array in self.arrays.values())
 
+    def by_example(self, key: str) -> Iterable[np.ndarray]:
+        """A key's arrays, which need not be copied into one."""
+        return self.arrays.makers[key]() if isinstance(self.arrays, OnDemand) else self.arrays[key]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OnDemand(Mapping[str, np.ndarray]):
     """Arrays that are made each time that they are asked for, or when they are pickled."""
 
-    makers: dict[str, Callable[[], np.ndarray]]
+    makers: dict[str, Callable[[], Iterable[np.ndarray]]]
     nbytes: int
 
     def __getitem__(self, key: str) -> np.ndarray:
-        return self.makers[key]()
+        return np.asarray(self.makers[key]())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.makers)

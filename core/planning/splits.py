@@ -36,6 +36,8 @@ from shardmill.store.records import Template
 from shardmill.store.schema import Schema, in_records
 
 _SHARD_BYTES = 256_000_000
+# Smaller records cost more in system calls, written one by one, than in being staged.
+SMALL_RECORD_BYTES = 32_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

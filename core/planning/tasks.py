@@ -18,13 +18,16 @@ from shardmill.store.splitters import Hollow
 
 
 def list_tasks(job: Job) -> Iterator[Task]:
-    for key, split in job.splits.items():
-        if key in job.slabs:
-            cuts_steps = not (job.ops or split.patches)
-            yield from _slab_tasks(split, job.catalog_of(key), job.slabs[key], cuts_steps)
-            yield from _index_tasks(split, job.catalog_of(key), job.execution.block_size)
-        else:
-            yield from bundled_tasks(job, split)
+    return (task for key in job.splits for task in tasks_of(job, key))
+
+
+def tasks_of(job: Job, key: str) -> Iterator[Task]:
+    split, catalog = job.splits[key], job.catalog_of(key)
+    if key in job.slabs:
+        yield from _slab_tasks(split, catalog, job.slabs[key], not (job.ops or split.patches))
+        yield from _index_tasks(split, catalog, job.execution.block_size)
+    else:
+        yield from bundled_tasks(job, split)
 
 
 def slab_variables(

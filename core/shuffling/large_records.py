@@ -41,7 +41,8 @@ class StagedLarge(Staged):
             file.flush()
             for tile, positions in zip(tiles, each, strict=True):
                 own = np.array(starts)[ordered.searchsorted(positions)]
-                write_records(split, tile, functools.partial(_write, file.fileno(), own))
+                write = functools.partial(_write, file.fileno(), own)
+                write_records(split, tile, np.arange(len(own)), write)
         return pointers
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
@@ -64,7 +65,7 @@ class StagedLarge(Staged):
             stem, own = self._stem(split, shard, attempt), split.bounds[shard : shard + 2] - first
             with self._folder.create(tfrecord.shard_name(stem), durable=False) as file:
                 ends = [self._pass_on(file, split, *x[1:]) for x in places[slice(*own)]]
-            crcs = records.frame_crcs(np.frombuffer(b"".join(ends), "<u4"), size).tolist()
+            crcs = records.frame_crcs(np.frombuffer(b"".join(ends), "<u4"), size)
             written[shard] = tfrecord.publish_placed_shard(self._folder, stem, crcs, size)
         return written
 
@@ -79,5 +80,5 @@ class StagedLarge(Staged):
             return os.pread(file.fileno(), records.FOOTER, stop - records.FOOTER)
 
 
-def _write(descriptor: int, starts: Ints, number: int, offset: int, buffers: list[Bytes]) -> None:
-    write_at(descriptor, buffers, int(starts[number]) + offset)
+def _write(descriptor: int, starts: Ints, number: int, buffers: list[Bytes]) -> None:
+    write_at(descriptor, buffers, starts.item(number))

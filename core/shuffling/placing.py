@@ -1,11 +1,12 @@
-"""The transport for large records on a local disk, which writes each of them only once."""
+"""The transport for large records, or long runs of them, on a local disk: each is written once."""
 
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Placed(Transport):
         for tile in tiles:
             positions = split.positions(tile.ranks)
             crcs = self._place(split, positions, tile)
-            order = np.argsort(positions)
+            order = np.argsort(positions, kind="stable")  # which is quick where they ascend
             positions, crcs = positions[order], crcs[order]
             for key, own in self._buckets.divide(split, positions):
                 receipts.append((key, Placements(positions[own], crcs[own])))
@@ -67,15 +68,14 @@ class Placed(Transport):
 
     def _place(self, split: SplitPlan, positions: Ints, tile: Tile) -> Words:
         """In no order of shards, or threads would queue for each file's lock in turn."""
-        places = list(_places(split, positions))
+        shards, offsets, runs = _places(split, positions)
 
-        def write(number: int, start: int, buffers: list[Bytes]) -> None:
-            shard, offset = places[number]
-            with self._file(split, shard) as file:
-                write_at(file.fileno(), buffers, offset + start)
+        def write(number: int, buffers: list[Bytes]) -> None:
+            with self._file(split, shards.item(number)) as file:
+                write_at(file.fileno(), buffers, offsets.item(number))
 
         with self._folder.writing():
-            return np.array(write_records(split, tile, write), np.uint32)
+            return write_records(split, tile, runs, write)
 
     def _name(self, split: SplitPlan, shard: int) -> str:
         return tfrecord.shard_name(self._stem(split, shard, self._key))
@@ -95,12 +95,13 @@ class Placed(Transport):
 
     def holds(self, bucket: Bucket, parcel: Any) -> bool:
         split, size = bucket.split, bucket.split.record_size
-        for (shard, start), crc in zip(_places(split, parcel.positions), parcel.crcs, strict=True):
-            path = self._folder.path(self._name(split, shard))
-            if (
-                not os.path.exists(path)
-                or checksums.crc(self._folder.fs.cat_file(path, start, start + size)) != crc
-            ):
+        shards, offsets, runs = _places(split, parcel.positions)
+        for first, crcs in zip(runs.tolist(), np.split(parcel.crcs, runs[1:]), strict=True):
+            name, start = self._name(split, shards.item(first)), offsets.item(first)
+            if not os.path.exists(self._folder.path(name)):
+                return False
+            content = self._folder.fetch(name, start, start + len(crcs) * size)
+            if checksums.crc(content) != checksums.joined(crcs, size):
                 return False
         return True
 
@@ -108,38 +109,45 @@ class Placed(Transport):
         bounds = bucket.split.bounds
         first = bounds[bucket.shards.start]
         parcels.require_each_once(placed.positions, first, bounds[bucket.shards.stop], bucket)
-        crcs = placed.crcs[np.argsort(placed.positions)]
+        crcs = placed.crcs[np.argsort(placed.positions, kind="stable")]
         return {
             shard: tfrecord.publish_placed_shard(
                 self._folder,
                 self._stem(bucket.split, shard, self._key),
-                crcs[bounds[shard] - first : bounds[shard + 1] - first].tolist(),
+                crcs[bounds[shard] - first : bounds[shard + 1] - first],
                 bucket.split.record_size,
             )
             for shard in bucket.shards
         }
 
 
-def _places(split: SplitPlan, positions: Ints) -> Iterator[tuple[int, int]]:
-    """The shard of each record, and its offset there."""
+def _places(split: SplitPlan, positions: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each record's shard and offset there, and the first records of runs that lie end to end."""
     shards = split.bounds.searchsorted(positions, side="right") - 1
     offsets = (positions - split.bounds[shards]) * split.record_size
-    return zip(shards.tolist(), offsets.tolist(), strict=True)
+    return shards, offsets, np.flatnonzero((np.diff(positions, prepend=-2) != 1) | (offsets == 0))
 
 
 def write_records(
-    split: SplitPlan, tile: Tile, write: Callable[[int, int, list[Bytes]], None]
-) -> list[int]:
-    """Large arrays go to the file from where the kernel left them. Small ones are put together."""
+    split: SplitPlan, tile: Tile, runs: Ints, write: Callable[[int, list[Bytes]], None]
+) -> Words:
+    """Large arrays go to the file from where the kernel left them. Small ones are put together.
+
+    `runs` are the records that do not lie right behind the one before.
+    """
     if split.record_size >= _PART_BYTES * len(split.schema):
-        return records.write_in_parts(tile.arrays, split.schema, write)
-    rows = records.encode(dict(tile.arrays), split.schema)
-    for number, row in enumerate(rows):
-        write(number, 0, [row])
-    return list(records.frame_crcs(records.footers(rows), split.record_size).tolist())
+        each = records.in_parts(tile.by_example, split.schema)
+        for number, buffers in enumerate(each):
+            write(number, buffers)
+        rows = np.array([buffers[-1] for buffers in each])
+    else:
+        rows = records.encode(dict(tile.arrays), split.schema)
+        for first, stop in itertools.pairwise([*runs.tolist(), len(rows)]):
+            write(first, [rows[first:stop].reshape(-1)])
+    return records.frame_crcs(records.footers(rows), split.record_size)
 
 
 def write_at(descriptor: int, buffers: list[Bytes], offset: int) -> None:
-    while (written := os.pwritev(descriptor, buffers, offset)) < sum(map(len, buffers)):  # type: ignore[arg-type]
-        # A full disk, say, whose error comes with the next write.
+    while (written := os.pwritev(descriptor, buffers[:1024], offset)) < sum(map(len, buffers)):  # type: ignore[arg-type]
+        # More buffers than one call takes; or a full disk, whose error comes with the next write.
         buffers, offset = [np.concatenate(buffers)[written:]], offset + written

@@ -21,7 +21,6 @@ from shardmill.shuffling.parcels import Addressed, StoredParcel
 from shardmill.store import checksums, records
 from shardmill.store.folders import Folder, open_folder
 from shardmill.store.manifest import Shard
-from shardmill.store.records import Records
 
 Tiles = list[Tile]
 Written = dict[int, Shard]
@@ -101,15 +100,12 @@ class Carrier(Transport):
                 yield key, stop - start, content
 
     def _write(self, bucket: Bucket, stored: list[StoredParcel]) -> Written:
-        return self._shards(bucket, parcels.in_order(bucket, stored, self._buckets.budget.section))
-
-    def _shards(self, bucket: Bucket, shards: Iterable[tuple[int, Iterator[Records]]]) -> Written:
         attempt = uuid.uuid4().hex[:8]  # two attempts at one bucket may run at once
         return {
             shard: bucket.split.shard_format.write_shard(
                 self._folder, self._stem(bucket.split, shard, attempt), sections
             )
-            for shard, sections in shards
+            for shard, sections in parcels.in_order(bucket, stored, self._buckets.budget.section)
         }
 
     def _needs_merging(self, bucket: Bucket, count: float) -> bool:

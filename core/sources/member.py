@@ -13,6 +13,7 @@ import xarray
 from shardmill.arithmetic.patches import Box
 from shardmill.arithmetic.runs import Ints, as_slice
 from shardmill.basics.errors import ShardmillError
+from shardmill.basics.processes import thread_count
 from shardmill.basics.values import Value
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.axis import Axis, Flags
@@ -80,8 +81,11 @@ class Member(Value):
 
     @property
     def reads_in_turn(self) -> bool:
-        """Whether threads for its variables would cost more than they gain."""
-        return False
+        """Whether threads for its variables would cost more than they gain.
+
+        They hide a store's delay. On a local disk, two blocks at a time keep two cores busy.
+        """
+        return thread_count(None) <= 2 and not any("://" in x for x, _ in self.stored.places[:1])
 
     @property
     def dataset(self) -> xarray.Dataset:

@@ -34,7 +34,8 @@ class Twin(Member):
 
     @property
     def reads_in_turn(self) -> bool:
-        return sum(each.size for each in self.variables.values()) <= _FEW_VALUES
+        is_small = sum(each.size for each in self.variables.values()) <= _FEW_VALUES
+        return is_small or super().reads_in_turn
 
     def _moved(self, piece: Piece, count: int = 0) -> Piece:
         """The model's piece in this one's place, for a read of `count` values."""

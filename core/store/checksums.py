@@ -1,7 +1,7 @@
 """CRC-32C, the checksum of TFRecord's frames and of every stored file."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 import fastcrc
@@ -47,37 +47,31 @@ def of_pairs(following: int) -> Words:
     return table
 
 
-def joined(crcs: Iterable[int], size: int) -> int:
+def joined(crcs: Words, size: int) -> int:
     """The checksum of pieces of `size` bytes laid end to end, from each piece's own."""
-    total = 0
-    for each in crcs:
-        total = advance(total, size) ^ each
-    return total
+    while len(crcs) > 1:  # the first of an odd number is paired with nothing
+        odd = len(crcs) % 2
+        pairs = advance(crcs[odd::2], size) ^ crcs[odd + 1 :: 2]
+        crcs, size = np.concatenate([crcs[:odd], pairs]), 2 * size
+    return int(crcs.sum())
 
 
 @functools.lru_cache(maxsize=64)
 def repeated(each: int, size: int, count: int) -> int:
-    return joined([each] * count, size)
+    return joined(np.full(count, each, np.uint32), size)
 
 
-def advance(value: int, size: int) -> int:
+def advance(crcs: _Crcs, size: int) -> _Crcs:
     """What a prefix with this checksum adds, by xor, to the checksum of `size` more bytes."""
     low, second, third, high = _advance_tables(size)
-    return (
-        low[value & 255] ^ second[value >> 8 & 255] ^ third[value >> 16 & 255] ^ high[value >> 24]
-    )
+    found = low[crcs & 255] ^ second[crcs >> 8 & 255] ^ third[crcs >> 16 & 255] ^ high[crcs >> 24]
+    return int(found) if isinstance(crcs, int) else found
 
 
-@functools.lru_cache(maxsize=16)
-def _advance_tables(size: int) -> list[list[int]]:
-    # The map is linear over GF(2), so its values on the 32 single bits define it.
-    zeros = np.zeros(size, np.uint8)
-    base = crc(zeros)
-    tables = []
-    for byte in range(4):
-        table = [0]
-        for bit in range(8):
-            image = extend(1 << (8 * byte + bit), zeros) ^ base
-            table += [entry ^ image for entry in table]
-        tables.append(table)
-    return tables
+@functools.lru_cache(maxsize=1024)
+def _advance_tables(size: int) -> Words:
+    """The map is linear over GF(2), so it is known from each value of each byte."""
+    if size > 1:
+        return advance(_advance_tables(size // 2), size - size // 2)
+    zeros, values = bytes(size), (x << shift for shift in (0, 8, 16, 24) for x in range(256))
+    return np.array([extend(x, zeros) ^ crc(zeros) for x in values], np.uint32).reshape(4, 256)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +28,6 @@ SHAPE_PREFIX = "_shape/"
 Arrays = dict[str, npt.NDArray[Any]]
 Parts = Callable[[slice], Arrays]  # reads any slice of some stacked examples
 ALL = slice(None)
-_WRITE_BYTES, _MOST_BUFFERS = 2**18, 1000  # for one system call, which takes 1024 buffers
 _CACHE_BYTES, _LEAST_ROWS = 2**20, 512  # of the rows that are filled together
 
 
@@ -176,43 +175,28 @@ def _copy_rows(target: Bytes, source: Bytes) -> None:
     target[:] = source
 
 
-def write_in_parts(
-    arrays: Mapping[str, np.ndarray], schema: Schema, write: Callable[[int, int, list[Bytes]], None]
-) -> list[int]:
-    """Writes records of one size a few keys at a time, with no copy, and gives their checksums.
-
-    `write` takes a record's number, an offset in it, and buffers that lie end to end from there.
-    """
+def in_parts(
+    by_example: Callable[[str], Iterable[np.ndarray]], schema: Schema
+) -> list[list[Bytes]]:
+    """Framed records of one size, each as buffers that go end to end. No array is copied."""
     features = in_records(schema)
     template = _template(*((key, feature.nbytes) for key, feature in features.items()))
-    head, start, crcs = template.constants[0][1][:HEADER], 0, list[int]()
-    header = checksums.advance(checksums.crc(head), template.size - HEADER - FOOTER)
     columns: list[Any] = []  # each with a buffer for every record
-    for (_, constant), (key, place) in zip(
-        template.constants, template.payloads.items(), strict=True
-    ):
-        rows = raw_rows(np.ascontiguousarray(arrays[key], features[key].numpy_dtype))
+    for (_, constant), key in zip(template.constants, template.payloads, strict=True):
+        dtype = features[key].numpy_dtype
+        rows = [np.ascontiguousarray(x, dtype).ravel().view(np.uint8) for x in by_example(key)]
         columns += [[constant] * len(rows), rows]
-        crcs = crcs or [0] * len(rows)
-        is_last = place.stop + FOOTER == template.size
-        if not is_last and place.stop - start < _WRITE_BYTES and len(columns) < _MOST_BUFFERS:
-            continue
-        for number, buffers in enumerate(map(list, zip(*columns, strict=True))):
-            crc = functools.reduce(checksums.extend, buffers, crcs[number])
-            if is_last:
-                footer = checksums.masked(crc ^ header).to_bytes(FOOTER, "little")
-                crc = checksums.extend(crc, footer)
-                buffers.append(np.frombuffer(footer, np.uint8))
-            write(number, start, buffers)
-            crcs[number] = crc
-        start, columns = place.stop, []
-    return crcs
+    crcs = [checksums.crc(each[HEADER:]) for each in columns[0]]
+    for column in columns[1:]:  # by key, as neighbours' windows may share their memory
+        crcs = list(map(checksums.extend, crcs, column))
+    ends = raw_rows(checksums.masked(np.array(crcs, "<u4")))
+    return list(map(list, zip(*columns, ends, strict=True)))
 
 
 def _frame(raw: dict[str, Bytes]) -> Bytes:
     count = len(next(iter(raw.values())))
     template = _template(*((key, column.shape[1]) for key, column in raw.items()))
-    rows, crcs = np.empty((count, template.size), np.uint8), np.empty(count, "<u4")
+    rows, crcs = recycled((count, template.size)), np.empty(count, "<u4")
     widths = [column.shape[1] for column in raw.values()]
     is_small = count > 1000 and sum(widths) <= 96 and not any(x % 2 for x in widths)
     length = max(_LEAST_ROWS, _CACHE_BYTES // template.size)
@@ -252,8 +236,9 @@ def frame_crcs(ends: checksums.Words, size: int) -> checksums.Words:
     """The checksum of each whole record, from its footer and without reading its payload again."""
     payload = size - HEADER - FOOTER
     header = checksums.advance(checksums.crc(_header(payload)), payload)
-    before = (checksums.unmask(ends) ^ np.uint32(header)).tolist()
-    return np.array(list(map(checksums.extend, before, raw_rows(ends))), np.uint32)
+    # Four more bytes change a checksum as they would by xor into it, and four zeros after it.
+    before = checksums.unmask(ends) ^ np.uint32(header) ^ ends
+    return checksums.advance(before, FOOTER) ^ np.uint32(checksums.crc(bytes(FOOTER)))
 
 
 def damaged(rows: Bytes) -> npt.NDArray[np.bool_]:

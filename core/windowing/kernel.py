@@ -1,10 +1,11 @@
-"""The TensorFlow kernel: one gather, which every window goes through."""
+"""The TensorFlow kernel: it gathers windows, or cuts large ones in place."""
 
-import concurrent.futures
 import contextlib
 import functools
 import itertools
+import math
 import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from shardmill.basics.checks import require_at_least
 from shardmill.basics.errors import ShardmillError
-from shardmill.basics.memory import aligned_empty
+from shardmill.basics.memory import ALIGNMENT
 from shardmill.windowing import devices
 
 _tracing = threading.Lock()
@@ -120,30 +121,32 @@ def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: A
     return windows
 
 
-def gather_large(tensor: Any, steps: np.ndarray) -> np.ndarray:
-    """On the host, where copies of large steps gain nothing from XLA, whose calls cost more."""
-    with on(devices.HOST):
-        return to_numpy(tf.raw_ops.GatherV2(params=tensor, indices=steps, axis=0))
+def large_windows(tensor: Any, offsets: Sequence[int]) -> Callable[[np.ndarray], Any]:
+    """From starts to their windows, on the host. Large steps gain nothing from XLA.
 
+    Windows that follow each other end to end are a slice in another shape, and TensorFlow copies
+    for neither. So each of the window's phases is cut once, and any window is a row of one.
+    """
+    size, first, (steps, *cells) = len(offsets), offsets[0], tensor.shape
+    is_aligned = not math.prod(cells) * tensor.dtype.size % ALIGNMENT  # or a slice is a copy
 
-def start_up(choice: str, with_xla: bool = True) -> None:
-    """Starts the devices and XLA on a thread of their own, while the caller does other work."""
-    devices.require(choice)
-    _start_once(choice, with_xla)
+    def gathered(starts: np.ndarray) -> np.ndarray:
+        wanted = starts[:, None] + offsets
+        with on(devices.HOST):
+            return to_numpy(tf.raw_ops.GatherV2(params=tensor, indices=wanted, axis=0))
 
+    @functools.cache
+    def from_step(phase: int) -> np.ndarray:
+        count = (steps - phase) // size
+        begin, sizes = [phase, *(0 for _ in cells)], [count * size, *cells]
+        with on(devices.HOST):
+            whole = tf.raw_ops.Slice(input=tensor, begin=begin, size=sizes)
+            return to_numpy(tf.raw_ops.Reshape(tensor=whole, shape=[count, size, *cells]))
 
-@functools.cache
-def _start_once(choice: str, with_xla: bool) -> None:
-    def start() -> None:
-        device = devices.choose(choice)[0]
-        tensor = share(aligned_empty([1], np.dtype(np.uint8)), device)
-        if with_xla:
-            gather_on(device, {0: tensor}, np.zeros(1), [0])
+    def in_place(starts: np.ndarray) -> list[np.ndarray]:
+        return [from_step(step % size)[step // size] for step in (starts + first).tolist()]
 
-    # Whatever fails here fails again in the kernel's step, which reports it.
-    pool = concurrent.futures.ThreadPoolExecutor(1, "shardmill-start")
-    pool.submit(start)
-    pool.shutdown(wait=False)
+    return in_place if is_aligned and list(offsets) == [*range(first, first + size)] else gathered
 
 
 def share(array: np.ndarray, device: str) -> Any:

@@ -280,6 +280,16 @@ def test_finished_shards_are_not_written_again(workspace, commands, transport):
     assert {x.split("-")[-4] for x in outcome.matching(r"^write data/.*/train-\d")} == {"00002"}
 
 
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_runs_of_small_records_are_kept_if_they_are_whole(workspace, commands, is_damaged):
+    build = Resuming(workspace, commands, "staged", execution={})  # so it is one block, and placed
+    build.kill(COMMIT)
+    if is_damaged:
+        flip_a_byte(max(build.output.glob("data/*/*.tfrecord")))
+    assert bool(chunks_read(build.finish().events)) == is_damaged
+    assert not [x for x in build.events if re.search(r"^write scratch/.*/[0-9a-f]{32}$", x)]
+
+
 def test_a_survey_goes_on_and_reads_again_only_what_has_changed(workspace, commands):
     build = Resuming(workspace, commands, "staged", statistics=True, missing="drop")
     build.kill("^write .*/surveyed-", 4)

@@ -1,4 +1,4 @@
-"""Large steps are cut and written a key at a time, and give the bytes that any other way does."""
+"""Large steps are cut as they are written, and give the bytes that any other way does."""
 
 import pickle
 
@@ -8,8 +8,11 @@ import tensorflow as tf
 import xarray as xr
 
 import shardmill
+from shardmill.basics.memory import aligned_empty
 from shardmill.cutting import cutters
 from shardmill.cutting.tile import OnDemand, Tile
+from shardmill.shuffling.placing import write_at
+from shardmill.windowing import devices, kernel
 from support.errors import refused
 from support.layouts import by_id
 from support.sources import dates
@@ -63,6 +66,36 @@ def test_the_compiled_gather_gives_the_same_bytes(workspace, placed, monkeypatch
     monkeypatch.setattr(cutters.Large, "suits", lambda split: asked.append(suits(split)))
     assert workspace.shards(placed[0], **SECTIONS) == shard_bytes(placed[1])
     assert set(asked) == {True}
+
+
+@pytest.mark.parametrize("transport", ["auto", "staged", "inline"])
+def test_windows_that_are_cut_in_place_are_the_sources(workspace, source, transport):
+    """Steps of `a` and `d` are aligned, so consecutive ones need no copy. `c` is gathered."""
+    source = source.drop_isel(time=[11]).isel(c_cell=slice(89_999))
+    parts = {"inputs": {"offsets": [-2, -1, 0]}, "targets": {"offsets": [1, 2]}}
+    execution = SMALL_BLOCKS | {"transport": transport}
+    split = workspace.train(source, window={"parts": parts}, execution=execution)
+    for row, example in zip([*range(2, 9), *range(13, 23)], by_id(split), strict=True):
+        for name, values in source.items():
+            np.testing.assert_array_equal(example[f"inputs/{name}"], values[row - 2 : row + 1])
+            np.testing.assert_array_equal(example[f"targets/{name}"], values[row + 1 : row + 3])
+    assert sum(1 for _ in tf.data.TFRecordDataset(split.files)) == 17
+
+
+@pytest.mark.parametrize(("cells", "offsets"), [(16, [-1, 0, 1]), (15, [-1, 0, 1]), (16, [-1, 1])])
+def test_the_kernel_copies_only_what_it_must(cells, offsets):
+    block, starts = aligned_empty((11, cells), np.dtype("f4")), np.array([9, 1, 2, 3, 7])
+    block[:] = np.arange(block.size).reshape(block.shape)
+    found = kernel.large_windows(kernel.share(block, devices.HOST), offsets)(starts)
+    np.testing.assert_array_equal(found, block[starts[:, None] + offsets])
+    assert {np.shares_memory(x, block) for x in found} == {cells == 16 and len(offsets) == 3}
+
+
+def test_a_record_may_have_more_buffers_than_one_call_takes(tmp_path):
+    buffers = list(np.random.default_rng(0).integers(0, 256, (2500, 3), np.uint8))
+    with open(tmp_path / "file", "wb") as file:
+        write_at(file.fileno(), buffers, 2)
+    assert (tmp_path / "file").read_bytes() == bytes(2) + b"".join(buffers)
 
 
 def test_a_scratch_file_that_is_cut_short_commits_nothing(workspace, placed, monkeypatch):

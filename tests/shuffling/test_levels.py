@@ -68,7 +68,8 @@ def with_transport(name, sections=SMALL):
 
 def test_the_plan_counts_the_parcels_of_two_levels(workspace, parcels):
     path, output = workspace.save(large_source(), chunks={"time": 50}), {"shards": 20}
-    expected = workspace.shards(path, window=TWO_LEVELS["window"], output=output)
+    sections = {"window": TWO_LEVELS["window"], "execution": {"transport": "staged"}}
+    expected = workspace.shards(path, output=output, **sections)
     assert not parcels()["height"].any()
     config = workspace.config_file(path, output=output, **TWO_LEVELS)
     planned = json.loads(CliRunner().invoke(main, ["plan", config, "--json"]).stdout)["shuffle"]

@@ -74,11 +74,11 @@ def test_damage_to_any_byte_of_a_record_is_found():
     assert records.damaged(rows).tolist() == [True] * len(whole) + [False]
 
 
-@pytest.mark.parametrize(("count", "size"), [(1, 0), (7, 1), (3, 70_001)])
+@pytest.mark.parametrize(("count", "size"), [(1, 0), (7, 1), (3, 70_001), (1237, 5), (64, 9)])
 def test_a_files_checksum_follows_from_its_records_frames(count, size):
     rows = random_rows(count, size)
-    crcs = records.frame_crcs(records.footers(rows), rows.shape[1]).tolist()
-    assert crcs == [crc32c(row.tobytes()) for row in rows]
+    crcs = records.frame_crcs(records.footers(rows), rows.shape[1])
+    assert crcs.tolist() == [crc32c(row.tobytes()) for row in rows]
     assert checksums.joined(crcs, rows.shape[1]) == crc32c(rows.tobytes())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardmill.arithmetic.runs import Ints
 from shardmill.store import checksums, records
-from shardmill.store.checksums import Bytes
+from shardmill.store.checksums import Bytes, Words
 from shardmill.store.folders import Folder, LocalFolder
 from shardmill.store.formats.base import RecordFormat, encode_offsets, read_index
 from shardmill.store.manifest import File, Shard
@@ -54,7 +54,7 @@ def shard_name(stem: str) -> str:
     return f"{stem}.{TFRecord.name}"
 
 
-def publish_placed_shard(folder: Folder, stem: str, crcs: list[int], record_size: int) -> Shard:
+def publish_placed_shard(folder: Folder, stem: str, crcs: Words, record_size: int) -> Shard:
     """Finishes a shard whose records, with these checksums, are already at their offsets."""
     with folder.update(shard_name(stem)) as file:  # a killed build's file may have grown since
         if file.seek(0, os.SEEK_END) > len(crcs) * record_size:
