@@ -1,84 +1,97 @@
-"""Staging on a local disk, for large records of one size. It needs Linux's `sendfile`."""
+"""Staging on a disk, for large records of one size. Steps that they share are staged once."""
 
 import functools
 import os
 import uuid
 from collections.abc import Callable, Iterable
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints
 from shardmill.planning.splits import SplitPlan
 from shardmill.shuffling import parcels
 from shardmill.shuffling.buckets import Bucket
 from shardmill.shuffling.placing import write_at, write_records
-from shardmill.shuffling.transports import Staged, Tiles, Written
-from shardmill.store import checksums, records
+from shardmill.shuffling.transports import Tiles, Transport, Written
+from shardmill.store import checksums
 from shardmill.store.checksums import Bytes
 from shardmill.store.formats import tfrecord
-from shardmill.store.records import Records
+
+_CARRIED_BYTES = 256  # a part up to this size travels with the pointer
 
 
-class StagedLarge(Staged):
-    """Its scratch files are those of `Staged`."""
+class Pointer(NamedTuple):
+    position: int
+    crc: int
+    name: str
+    parts: list[bytes | range]  # of its record: the bytes, or their place in the scratch file
+
+
+class StagedLarge(Transport):
+    """A parcel is a list of pointers. Such records never need a further level."""
 
     def send(self, split: SplitPlan, tiles: Tiles, height: int = 0) -> list[tuple[int, Any]]:
         if not tiles:
             return []
-        each, size = [split.positions(tile.ranks) for tile in tiles], split.record_size
-        ordered = np.sort(np.concatenate(each))
-        room = Records.of_rows(np.empty((len(ordered), size), np.uint8))  # which is never touched
-        name, pointers, starts = f"scratch/{self._build}/{uuid.uuid4().hex}", [], list[int]()
+        each: list[list[Bytes]] = []
+        crcs = [
+            write_records(split, tile, np.arange(len(tile.ranks)), lambda _, x: each.append(x))
+            for tile in tiles
+        ]
+        pieces, places = _laid_out([x for own in each for x in own if len(x) > _CARRIED_BYTES])
+        name = f"scratch/{self._build}/{uuid.uuid4().hex}"
         with self._folder.create(name, durable=False) as file:
-            for key, count, (heading, _) in self._parcels(split, (ordered, room), height):
-                start = file.tell()
-                first = start + file.write(heading)
-                starts += range(first, stop := first + count * size, size)
-                file.seek(stop)
-                file.write(checksums.crc(bytes(heading)).to_bytes(4))
-                pointers.append((key, (name, start, stop, count)))
-            file.flush()
-            for tile, positions in zip(tiles, each, strict=True):
-                own = np.array(starts)[ordered.searchsorted(positions)]
-                write = functools.partial(_write, file.fileno(), own)
-                write_records(split, tile, np.arange(len(own)), write)
-        return pointers
+            write_at(file.fileno(), pieces, 0)
+        positions = np.concatenate([split.positions(tile.ranks) for tile in tiles])
+        facts = zip(positions.tolist(), np.concatenate(crcs).tolist(), each, strict=True)
+        pointers = sorted(
+            Pointer(position, crc, name, [places.get(id(x)) or x.tobytes() for x in own])
+            for position, crc, own in facts
+        )
+        return [(key, pointers[at]) for key, at in self._buckets.divide(split, np.sort(positions))]
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
-        return functools.partial(self._copy, bucket, list(arrivals))
+        pointers = sorted((x for parcel in arrivals for x in parcel), key=lambda x: x.position)
+        return functools.partial(self._write, bucket, pointers)
 
-    def _copy(self, bucket: Bucket, arrivals: list[Any]) -> Written:
-        split, size = bucket.split, bucket.split.record_size
-        places = sorted(
-            (position, name, stop - (count - number) * size)
-            for name, start, stop, count in arrivals
-            for number, position in enumerate(
-                np.frombuffer(self._read(name, start, start + 8 * count), "<i8").tolist()
-            )
+    def holds(self, bucket: Bucket, parcel: Any) -> bool:
+        return all(
+            os.path.exists(self._folder.path(each.name))
+            and functools.reduce(checksums.extend, self._record(each), 0) == each.crc
+            for each in parcel
         )
-        first, stop = split.bounds[[bucket.shards.start, bucket.shards.stop]]
-        parcels.require_each_once(np.array([x[0] for x in places]), first, stop, bucket)
 
+    def _write(self, bucket: Bucket, pointers: list[Pointer]) -> Written:
+        split, size = bucket.split, bucket.split.record_size
+        first, stop = split.bounds[[bucket.shards.start, bucket.shards.stop]]
+        parcels.require_each_once(np.array([x.position for x in pointers]), first, stop, bucket)
         attempt, written = uuid.uuid4().hex[:8], {}  # two attempts at one bucket may run at once
         for shard in bucket.shards:
-            stem, own = self._stem(split, shard, attempt), split.bounds[shard : shard + 2] - first
+            stem = self._stem(split, shard, attempt)
+            own = pointers[slice(*split.bounds[shard : shard + 2] - first)]
             with self._folder.create(tfrecord.shard_name(stem), durable=False) as file:
-                ends = [self._pass_on(file, split, *x[1:]) for x in places[slice(*own)]]
-            crcs = records.frame_crcs(np.frombuffer(b"".join(ends), "<u4"), size)
+                for number, record in enumerate(map(self._record, own)):
+                    if sum(map(len, record)) != size:
+                        raise parcels.lost_or_repeated(split.name)
+                    write_at(file.fileno(), record, number * size)
+            crcs = np.array([each.crc for each in own], np.uint32)
             written[shard] = tfrecord.publish_placed_shard(self._folder, stem, crcs, size)
         return written
 
-    def _pass_on(self, shard: IO[bytes], split: SplitPlan, name: str, start: int) -> bytes:
-        """Copies a record within the system, and gives its footer."""
-        stop = start + split.record_size
-        with self._finding(name), open(self._folder.path(name), "rb", 0) as file:
-            while start < stop:
-                if not (sent := os.sendfile(shard.fileno(), file.fileno(), start, stop - start)):
-                    raise parcels.lost_or_repeated(split.name)
-                start += sent
-            return os.pread(file.fileno(), records.FOOTER, stop - records.FOOTER)
+    def _record(self, pointer: Pointer) -> list[Any]:
+        with self._finding(pointer.name), open(self._folder.path(pointer.name), "rb", 0) as file:
+            return [
+                os.pread(file.fileno(), len(x), x.start) if isinstance(x, range) else x
+                for x in pointer.parts
+            ]
 
 
-def _write(descriptor: int, starts: Ints, number: int, buffers: list[Bytes]) -> None:
-    write_at(descriptor, buffers, starts.item(number))
+def _laid_out(buffers: list[Bytes]) -> tuple[list[Bytes], dict[int, range]]:
+    """Pieces that hold all their memory once, and by each buffer's `id` its place among those."""
+    pieces, places, covered, size = [], {}, 0, 0
+    for address, buffer in sorted(((x.ctypes.data, x) for x in buffers), key=lambda x: x[0]):
+        pieces.append(buffer[max(0, covered - address) :])
+        covered, size = max(covered, address + len(buffer)), size + len(pieces[-1])
+        start = size - (covered - address)
+        places[id(buffer)] = range(start, start + len(buffer))
+    return pieces, places

@@ -23,6 +23,7 @@ from shardmill.store.folders import Folder
 from shardmill.store.formats import tfrecord
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
+_MOST_BUFFERS = 1024  # that one system call takes
 _OPEN_SHARDS = 64  # over all splits
 
 
@@ -147,7 +148,10 @@ def write_records(
     return records.frame_crcs(records.footers(rows), split.record_size)
 
 
-def write_at(descriptor: int, buffers: list[Bytes], offset: int) -> None:
-    while (written := os.pwritev(descriptor, buffers[:1024], offset)) < sum(map(len, buffers)):  # type: ignore[arg-type]
-        # More buffers than one call takes; or a full disk, whose error comes with the next write.
-        buffers, offset = [np.concatenate(buffers)[written:]], offset + written
+def write_at(descriptor: int, buffers: list[Any], offset: int) -> None:
+    for first in range(0, len(buffers), _MOST_BUFFERS):
+        own = buffers[first : first + _MOST_BUFFERS]
+        while (written := os.pwritev(descriptor, own, offset)) < sum(map(len, own)):
+            # A full disk, say, whose error comes with the next write.
+            own, offset = [b"".join(own)[written:]], offset + written
+        offset += written

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import sys
 from typing import Self
 
 from shardmill.config.model import Execution
@@ -56,4 +55,4 @@ class Shuffle:
         is_long = size >= SMALL_RECORD_BYTES or split.key in self.in_runs
         if choice == "auto" and runner == "local" and is_long:
             return Placed
-        return StagedLarge if size >= _LARGE_RECORD_BYTES and sys.platform == "linux" else Staged
+        return StagedLarge if size >= _LARGE_RECORD_BYTES else Staged

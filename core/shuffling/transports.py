@@ -53,6 +53,16 @@ class Transport(abc.ABC):
     def _stem(self, split: SplitPlan, shard: int, attempt: str) -> str:
         return f"data/{self._build}/{split.key}-{shard:05d}-of-{split.shards:05d}-{attempt}"
 
+    @contextlib.contextmanager
+    def _finding(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise ShardmillError(
+                f"{self._folder.path(name)}: is gone, as another build or a prune has cleared it. "
+                "Nothing was committed; build again."
+            ) from None
+
 
 class Carrier(Transport):
     """Its parcels hold records, or point to them, so they can be opened and divided again."""
@@ -187,16 +197,6 @@ class Staged(Carrier):
     def _read(self, name: str, start: int, stop: int) -> bytes:
         with self._finding(name):
             return self._folder.fetch(name, start, stop)
-
-    @contextlib.contextmanager
-    def _finding(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            raise ShardmillError(
-                f"{self._folder.path(name)}: is gone, as another build or a prune has cleared it. "
-                "Nothing was committed; build again."
-            ) from None
 
     @functools.cached_property
     def _staged(self) -> dict[str, Any]:

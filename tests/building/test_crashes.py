@@ -219,8 +219,8 @@ def test_a_dead_build_whose_files_are_in_use_is_not_taken_over(workspace, comman
 class Resuming:
     """A build of 6 blocks, each of which reads two of the source's 7 chunks, into 3 shards."""
 
-    def __init__(self, workspace, commands, transport, **sections):
-        cells = CELLS[transport]
+    def __init__(self, workspace, commands, transport, cells=None, **sections):
+        cells = cells or CELLS[transport]
         self.workspace, self.commands, self.output = workspace, commands, workspace.output
         self.source = workspace.save(counting_source(26, cells=cells), chunks={"time": 4})
         self.sections = {
@@ -288,6 +288,16 @@ def test_runs_of_small_records_are_kept_if_they_are_whole(workspace, commands, i
         flip_a_byte(max(build.output.glob("data/*/*.tfrecord")))
     assert bool(chunks_read(build.finish().events)) == is_damaged
     assert not [x for x in build.events if re.search(r"^write scratch/.*/[0-9a-f]{32}$", x)]
+
+
+def test_large_staged_records_are_kept_where_they_are_whole(workspace, commands):
+    execution = {"block_size": 4 * 2**16 * 6, "threads": 1, "transport": "staged"}
+    build = Resuming(workspace, commands, "staged", 2**16, execution=execution)
+    build.kill("^create .*tfrecord")
+    first, second, *_ = build.output.glob(PARCELS)
+    flip_a_byte(first)
+    second.unlink()
+    assert "finished 4 of the blocks" in build.finish().printed
 
 
 def test_a_survey_goes_on_and_reads_again_only_what_has_changed(workspace, commands):

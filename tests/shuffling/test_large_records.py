@@ -1,5 +1,6 @@
 """Large steps are cut as they are written, and give the bytes that any other way does."""
 
+import os
 import pickle
 
 import numpy as np
@@ -11,6 +12,7 @@ import shardmill
 from shardmill.basics.memory import aligned_empty
 from shardmill.cutting import cutters
 from shardmill.cutting.tile import OnDemand, Tile
+from shardmill.shuffling.large_records import StagedLarge
 from shardmill.shuffling.placing import write_at
 from shardmill.windowing import devices, kernel
 from support.errors import refused
@@ -98,16 +100,27 @@ def test_a_record_may_have_more_buffers_than_one_call_takes(tmp_path):
     assert (tmp_path / "file").read_bytes() == bytes(2) + b"".join(buffers)
 
 
-def test_a_scratch_file_that_is_cut_short_commits_nothing(workspace, placed, monkeypatch):
-    from shardmill.shuffling.large_records import StagedLarge
+def test_steps_that_a_batchs_windows_share_are_staged_once(workspace, source, monkeypatch):
+    sizes, send = [], StagedLarge.send
 
+    def noting(self, *arguments):
+        pointers = send(self, *arguments)
+        sizes.append((workspace.output / pointers[0][1][0].name).stat().st_size)
+        return pointers
+
+    monkeypatch.setattr(StagedLarge, "send", noting)
+    one = source[["a"]].isel(time=slice(12))
+    workspace.build(one, execution={"transport": "staged"})
+    assert sizes == [one["a"].nbytes]
+
+
+def test_a_scratch_file_that_is_cut_short_commits_nothing(workspace, placed, monkeypatch):
     send = StagedLarge.send
 
     def spoiling(self, *arguments):
         pointers = send(self, *arguments)
-        name, _, stop, _ = pointers[-1][1]
-        with open(workspace.output / name, "r+b") as file:
-            file.truncate(stop - 1)
+        scratch = workspace.output / pointers[-1][1][0].name
+        os.truncate(scratch, scratch.stat().st_size - 1)
         return pointers
 
     monkeypatch.setattr(StagedLarge, "send", spoiling)
