@@ -8,15 +8,13 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from shardmill.basics import literals
 from shardmill.basics.releases import versions_of
 from shardmill.store.history import Described
 
 _RULES = 1  # raise it when a format describes the same file otherwise
 _READERS = ("shardmill", "xarray", "netCDF4", "h5netcdf", "h5py", "scipy")
-MOST_VALUES = 16 * 2**20  # bytes of one variable, and of all new ones with several dimensions
+MOST_VALUES = 16 * 2**20  # bytes of one variable, and of all new ones that are bulk
 _KIND = "kind"
 
 
@@ -55,8 +53,11 @@ class Descriptions:
     def has(self, key: str, question: str) -> bool:
         return question in self._known[key]
 
-    def text(self, key: str, question: str, find: Callable[[], Any]) -> str | None:
-        """The answer as a literal. None for such as a compound type, which only the file has."""
+    def text(self, key: str, question: str, find: Callable[[], Any], cost: int = 0) -> str | None:
+        """The answer as a literal. None for such as a compound type, which only the file has.
+
+        A new answer takes `cost` bytes of the room.
+        """
         known = self._known[key]
         if question not in known:
             found = find()
@@ -66,14 +67,15 @@ class Descriptions:
                 return None
             if (digest := _digest(text)) not in self._texts:
                 self._texts[digest] = text
-                self.room -= found.nbytes if isinstance(found, np.ndarray) and found.ndim > 1 else 0
+                self.room -= cost
             known[question] = digest
         self._use(key)[question] = known[question]
         return self._texts[known[question]]
 
-    def answer(self, key: str, question: str, find: Callable[[], Any]) -> Any:
+    def answer(self, key: str, question: str, find: Callable[[], Any], cost: int = 0) -> Any:
         """It is the caller's to change."""
-        return find() if (text := self.text(key, question, find)) is None else literals.loads(text)
+        text = self.text(key, question, find, cost)
+        return find() if text is None else literals.loads(text)
 
     def asked(self) -> Described:
         """Without what is left from files that have changed or gone."""

@@ -8,6 +8,7 @@ import numpy as np
 import xarray
 
 from shardmill.basics import literals
+from shardmill.basics.calendars import looks_like_dates
 from shardmill.sources.assembly import dataset_of
 from shardmill.sources.decoding import BLANK
 from shardmill.sources.descriptions import MOST_VALUES
@@ -15,6 +16,7 @@ from shardmill.sources.files import Files
 from shardmill.sources.formats.hdf5_reading import ARRAY
 
 _ENCODING = (ARRAY, "preferred_chunks", BLANK)  # all that `lazy.py` looks at
+_FEW_BYTES = 1024
 
 
 def stored_dataset(files: Files, path: str, part: str) -> xarray.Dataset:
@@ -61,9 +63,16 @@ def stored_values(files: Files, path: str, part: str, name: Hashable) -> np.ndar
         return np.asarray(descriptions.answer(key, question, lambda: None))
     with files.open(path, part) as file:
         variable = file.dataset(part).variables[name]
-        if variable.nbytes > MOST_VALUES or (variable.ndim > 1 and descriptions.room <= 0):
+        cost = variable.nbytes * _is_bulk(name, variable)
+        if variable.nbytes > MOST_VALUES or (cost and descriptions.room <= 0):
             return None
-        return np.asarray(descriptions.answer(key, question, lambda: variable.values))
+        return np.asarray(descriptions.answer(key, question, lambda: variable.values, cost))
+
+
+def _is_bulk(name: Hashable, variable: xarray.Variable) -> bool:
+    """Such as a grid, or a value for each node. Labels and times are always kept."""
+    is_axis = name in variable.dims or looks_like_dates(str(variable.attrs.get("units")))
+    return variable.ndim > 1 or (variable.nbytes > _FEW_BYTES and not is_axis)
 
 
 def few_values(

@@ -14,6 +14,7 @@ import xarray as xr
 
 import shardmill
 from shardmill.basics import literals
+from shardmill.sources import descriptions
 from support.errors import refused
 from support.sources import counting_source
 from support.stored import starts
@@ -83,6 +84,18 @@ def test_twins_are_told_by_their_descriptions(workspace, opened):
     workspace.save(day(0, height=5.0), "1.nc")
     shardmill.build(config)
     assert {(int(x["_series"]), x["height"][0]) for x in train(config)} == {(0, 0), (1, 5), (2, 2)}
+
+
+def test_values_for_each_node_are_kept_only_while_there_is_room(workspace, opened, monkeypatch):
+    monkeypatch.setattr(descriptions, "MOST_VALUES", 3000)
+    for number in range(4):  # with 2,400 bytes each
+        source = counting_source(4, cells=300).assign(mass=("cell", np.arange(300.0) + number))
+        workspace.save(source, f"{number}.nc")
+    config = workspace.config(workspace.root / "*.nc", source={"trajectories": True})
+    shardmill.build(config)
+    opened.clear()
+    assert (shardmill.plan(config).status, opened) == ("unchanged", {"2.nc", "3.nc"})
+    assert {(int(x["_series"]), x["mass"][0]) for x in train(config)} == {(n, n) for n in range(4)}
 
 
 def test_a_change_that_keeps_the_size_and_the_time_is_seen(workspace, config):
