@@ -6,7 +6,7 @@ import xarray
 
 from shardmill.basics.calendars import NO_TIME, Clock, decode_dates
 
-_NUMPY_UNITS = {"seconds": "s", "microseconds": "us", "nanoseconds": "ns"}
+NUMPY_UNITS = {"seconds": "s", "microseconds": "us", "nanoseconds": "ns"}
 
 
 def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
@@ -32,7 +32,7 @@ def with_dates(dataset: xarray.Dataset) -> xarray.Dataset:
 def _objects(ticks: np.ndarray, clock: Clock, is_julian: bool) -> np.ndarray:
     """As xarray has it, the standard calendar is Julian if its origin and a date are early."""
     if clock.calendar == "proleptic_gregorian" or (clock.calendar == "standard" and not is_julian):
-        return ticks.astype(f"M8[{_NUMPY_UNITS[clock.tick]}]")
+        return ticks.astype(f"M8[{NUMPY_UNITS[clock.tick]}]")
     absent = ticks == NO_TIME
     if clock.tick == "nanoseconds":
         ticks, clock = ticks // 1000, Clock(clock.calendar, "microseconds")

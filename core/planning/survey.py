@@ -11,11 +11,11 @@ from shardmill.arithmetic.patches import Box, Patches, within
 from shardmill.arithmetic.runs import Runs
 from shardmill.planning import blocks, missing
 from shardmill.planning.joined_statistics import as_one
+from shardmill.planning.measuring import Measure, Totals
 from shardmill.planning.missing import Found, Holes, Known, NaNs
 from shardmill.planning.plan import Plan, Surveyed
 from shardmill.planning.ranges import kinship
 from shardmill.planning.reach import joined_ranges
-from shardmill.planning.statistics import Measure, Totals
 from shardmill.sources import bundles
 from shardmill.sources.axis import Flags
 from shardmill.sources.digests import digests_of

@@ -13,6 +13,7 @@ from shardmill.reading.labelled import EXAMPLE, Labels, label_batch, label_examp
 from shardmill.reading.units import as_array, by_dataset
 from shardmill.reading.views import StoredView, View
 from shardmill.store.records import Arrays
+from shardmill.store.schema import DATASET
 
 
 def arrays_of(batch: Any, caller: str) -> Arrays:
@@ -61,11 +62,9 @@ def of_batch(
     result = results[0]
     if len(parts) > 1:
         result = _joined(results, [own.manifest.time.calendar for own, _ in parts]).isel(
-            {EXAMPLE: np.argsort(np.argsort(batch["_dataset"], stable=True))}
+            {EXAMPLE: np.argsort(np.argsort(batch[DATASET], stable=True))}
         )
-    result = result.assign_coords(
-        {x: (EXAMPLE, batch[x]) for x in ("_id", "_dataset") if x in batch}
-    )
+    result = result.assign_coords({x: (EXAMPLE, batch[x]) for x in ("_id", DATASET) if x in batch})
     return renamed(result, {EXAMPLE: "example"})
 
 

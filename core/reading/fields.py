@@ -13,7 +13,7 @@ from shardmill.ops.arrays import Namespace
 from shardmill.reading.older_meanings import with_meanings
 from shardmill.reading.units import no_way_back, scaling_of
 from shardmill.reading.views import View
-from shardmill.store.schema import MEANING, Content, Feature, Offsets, is_own
+from shardmill.store.schema import DATASET, MEANING, Content, Feature, Offsets, is_own
 
 _OF_THE_CLOCK = (*time_features.KEYS, *solar.KEYS)
 _TELLING = (*MEANING, "variable")
@@ -157,7 +157,7 @@ class Fields:
         """Without what is known ahead."""
         schema, found = self._view.schema, []
         for key, values in predictions.items():
-            if is_own(key) or key == "_dataset":
+            if is_own(key) or key == DATASET:
                 continue
             if key not in schema:
                 raise self.error(f"there is no key {key!r}. {suggest(key, schema)}")

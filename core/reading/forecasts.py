@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from shardmill.basics.dates import NUMPY_UNITS
 from shardmill.basics.errors import ShardmillError
 from shardmill.ops.arrays import NUMPY
 from shardmill.reading.exports import arrays_of, of_batch, renamed, savable
@@ -117,5 +118,4 @@ def _lead_times(offsets: Offsets, time: Time) -> xarray.Variable:
     ahead = times_after(0, offsets, time.step)
     if not clock:
         return xarray.Variable(_LEAD, ahead)
-    unit = {1: "s", 10**6: "us", 10**9: "ns"}[clock.per_second]
-    return xarray.Variable(_LEAD, np.rint(ahead).astype(f"m8[{unit}]"))
+    return xarray.Variable(_LEAD, np.rint(ahead).astype(f"m8[{NUMPY_UNITS[clock.tick]}]"))

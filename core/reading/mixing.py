@@ -16,12 +16,11 @@ from shardmill.reading.older_meanings import with_meanings
 from shardmill.reading.sampling import digest
 from shardmill.reading.views import Epoch, StoredView, View, epoch_at
 from shardmill.store.records import Arrays, Parts
-from shardmill.store.schema import Feature, Schema
+from shardmill.store.schema import DATASET, Feature, Schema
 
 if TYPE_CHECKING:
     import pandas
 
-DATASET = "_dataset"
 # The rest is how a key is stored, or what the first release did not store.
 _COMPARED = (
     *("dtype", "shape", "dims", "offsets", "channels"),

@@ -16,12 +16,12 @@ from shardmill.ops.scope import NESTED
 from shardmill.ops.users import nested
 from shardmill.reading import tables
 from shardmill.reading.adapters.torch_ranks import rank_and_size
-from shardmill.reading.mixing import DATASET, MixedView
+from shardmill.reading.mixing import MixedView
 from shardmill.reading.sampling import checked_positions, checked_weights
 from shardmill.reading.taking import TakenView
 from shardmill.reading.units import denormalize
 from shardmill.reading.views import StoredView, View
-from shardmill.store.schema import Schema
+from shardmill.store.schema import DATASET, Schema
 
 if TYPE_CHECKING:
     import pandas

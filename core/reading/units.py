@@ -10,7 +10,7 @@ import numpy as np
 from shardmill.basics.errors import ShardmillError, suggest
 from shardmill.reading.views import StoredView, View
 from shardmill.store.lanes import lane_of, of_lanes
-from shardmill.store.schema import Feature
+from shardmill.store.schema import DATASET, Feature
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -32,9 +32,9 @@ def by_dataset(
     if len(view.stored) == 1:
         yield view.stored[0], ...
         return
-    if "_dataset" not in arrays:
+    if DATASET not in arrays:
         raise ShardmillError(f"{caller}: each dataset of a mix has its own units. Give `_dataset`.")
-    numbers = as_array(arrays["_dataset"])
+    numbers = as_array(arrays[DATASET])
     yield from ((stored, numbers == number) for number, stored in enumerate(view.stored))
 
 

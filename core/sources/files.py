@@ -4,13 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import glob
-import os
 import posixpath
 import statistics
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import numpy as np
@@ -26,6 +24,7 @@ from shardmill.remote.ranged import RangedFile
 from shardmill.remote.secrets import JOINED
 from shardmill.sources import fields
 from shardmill.sources.descriptions import key_of
+from shardmill.sources.finding import glob_in_store, glob_on_disk, marker_in, web_info
 from shardmill.sources.formats import SOURCE_FORMATS
 from shardmill.sources.formats.base import Candidate, Parts, SourceFormat, natural_order
 from shardmill.sources.formats.chunk_lists import Spans
@@ -140,7 +139,7 @@ class Files:
         if path in self.zips:
             return {"type": "file", "size": self.zips.entry(path, self.raw).file_size}
         fs, name = self.locate(path)
-        info: dict[str, Any] = _web_info(fs, name) if is_web(path) else fs.info(name)
+        info: dict[str, Any] = web_info(fs, name) if is_web(path) else fs.info(name)
         if not isinstance(fs, LocalFileSystem):
             self._infos[path] = info
         return info
@@ -182,7 +181,9 @@ class Files:
                 with contextlib.suppress(*((OSError,) if is_local else (FileNotFoundError,))):
                     self.info(pattern)
                     return {pattern: {}}
-            listed = {} if not is_glob else _on_disk(name) if is_local else _listed(fs, wild)
+            listed = {}
+            if is_glob:
+                listed = glob_on_disk(name) if is_local else glob_in_store(fs, wild)
         found = [each for each in listed if not posixpath.basename(each).startswith(".")]
         named = {x: fields.fields_of(name, x) for x in found} if has_fields else {}
         found = sorted((x for x in found if named.get(x, {}) is not None), key=natural_order)
@@ -248,7 +249,7 @@ class Files:
             return set()
         with self.reading(path):
             fs, name = self.locate(path)
-            if is_web(path) or not fs.isdir(name) or _marker(fs, name):
+            if is_web(path) or not fs.isdir(name) or marker_in(fs, name):
                 return set()
             return {posixpath.basename(each) for each in fs.ls(name, detail=False)}
 
@@ -343,7 +344,7 @@ class Files:
 
     def _folder(self, path: str) -> Candidate:
         fs, name = self.locate(path)
-        if marker := self.info(path).get("marker") or _marker(fs, name):
+        if marker := self.info(path).get("marker") or marker_in(fs, name):
             return self._candidate(path, fs, name, marker=marker)
         endings = (posixpath.splitext(each)[1] for each in self.names_in(path))
         ending = statistics.mode(sorted(filter(None, endings)) or [".nc"])
@@ -374,49 +375,3 @@ def _unknown(file: Candidate) -> ShardmillError:
         f"source.path: {file.path} {what}. The known formats are: {'; '.join(known)}. "
         "Leave it out of the path, or convert it."
     )
-
-
-def _marker(fs: Any, folder: str) -> str | None:
-    """The file that makes a folder one of a format's own."""
-    markers = dict.fromkeys(name for kind in SOURCE_FORMATS for name in kind.markers)
-    return next((name for name in markers if fs.exists(f"{folder.rstrip('/')}/{name}")), None)
-
-
-def _web_info(fs: Any, url: str) -> dict[str, Any]:
-    """To a web server a Zarr store is absent, forbidden, empty or a page of links."""
-    failure, info = None, {}
-    try:
-        info = dict(fs.info(url))
-    except Exception as error:
-        if getattr(error, "status", 0) not in (401, 403) and type(error) is not FileNotFoundError:
-            raise
-        failure = error
-    is_file = info.get("size") and info.get("mimetype") != "text/html"
-    if not is_file and (marker := _marker(fs, url)):
-        return dict(fs.info(f"{url.rstrip('/')}/{marker}"), type="directory", marker=marker)
-    if failure:
-        raise failure
-    return info
-
-
-def _on_disk(pattern: str) -> dict[str, dict[str, Any]]:
-    """As a shell finds them. fsspec would pass over linked folders, and look into hidden ones."""
-    # A folder that exists is meant as it is spelled, even with brackets in its name.
-    root = next(folder for folder in Path(pattern).parents if os.path.isdir(folder))
-    wild = fields.as_glob(str(Path(pattern).relative_to(root)))
-    found = glob.glob(wild, root_dir=root, recursive=True)
-    once: dict[Path, str] = {}  # where `latest` is a link to a folder beside it, the folder counts
-    for path in sorted((root / each for each in found), key=lambda x: (x.parent.is_symlink(), x)):
-        once.setdefault(path.parent.resolve() / path.name, path.as_posix())
-    return {path: {} for path in once.values()}
-
-
-def _listed(fs: Any, pattern: str) -> dict[str, dict[str, Any]]:
-    """Left to itself, fsspec passes over a folder that a store fails to list."""
-
-    def on_error(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            raise error
-
-    options = {"on_error": on_error} if fs.async_impl else {}
-    return dict(fs.glob(pattern, detail=True, **options))

@@ -10,6 +10,7 @@ import numpy as np
 import pydantic
 
 OWN_KEYS = ("_id", "_time", "_series", "_patch", "_mask", "_inside")  # no variable may take these
+DATASET = "_dataset"  # which member of a mix an example is from
 ISSUED = "_issued/"  # and a joined source's name: the time of the forecast run that an example has
 # In steps of the main source. Integers are rows of its time axis. Floats are times, which may lie
 # between its steps, in its gaps or beyond its ends.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from shardmill.planning import survey
-from shardmill.planning.statistics import Totals
+from shardmill.planning.measuring import Totals
 from shardmill.planning.survey import Findings
 from shardmill.transforms import passes
 from support.sources import counting_source
