@@ -87,7 +87,7 @@ class _Read(Threaded):
             yield worker.pool.submit(_bundle, job, key), worker.threads
             return
         following = None
-        if after and after.run == key.run and continues(after.task, key.task, member.dim):
+        if after and after.run == key.run and continues(after.task, key.task, member):
             following = after.task
         reading = Reading.begin(member, key.task, following, worker.pool)
         before, self._lacking = self._lacking, (key.run, reading) if following else None
@@ -95,7 +95,10 @@ class _Read(Threaded):
         if before:
             yield worker.pool.submit(_chunk, job, *before, reading), worker.threads - 1
         if not following:
-            yield worker.pool.submit(_chunk, job, key.run, reading, None), worker.threads
+            yield (
+                worker.pool.submit(_chunk, job, key.run, reading, None),
+                max(1, worker.threads - 1),
+            )
 
 
 def _bundle(job: Job, key: BlockKey) -> list[Chunk]:

@@ -12,12 +12,18 @@ from shardmill.planning.job import Task
 from shardmill.sources.member import Member
 from shardmill.sources.reads import read_box
 
+# A block of so many chunks decodes one again, which costs less than holding the next block.
+_MANY_CHUNKS = 12
 
-def continues(task: Task, before: Task, dim: str) -> bool:
+
+def continues(task: Task, before: Task, member: Member) -> bool:
     """Whether `task` is the box of `before`, moved on in time by less than its length."""
     if task.split != before.split:  # which may be of another source
         return False
-    rows, earlier = task.box[dim], before.box[dim]
+    rows, earlier = task.box[dim := member.dim], before.box[dim]
+    shared = max(earlier.stop - rows.start, member.chunks()[dim])
+    if rows.start - earlier.start >= _MANY_CHUNKS * shared:
+        return False
     is_same_box = task.member == before.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop
     return is_same_box and is_later and not (task.slab or before.slab or task.twins)

@@ -42,6 +42,15 @@ def test_blocks_that_overlap_decode_each_chunk_once(workspace, decodes):
     assert (len(decodes), set(decodes.values())) == (10, {1})
 
 
+def test_a_block_of_many_chunks_decodes_one_again_and_does_not_wait_for_the_next(
+    workspace, decodes
+):
+    source = workspace.save(counting_source(180), chunks={"time": 5})
+    found = workspace.windows(source, execution={"block_size": 4 * 62})
+    assert found == [[n, n + 1, n + 2] for n in range(178)]
+    assert sorted(decodes.values()) == [1] * 34 + [2] * 2
+
+
 def test_a_window_may_reach_past_the_next_blocks_own_rows(workspace):
     source = workspace.save(counting_source(30), chunks={"time": 2})
     split = workspace.train(source, window={"size": 9}, execution={"block_size": 4 * 11})
