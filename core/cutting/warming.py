@@ -39,7 +39,8 @@ def _gather_blanks(draft: Plan, choice: str) -> None:
         budget = draft.config.execution.block_size
         steps = block_capacity(split, draft.catalog, 0, budget)
         own = [each for each in timed if each.offsets == timed[0].offsets]
-        blanks = [aligned_empty((steps, *x.shape[1:]), x.numpy_dtype) for x in own]
+        shapes = ([steps, *(size or 0 for size in each.shape[1:])] for each in own)
+        blanks = list(map(aligned_empty, shapes, (each.numpy_dtype for each in own)))
         count = min(steps, gather_bound(budget).entries(sum(x.nbytes for x in timed)))
         offsets = [0] * (own[0].shape[0] or 0)
     tensors = {number: kernel.share(each, device) for number, each in enumerate(blanks)}

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -121,7 +121,7 @@ def gather_on(device: str, block: dict[Any, Any], starts: np.ndarray, offsets: A
     return windows
 
 
-def large_windows(tensor: Any, offsets: Sequence[int]) -> Callable[[np.ndarray], Any]:
+def large_windows(tensor: Any, offsets: Any) -> Callable[[np.ndarray], Any]:
     """From starts to their windows, on the host. Large steps gain nothing from XLA.
 
     Windows that follow each other end to end are a slice in another shape, and TensorFlow copies
