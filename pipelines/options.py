@@ -6,7 +6,6 @@ import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
-from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options
@@ -18,7 +17,7 @@ from apache_beam.runners.worker import statesampler
 
 from shardmill.basics.errors import ShardmillError, suggest
 
-_SAMPLER = functools.partial(statesampler.StateSampler, sampling_period_ms=10)
+_SAMPLER = statesampler.StateSampler
 
 
 # Beam has no public way to list its flags or to refuse an unknown one. So this module uses its
@@ -39,11 +38,17 @@ class _Options(PipelineOptions):
 
 
 class _DirectRunner(fn_runner.FnApiRunner):
-    """A bundle ends only once its sampler of timings wakes, every 200 ms. No option sets that."""
+    """A bundle ends only once its sampler of timings wakes, every 200 ms. No option sets that.
+
+    `runner_kind` knows it by its name.
+    """
 
     def run_stages(self, *arguments: Any) -> Any:
-        with mock.patch.object(statesampler, "StateSampler", _SAMPLER):
+        statesampler.StateSampler = functools.partial(_SAMPLER, sampling_period_ms=10)
+        try:
             return super().run_stages(*arguments)
+        finally:  # a build that runs beside this one then only waits longer
+            statesampler.StateSampler = _SAMPLER
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+from apache_beam.runners.worker import statesampler
 from click.testing import CliRunner
 
 from shardmill.basics import memory
@@ -77,6 +78,7 @@ def test_only_the_command_line_tunes_malloc_and_no_thread_or_filter_stays(worksp
     assert memory.recycle_buffers.cache_info().misses == 0
     assert [x.name for x in threading.enumerate() if x.name.startswith("shardmill_")] == []
     assert logging.getLogger(beam_log).filters == []
+    assert isinstance(statesampler.StateSampler, type)
     assert CliRunner().invoke(main, ["build", config]).exit_code == 0
     assert memory.recycle_buffers.cache_info().misses == 1
 

@@ -6,6 +6,7 @@ the source still has the values that it read.
 
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 import pickle
 import uuid
@@ -22,7 +23,7 @@ from shardmill.store.folders import Folder
 from shardmill.store.manifest import Shard
 from shardmill.updating import settings
 
-_NOTES_VERSION = 4  # raise it when the classes in a note, or the values of a read, change
+_NOTES_VERSION = 5  # raise it when the classes in a note, or the values of a read, change
 _NOTES_AT_ONCE, _READS = 256, 16
 
 
@@ -89,14 +90,17 @@ class Journal:
     def resume(self, job: Job, holds: Callable[[int, Any], bool]) -> Resumed:
         """`holds` tells whether a parcel under a bucket's key is whole."""
         notes, done, stale = [], set[str](), []
+        # A source with the same values in other chunks has other blocks.
+        planned = functools.cache(lambda: {task.name for task in list_tasks(job)})
         for name, sent in self._current(job):
-            if sent and done.isdisjoint(sent.blocks) and all(holds(*x) for x in sent.parcels):
+            fits = sent and done.isdisjoint(sent.blocks) and planned().issuperset(sent.blocks)
+            if sent and fits and all(holds(*x) for x in sent.parcels):
                 notes.append(name)
                 done.update(sent.blocks)
             else:
                 stale.append(name)
         shards = {}
-        is_all_sent = bool(done) and all(task.name in done for task in list_tasks(job))
+        is_all_sent = bool(done) and done == planned()
         for name in self._notes("written"):
             written = is_all_sent and read_note(self.folder, name)
             files = (x for shard in (written or {}).values() for x in (shard, shard.index) if x)

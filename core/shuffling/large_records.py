@@ -1,6 +1,8 @@
 """Staging on a disk, for large records of one size. Steps that they share are staged once."""
 
 import functools
+import itertools
+import operator
 import os
 import uuid
 from collections.abc import Callable, Iterable
@@ -18,6 +20,7 @@ from shardmill.store.checksums import Bytes
 from shardmill.store.formats import tfrecord
 
 _CARRIED_BYTES = 256  # a part up to this size travels with the pointer
+_POSITION = operator.attrgetter("position")
 
 
 class Pointer(NamedTuple):
@@ -44,14 +47,15 @@ class StagedLarge(Transport):
             write_at(file.fileno(), pieces, 0)
         positions = np.concatenate([split.positions(tile.ranks) for tile in tiles])
         facts = zip(positions.tolist(), np.concatenate(crcs).tolist(), each, strict=True)
-        pointers = sorted(
+        pointers = [
             Pointer(position, crc, name, [places.get(id(x)) or x.tobytes() for x in own])
             for position, crc, own in facts
-        )
+        ]
+        pointers.sort(key=_POSITION)
         return [(key, pointers[at]) for key, at in self._buckets.divide(split, np.sort(positions))]
 
     def receive(self, bucket: Bucket, arrivals: Iterable[Any]) -> Callable[[], Written]:
-        pointers = sorted((x for parcel in arrivals for x in parcel), key=lambda x: x.position)
+        pointers = sorted(itertools.chain(*arrivals), key=_POSITION)
         return functools.partial(self._write, bucket, pointers)
 
     def holds(self, bucket: Bucket, parcel: Any) -> bool:

@@ -68,7 +68,7 @@ class Placed(Transport):
         return receipts
 
     def _place(self, split: SplitPlan, positions: Ints, tile: Tile) -> Words:
-        """In no order of shards, or threads would queue for each file's lock in turn."""
+        """Not sorted by shard, or threads would queue for each file's lock in turn."""
         shards, offsets, runs = _places(split, positions)
 
         def write(number: int, buffers: list[Bytes]) -> None:
@@ -134,7 +134,7 @@ def write_records(
 ) -> Words:
     """Large arrays go to the file from where the kernel left them. Small ones are put together.
 
-    `runs` are the records that do not lie right behind the one before.
+    `runs` has the first of each run of records that lie end to end in the file.
     """
     if split.record_size >= _PART_BYTES * len(split.schema):
         each = records.in_parts(tile.by_example, split.schema)

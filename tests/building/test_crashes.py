@@ -290,6 +290,17 @@ def test_runs_of_small_records_are_kept_if_they_are_whole(workspace, commands, i
     assert not [x for x in build.events if re.search(r"^write scratch/.*/[0-9a-f]{32}$", x)]
 
 
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_blocks_are_done_again_where_the_source_has_other_chunks(workspace, commands, chunk):
+    execution = {"block_size": 4 * 8 * 9, "threads": 1}
+    build = Resuming(workspace, commands, "staged", execution=execution)
+    build.kill(COMMIT)
+    shutil.rmtree(build.source)
+    workspace.save(counting_source(26, cells=8), Path(build.source).name, chunks={"time": chunk})
+    build.finish()
+    assert values_in(build.output) == windows_of(range(26))
+
+
 def test_large_staged_records_are_kept_where_they_are_whole(workspace, commands):
     execution = {"block_size": 4 * 2**16 * 6, "threads": 1, "transport": "staged"}
     build = Resuming(workspace, commands, "staged", 2**16, execution=execution)
