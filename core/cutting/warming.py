@@ -29,8 +29,9 @@ def _gather_blanks(draft: Plan, choice: str) -> None:
     """For small examples, in the shapes that `Plain` will most likely have, so that it compiles."""
     device, split = devices.choose(choice)[0], next(iter(draft.stored.values()))
     if device == devices.HOST and not draft.ops and Large.suits(split):
-        cut = kernel.large_windows(kernel.from_numpy(np.zeros((1, 8))), [0])
-        cut(np.zeros(1, np.int64))
+        # As the first call of all, `from_numpy` would hold the GIL for a tenth of a second.
+        blank = kernel.share(aligned_empty((1, 8), np.dtype(float)), device)
+        kernel.large_windows(blank, [0])(np.zeros(1, np.int64))
         return
     blanks, count, offsets = [np.zeros(1, np.uint8)], 1, [0]
     timed = [each for each in split.source_schema.values() if each.offsets]
