@@ -17,16 +17,16 @@ _MANY_CHUNKS = 12
 
 
 def continues(task: Task, before: Task, member: Member) -> bool:
-    """Whether `task` is the box of `before`, moved on in time by less than its length."""
+    """Whether `task` is the box of `before`, moved on by less than its length and few chunks."""
     if task.split != before.split:  # which may be of another source
         return False
     rows, earlier = task.box[dim := member.dim], before.box[dim]
-    shared = max(earlier.stop - rows.start, member.chunks()[dim])
-    if rows.start - earlier.start >= _MANY_CHUNKS * shared:
-        return False
     is_same_box = task.member == before.member and task.box | {dim: earlier} == before.box
     is_later = earlier.start < rows.start < earlier.stop <= rows.stop
-    return is_same_box and is_later and not (task.slab or before.slab or task.twins)
+    if not (is_same_box and is_later) or task.slab or before.slab or task.twins:
+        return False
+    shared = max(earlier.stop - rows.start, member.chunks()[dim])
+    return rows.start - earlier.start < _MANY_CHUNKS * shared
 
 
 @dataclasses.dataclass

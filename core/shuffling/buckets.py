@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, run_starts
 from shardmill.planning.levels import Budget, Levels
 from shardmill.planning.splits import SplitPlan
 
@@ -37,7 +37,7 @@ class Buckets:
         """The key of each group that ascending positions fall in, and which of them do."""
         levels = self.levels[split.key]
         numbers = (split.bounds.searchsorted(positions, "right") - 1) // levels.widths[height]
-        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        starts = run_starts(numbers)
         numbers, stops = numbers[starts], [*starts[1:].tolist(), len(positions)]
         if height:  # not by chance: Dask may take a part of each of two attempts
             keys: Ints = np.array([levels.keys_of(height, group) for group in numbers.tolist()])

@@ -23,7 +23,6 @@ from shardmill.store.folders import Folder
 from shardmill.store.formats import tfrecord
 
 _PART_BYTES = 2**15  # for each key, at least, before a buffer costs less than a copy
-_MOST_BUFFERS = 1024  # that one system call takes
 _OPEN_SHARDS = 64  # over all splits
 
 
@@ -149,8 +148,8 @@ def write_records(
 
 
 def write_at(descriptor: int, buffers: list[Any], offset: int) -> None:
-    for first in range(0, len(buffers), _MOST_BUFFERS):
-        own = buffers[first : first + _MOST_BUFFERS]
+    for first in range(0, len(buffers), tfrecord.MOST_BUFFERS):
+        own = buffers[first : first + tfrecord.MOST_BUFFERS]
         while (written := os.pwritev(descriptor, own, offset)) < sum(map(len, own)):
             # A full disk, say, whose error comes with the next write.
             own, offset = [b"".join(own)[written:]], offset + written

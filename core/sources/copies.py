@@ -14,7 +14,7 @@ import numpy as np
 import xarray
 
 from shardmill.arithmetic.patches import Box
-from shardmill.arithmetic.runs import Ints, as_slice
+from shardmill.arithmetic.runs import Ints, as_slice, run_starts
 from shardmill.sources.lazy import chunks_of
 from shardmill.store.folders import open_folder
 
@@ -39,7 +39,7 @@ def columns_of(
         count = max(
             1, budget // (math.prod(sizes.values()) * variable.dtype.itemsize) * bool(place)
         )
-        starts = np.flatnonzero(np.diff(own, prepend=-1))
+        starts = run_starts(own)
         if len(starts) > len(np.unique(own)):  # in another order than the file's
             starts = np.arange(0, len(own), sizes[dim])
         sizes[dim], edges = min(sizes[dim] * count, len(own)), [*starts[::count].tolist(), len(own)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import h5py
 import numpy as np
 
-from shardmill.arithmetic.runs import Ints
+from shardmill.arithmetic.runs import Ints, run_starts
 from shardmill.sources.formats import hdf5_filters
 from shardmill.sources.formats.hdf5_filters import UnexpectedChunkError
 
@@ -137,7 +137,7 @@ def _cuts(index: slice | Ints, length: int) -> Iterator[_Cut]:
             yield _Cut(chunk, target, low - origin, high - origin - 1)
         return
     chunks, places = np.divmod(index.astype(np.int64), length)
-    edges = [*np.flatnonzero(np.diff(chunks, prepend=-1)).tolist(), len(index)]
+    edges = [*run_starts(chunks).tolist(), len(index)]
     for target in map(slice, edges, edges[1:]):
         first, last = places[target][[0, -1]].tolist()
         yield _Cut(int(chunks[target.start]), target, first, last, places[target] - first)

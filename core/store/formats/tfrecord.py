@@ -17,7 +17,7 @@ from shardmill.store.manifest import File, Shard
 from shardmill.store.records import FOOTER, HEADER, Records, Template
 
 MISMATCH = "holds a record that does not match its checksum"
-_MOST_BUFFERS = 1024  # that one system call fills
+MOST_BUFFERS = 1024  # that one system call takes
 
 
 class TFRecord(RecordFormat):
@@ -71,7 +71,7 @@ def publish_placed_shard(folder: Folder, stem: str, crcs: Words, record_size: in
 
 
 def can_read_in_place(template: Template) -> bool:
-    is_simple = 2 * len(template.payloads) < _MOST_BUFFERS and template.size < 2**30
+    is_simple = 2 * len(template.payloads) < MOST_BUFFERS and template.size < 2**30
     return hasattr(os, "preadv") and is_simple
 
 
@@ -83,7 +83,7 @@ def read_in_place(
     targets: list[dict[str, Bytes]],
 ) -> None:
     """Reads each record's arrays straight into their places in a batch, which saves a copy."""
-    per_call = _MOST_BUFFERS // (2 * len(template.payloads) + 1)
+    per_call = MOST_BUFFERS // (2 * len(template.payloads) + 1)
     per_call = max(1, min(per_call, 2**30 // template.size))
     starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1).tolist()
     with folder.descriptor(shard) as descriptor:
